@@ -1,0 +1,55 @@
+"""Packaging. BUILD_NOTES.md gives the reason for each version bound."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "gymnasium": ["gymnasium>=1.0"],
+    "envpool": ["envpool>=1.2.5", "gymnasium>=1.0"],
+    "popgym": ["popgym>=1.0.7"],
+    "minatar": ["minatar>=1.0.15", "gymnasium>=1.0"],
+    "reports": ["matplotlib>=3.7", "scipy>=1.11"],
+}
+EXTRAS["test"] = [
+    *EXTRAS["gymnasium"],
+    *EXTRAS["reports"],
+    "hypothesis>=6.100",
+    "pytest>=8",
+    "pytest-xdist>=3.5",
+]
+
+setup(
+    name="tfa-ext",
+    version="0.1.0",
+    description="Episodic and sequence replay, recurrent agents and training tools for TF-Agents",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["tfa_ext*"]),
+    package_data={"tfa_ext": ["py.typed"]},
+    python_requires=">=3.10",
+    install_requires=[
+        "tensorflow>=2.15,<2.23",
+        "tf-agents==0.19.0",
+        "tf-keras>=2.15,<2.23",
+        "tensorboard>=2.15",
+        "numpy>=1.23.5,<2.4",
+        "gym==0.23.0",
+        "absl-py>=1.0",
+        "filelock>=3.12",
+        "psutil>=5.9",
+        "tqdm>=4.60",
+    ],
+    extras_require=EXTRAS,
+    entry_points={
+        "console_scripts": [
+            f"tfa-{name}=tfa_ext.cli.{module}:run"
+            for name, module in [
+                ("train", "train"),
+                ("eval", "evaluate"),
+                ("sweep", "sweep"),
+                ("report", "report"),
+            ]
+        ]
+    },
+)

@@ -1,0 +1,112 @@
+"""Small helpers for code that builds TensorFlow graphs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+Nest = Any
+"""Any structure of tuples, lists and dicts with tensors, arrays or specs as leaves."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def no_autograph(function: _Function) -> _Function:
+    """Keeps a caller's AutoGraph out of `function`, which saves seconds of tracing."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def check(condition: tf.Tensor, *message: Any) -> tf.Operation:
+    """One `Assert` op. `tf.debugging.Assert` would wrap it in a costly `cond`."""
+    return tf.raw_ops.Assert(
+        condition=condition, data=[tf.convert_to_tensor(part) for part in message], summarize=16
+    )
+
+
+def when(condition: tf.Tensor, action: Callable[[], Any]) -> tf.Tensor:
+    """Runs `action`, which is rarely needed, for its side effects."""
+
+    def run() -> tf.Tensor:
+        action()
+        return tf.constant(True)
+
+    return tf.cond(condition, out_of_line(run), lambda: tf.constant(False))
+
+
+def out_of_line(branch: Callable[[], Any]) -> Callable[[], Any]:
+    """Makes a `cond` branch one node. The executor visits every node of an untaken branch."""
+    return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def dimension(tensor: tf.Tensor, axis: int) -> Any:
+    """The size of an axis: an int where it is known, otherwise a tensor."""
+    size = tensor.shape[axis]
+    return tf.shape(tensor)[axis] if size is None else size
+
+
+def where(condition: tf.Tensor, if_true: Any, if_false: tf.Tensor) -> tf.Tensor:
+    """`tf.where` for a condition that covers only the leading axes of the values."""
+    for _ in range(if_false.shape.rank - condition.shape.rank):
+        condition = tf.expand_dims(condition, -1)
+    return tf.where(condition, tf.cast(if_true, if_false.dtype), if_false)
+
+
+def plain(nest: Nest, sequence: Callable[[Any], Any] = list) -> Nest:
+    """Rebuilds a nest without `tf.Module`'s wrappers, turning its lists into `sequence`."""
+    nest = getattr(nest, "__wrapped__", nest)
+    if isinstance(nest, Mapping):
+        items = {key: plain(value, sequence) for key, value in nest.items()}
+        return items if type(nest) is dict else _same_mapping(nest, items)
+    if isinstance(nest, list):
+        return sequence(plain(value, sequence) for value in nest)
+    if isinstance(nest, tuple):
+        values = [plain(value, sequence) for value in nest]
+        return type(nest)(*values) if hasattr(nest, "_fields") else tuple(values)
+    return nest
+
+
+def _same_mapping(mapping: Any, items: dict[Any, Any]) -> Any:
+    if not hasattr(mapping, "copy"):
+        return type(mapping)(items)
+    duplicate = mapping.copy()
+    duplicate.update(items)
+    return duplicate
+
+
+def field_names(nest: Nest, prefix: str = "") -> list[str]:
+    """The path of each leaf, such as `observation.pixels`, in `tf.nest.flatten` order."""
+    if not tf.nest.is_nested(nest):
+        return [prefix or "value"]
+    return [
+        name
+        for key, child in children(nest).items()
+        for name in field_names(child, f"{prefix}.{key}" if prefix else str(key))
+    ]
+
+
+def children(nest: Nest) -> dict[Any, Any]:
+    """The direct members of a nest by key, field name or position, in flattening order."""
+    if isinstance(nest, Mapping):
+        return {key: nest[key] for key in sorted(nest)}
+    if hasattr(nest, "__attrs_attrs__"):
+        return {field.name: getattr(nest, field.name) for field in nest.__attrs_attrs__}
+    return dict(zip(getattr(nest, "_fields", range(len(nest))), nest))
+
+
+class RandomStream:
+    """Random numbers that repeat under a seed, also under XLA and after a checkpoint."""
+
+    def __init__(self, seed: int | None) -> None:
+        if seed is None:
+            with tf.init_scope():
+                seed = int(tf.random.uniform([], maxval=2**62, dtype=tf.int64))
+        self.state = tf.Variable([seed, 0], dtype=tf.int64, trainable=False, name="random_state")
+
+    def uniform(self, shape: Any, dtype: tf.DType = tf.float64) -> tf.Tensor:
+        """Floats in [0, 1)."""
+        seed = self.state.assign_add(tf.constant([0, 1], tf.int64))
+        return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=seed, dtype=dtype)
+
+    def below(self, limit: tf.Tensor, count: Any) -> tf.Tensor:
+        """`count` integers in [0, limit), in the dtype of `limit`."""
+        return tf.cast(self.uniform([count]) * tf.cast(limit, tf.float64), limit.dtype)

@@ -1,0 +1,96 @@
+"""The deterministic pass over episodes, in order of id. Elements are data alone, as in stock."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext import _graph
+from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers import _base
+from tfa_ext.replay_buffers._access import Access
+from tfa_ext.replay_buffers._episode_reader import EpisodeReader
+from tfa_ext.replay_buffers._ledger import Ledger
+from tfa_ext.replay_buffers._log import FIRST, LENGTH
+
+
+class EpisodePass:
+    """Builds the datasets."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        reader: EpisodeReader,
+        access: Access,
+        shift: int | None,
+        drop_remainder: bool,
+    ) -> None:
+        self._ledger = ledger
+        self._reader = reader
+        self._access = access
+        self._shift = shift
+        self._drop_remainder = drop_remainder
+
+    def within_episodes(self, batch_size: int | None, num_steps: int | None) -> tf.data.Dataset:
+        """Whole episodes, or padded windows that stay inside one."""
+
+        def plan() -> tf.data.Dataset:
+            records = self._access.run(self._reader.readable, key="readable")
+            starts = tf.zeros_like(records[:, LENGTH])
+            if num_steps is not None:
+                shift = np.int64(self._shift or max(num_steps - 1, 1))
+                ragged = tf.ragged.range(starts, records[:, LENGTH] - min(num_steps - 1, 1), shift)
+                records, starts = tf.gather(records, ragged.value_rowids()), ragged.flat_values
+            dataset = tf.data.Dataset.from_tensor_slices((records, starts))
+            return dataset.batch(batch_size or 1, self._drop_remainder or batch_size is None)
+
+        def read(records: tf.Tensor, starts: tf.Tensor) -> Nest:
+            with tf.control_dependencies([self._check_stored(records[:, FIRST])]):
+                length = num_steps or tf.reduce_max(records[:, LENGTH])
+                rows = self._reader.rows(tf.identity(records), starts, length)
+            return _base.first_of_batch(rows) if batch_size is None else rows
+
+        return self._read_each(plan, read)
+
+    def across_episodes(self, batch_size: int | None, num_steps: int) -> tf.data.Dataset:
+        """The stock order: each batch position slides over every `batch_size`-th episode."""
+
+        def plan() -> tf.data.Dataset:
+            positions = self._access.run(
+                lambda: self._reader.positions(self._reader.readable()), key="positions"
+            )
+
+            def windows(shard: Any) -> tf.data.Dataset:
+                episodes = tf.range(
+                    tf.minimum(shard, positions.nrows()), positions.nrows(), batch_size or 1
+                )
+                rows = tf.data.Dataset.from_tensor_slices(
+                    tf.gather(positions, episodes).flat_values
+                )
+                whole = self._drop_remainder or batch_size is not None
+                return _base.sliding_windows(rows, num_steps, self._shift, whole)
+
+            if batch_size is None:
+                return windows(np.int64(0))
+            shards = tf.data.Dataset.range(batch_size)
+            dataset = shards.interleave(_graph.no_autograph(windows), cycle_length=batch_size)
+            return dataset.batch(batch_size, self._drop_remainder)
+
+        def read(positions: tf.Tensor) -> Nest:
+            with tf.control_dependencies([self._check_stored(positions)]):
+                return self._ledger.log.read(tf.identity(positions))
+
+        return self._read_each(plan, read)
+
+    def _read_each(
+        self, plan: Callable[[], tf.data.Dataset], read: Callable[..., Nest]
+    ) -> tf.data.Dataset:
+        return _base.map_dataset(
+            _base.planned_dataset(plan), lambda *keys: self._access.run(read, *keys, key="read")
+        )
+
+    def _check_stored(self, positions: tf.Tensor) -> tf.Operation:
+        ledger = self._ledger
+        tail = ledger.head - ledger.log.max_frames if ledger.log.max_frames else ledger.tail()
+        return _graph.check(tf.reduce_all(positions >= tail), _base.PASS_OVERTAKEN)

@@ -1,0 +1,141 @@
+"""Draws episodes and windows from the ledger."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext import _graph, _padding
+from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers import _finished
+from tfa_ext.replay_buffers._ledger import Ledger
+from tfa_ext.replay_buffers._log import COMPLETE, ID, LENGTH
+
+
+class EpisodeReader:
+    """The graph code of every read."""
+
+    def __init__(
+        self, ledger: Ledger, random: _graph.RandomStream, completed_only: bool, pad: bool
+    ) -> None:
+        self._ledger = ledger
+        self._random = random
+        self._completed_only = completed_only
+        self._pad = pad
+
+    def total(self, by: int) -> tf.Tensor:
+        ledger = self._ledger
+        finished = ledger.finished.weight_range(ledger.oldest(), by)[1]
+        return finished + tf.reduce_sum(self._open_weights(ledger.table.read_value(), by))
+
+    def can_sample(self, num_steps: int | None) -> tf.Tensor:
+        if self._pad or (num_steps or 1) == 1:
+            return self.total(self._weighed_by(num_steps)) > 0
+        return tf.reduce_any(self.readable()[:, LENGTH] >= num_steps)
+
+    def sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, tf.Tensor]:
+        """`[S, T, ...]` rows and `[S]` ids. Episodes are equally likely, windows go by length."""
+        records = self._draw(batch_size, self._weighed_by(num_steps))
+        if num_steps is None:
+            return self.rows(records, 0, tf.reduce_max(records[:, LENGTH])), records[:, ID]
+        if not self._pad and num_steps > 1:
+            records = self._redraw_short(records, num_steps)
+        choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
+        starts = self._random.below(choices, batch_size)
+        return self.rows(records, starts, num_steps), records[:, ID]
+
+    def rows(self, records: tf.Tensor, starts: Any, num_steps: Any) -> Nest:
+        """`num_steps` rows of each of `[S]` episodes from `starts` on, padded where they end."""
+        log, columns = self._ledger.log, tf.unstack(records, axis=1)
+        offsets = np.arange(num_steps) if isinstance(num_steps, int) else tf.range(num_steps)
+        steps = tf.expand_dims(tf.cast(starts, tf.int64), -1) + offsets
+        steps = tf.minimum(steps, tf.expand_dims(columns[LENGTH] - 1, 1))
+        positions = log.positions(columns, steps)
+        rows = log.read(tf.ensure_shape(positions, steps.shape))
+        if not self._pad:
+            return rows
+        return _padding.mark_padding(rows, columns[LENGTH] - starts, closed=columns[COMPLETE] > 0)
+
+    def held(self) -> tf.Tensor:
+        """The records of all episodes, in order of id."""
+        ledger = self._ledger
+        columns = tf.unstack(ledger.table.read_value(), axis=1)
+        columns[COMPLETE] = tf.cast(ledger.complete(columns), tf.int64)
+        running = tf.boolean_mask(tf.stack(columns, axis=1), columns[ID] >= 0)
+        finished = ledger.finished.records(tf.range(ledger.oldest(), ledger.finished.count))
+        records = tf.concat([finished, running], 0)
+        return tf.gather(records, tf.argsort(records[:, ID]))
+
+    def readable(self) -> tf.Tensor:
+        """The records of the episodes that reads may return, in order of id."""
+        records = self.held()
+        readable = records[:, LENGTH] > 0
+        if self._completed_only:
+            readable &= records[:, COMPLETE] > 0
+        return tf.boolean_mask(records, readable)
+
+    def positions(self, records: tf.Tensor) -> tf.RaggedTensor:
+        """The position of every row of the given episodes."""
+        log = self._ledger.log
+        spec = tf.RaggedTensorSpec([None], tf.int64, ragged_rank=0)
+        return tf.map_fn(
+            lambda record: log.positions(
+                tf.unstack(record[:, None]), tf.range(record[LENGTH])[None]
+            )[0],
+            records,
+            fn_output_signature=spec,
+        )
+
+    def _weighed_by(self, num_steps: int | None) -> int:
+        if num_steps is None:
+            return _finished.EPISODES
+        return _finished.TRANSITIONS if self._pad and num_steps > 1 else _finished.ROWS
+
+    def _open_weights(self, table: tf.Tensor, by: int) -> tf.Tensor:
+        columns = tf.unstack(table, axis=1)
+        eligible = self._ledger.complete(columns) if self._completed_only else True
+        return _finished.weigh(columns[LENGTH], eligible, by)
+
+    def _draw(self, batch_size: Any, by: int) -> tf.Tensor:
+        ledger = self._ledger
+        table, oldest = ledger.table.read_value(), ledger.oldest()
+        start, finished_weight = ledger.finished.weight_range(oldest, by)
+        open_weights = self._open_weights(table, by)
+        total = finished_weight + tf.reduce_sum(open_weights)
+        needs = "an episode of two rows" if by == _finished.TRANSITIONS else "a row"
+        if self._completed_only:
+            needs = "an episode with its boundary row, as completed_only is set"
+        message = (
+            "EpisodicReplayBuffer is empty. Make sure to add items before sampling the buffer. "
+            f"This sample needs {needs}; can_sample() tells when it is there."
+        )
+        with tf.control_dependencies([_graph.check(total > 0, message)]):
+            points = self._random.below(total, batch_size)
+        entries = tf.searchsorted(tf.cumsum(open_weights), points - finished_weight, side="right")
+        return tf.where(
+            tf.expand_dims(points < finished_weight, 1),
+            ledger.finished.find(oldest, start + points, by),
+            tf.gather(table, entries),
+        )
+
+    def _redraw_short(self, records: tf.Tensor, num_steps: int) -> tf.Tensor:
+        """Replaces episodes that are too short by an exact draw among the others."""
+        short = records[:, LENGTH] < num_steps
+
+        def redraw() -> tf.Tensor:
+            candidates = self.readable()
+            lengths = candidates[:, LENGTH]
+            sums = tf.cumsum(tf.where(lengths >= num_steps, lengths, 0))
+            fits = _graph.check(
+                sums[-1] > 0,
+                f"No episode has num_steps={num_steps} rows. Lower num_steps, or store "
+                "trajectories with pad_windows=True. The longest has",
+                tf.reduce_max(lengths),
+            )
+            with tf.control_dependencies([fits]):
+                points = self._random.below(sums[-1], tf.size(short))
+            drawn = tf.gather(candidates, tf.searchsorted(sums, points, side="right"))
+            return tf.where(short[:, None], drawn, records)
+
+        drawn = tf.cond(tf.reduce_any(short), _graph.out_of_line(redraw), lambda: records)
+        return tf.ensure_shape(drawn, records.shape)

@@ -1,0 +1,8 @@
+"""Stands in for `tf_agents.replay_buffers.episodic_replay_buffer`."""
+
+from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
+
+from tfa_ext.replay_buffers._episodic import EpisodicReplayBuffer
+from tfa_ext.replay_buffers._stateful import StatefulEpisodicReplayBuffer
+
+__all__ = ["BufferInfo", "Episodes", "EpisodicReplayBuffer", "StatefulEpisodicReplayBuffer"]
