@@ -133,7 +133,7 @@ class AnyOuterDims:
             experience = self._stack(experience)
         if not isinstance(experience, Trajectory):
             return method(experience, weights=weights, **kwargs)
-        experience = to_batch_time(experience, self.training_data_spec)
+        experience = to_batch_time(experience, self._spec_for(experience))
         self._check_length(experience.step_type.shape)
         if weights is not None:
             weights = tf.cast(weights, tf.float32)
@@ -142,6 +142,9 @@ class AnyOuterDims:
         if kwargs or tf.distribute.has_strategy():
             return method(experience, weights=weights, **kwargs)
         return self._traced(key, method, experience, weights)
+
+    def _spec_for(self, experience: Trajectory) -> Nest:
+        return self.training_data_spec
 
     @staticmethod
     def _stack(episodes: Sequence[Any]) -> Trajectory:

@@ -93,14 +93,19 @@ def children(nest: Nest) -> dict[Any, Any]:
     return dict(zip(getattr(nest, "_fields", range(len(nest))), nest))
 
 
+def pick_seed(seed: int | None) -> int:
+    """`seed`, or without one a number that follows `tf.random.set_seed`."""
+    if seed is not None:
+        return seed
+    with tf.init_scope():
+        return int(tf.random.uniform([], maxval=2**62, dtype=tf.int64))
+
+
 class RandomStream:
     """Random numbers that repeat under a seed, also under XLA and after a checkpoint."""
 
     def __init__(self, seed: int | None) -> None:
-        if seed is None:
-            with tf.init_scope():
-                seed = int(tf.random.uniform([], maxval=2**62, dtype=tf.int64))
-        self.state = tf.Variable([seed, 0], dtype=tf.int64, trainable=False, name="random_state")
+        self.state = tf.Variable([pick_seed(seed), 0], dtype=tf.int64, trainable=False, name="random_state")
 
     def uniform(self, shape: Any, dtype: tf.DType = tf.float64) -> tf.Tensor:
         """Floats in [0, 1)."""

@@ -89,7 +89,11 @@ class EpisodeModel:
         self.next_id = self.position = 0
 
     def add(self, rows):
-        for row in sorted(rows, key=lambda row: row.env):
+        # Episodes that end on the same step leave together when max_frames is reached.
+        ended = [self.running.get(row.env) for row in rows if row.step_type == R.FIRST]
+        for episode in filter(None, ended):
+            episode["floor"] = min(other["first"] for other in filter(None, ended))
+        for row in rows:
             if row.step_type == R.FIRST:
                 if row.env in self.running:
                     self.finished.append(self.running[row.env])
@@ -98,7 +102,7 @@ class EpisodeModel:
             self.running[row.env]["rows"].append(row)
             self.position += 1
         while len(self.finished) + len(self.running) > self.capacity or any(
-            episode["first"] < self.position - self.max_frames for episode in self.finished
+            episode["floor"] < self.position - self.max_frames for episode in self.finished
         ):
             self.finished.pop(0)
         return [self.running[row.env]["id"] for row in rows]

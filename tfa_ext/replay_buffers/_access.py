@@ -19,14 +19,14 @@ class Access:
         rows: RowSpec,
         device: str,
         thread_safe: bool,
-        write_staged: Callable[[Sequence[tf.Tensor]], None],
+        write_staged: Callable[[Sequence[tf.Tensor]], None] | None,
     ) -> None:
-        self.thread_safe = thread_safe
+        self.stages = thread_safe and write_staged is not None
         self.stage = Stage(rows)
         self.staged = _storage.counter("staged", False, tf.bool)
         self._rows = rows
         self._device = device
-        self._write_staged = write_staged
+        self._write_staged: Any = write_staged
         self._lock = tf.CriticalSection() if thread_safe else None
         self._calls: dict[Hashable, _Call] = {}
 
@@ -60,7 +60,8 @@ class Access:
             def locked() -> tf.Tensor:
                 graph = tf.compat.v1.get_default_graph()
                 earlier = len(graph.get_operations())
-                _graph.when(self.staged, self._flush_in_graph)
+                if self.stages:
+                    _graph.when(self.staged, self._flush_in_graph)
                 results.append(body())
                 # The lock is released when the result exists, so that must follow every access.
                 accesses = [

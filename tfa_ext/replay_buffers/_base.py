@@ -32,13 +32,15 @@ class Buffer(replay_buffer.ReplayBuffer):
         seed: int | None,
         thread_safe: bool,
         stateful_dataset: bool,
+        stages: bool = True,
     ) -> None:
         self._rows = RowSpec(data_spec)
         super().__init__(self._rows.structure, capacity, stateful_dataset)
         self._device = device
         with tf.device(device):
             self._random = _graph.RandomStream(seed)
-            self._access = Access(self._rows, device, thread_safe, self._write_staged)
+            write_staged = self._write_staged if stages else None
+            self._access = Access(self._rows, device, thread_safe, write_staged)
 
     @property
     def device(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
+from tf_agents.trajectories import Trajectory
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
@@ -77,6 +78,8 @@ class EpisodicReplayBuffer(_base.Buffer):
             seed=seed,
             thread_safe=thread_safe,
             stateful_dataset=True,
+            # The host follows episodes by their step types, and cannot run these functions.
+            stages=isinstance(data_spec, Trajectory) and not (begin_episode_fn or end_episode_fn),
         )
         self._name_prefix = name_prefix
         self._begin_episode_fn = begin_episode_fn
@@ -138,7 +141,7 @@ class EpisodicReplayBuffer(_base.Buffer):
                 "Add at least one row, and make capacity at least the number of environments."
             )
         ids = None if episode_ids is None else self._check_ids(episode_ids, batch_size)
-        if eager and self._stages():
+        if eager and self._access.stages:
             staged_ids = self._writer.stage(fields, ids)
             if staged_ids is not None:
                 return staged_ids
@@ -216,9 +219,6 @@ class EpisodicReplayBuffer(_base.Buffer):
             with tf.control_dependencies([_graph.check(matches, message, ids)]):
                 ids = tf.identity(ids)
         return self._writer.add_with_ids(ids, *columns)
-
-    def _stages(self) -> bool:
-        return self._access.thread_safe and self._ledger.by_step_type and not self._begin_episode_fn
 
     def _flags(self, fields: Sequence[Any], shape: Any) -> list[tf.Tensor]:
         """Which rows begin an episode, and which complete one by `end_episode_fn`."""

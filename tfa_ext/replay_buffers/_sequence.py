@@ -138,7 +138,7 @@ class SequenceReplayBuffer(_base.Buffer):
                 fields = [tf.ensure_shape(field, [wanted, *field.shape[1:]]) for field in fields]
         elif fields[0].shape[0] != wanted:
             raise ValueError(f"{message} {fields[0].shape[0]}.")
-        if eager and self._access.thread_safe:
+        if eager and self._access.stages:
             self._stage(fields)
         else:
             self._access.run(lambda *column: self._ring.append(column), *fields, key="add")

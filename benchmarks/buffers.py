@@ -1,0 +1,211 @@
+"""Adds and samples of one TensorFlow buffer. Prints one JSON line of microseconds."""
+
+import itertools
+import json
+import sys
+from typing import Any
+
+import psutil
+import tensorflow as tf
+
+import tfa_ext
+
+# isort: split
+from tf_agents.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
+from tf_agents.trajectories import Trajectory
+
+from benchmarks import _workload as work
+from benchmarks._measure import microseconds
+
+ours = tfa_ext.replay_buffers
+ROWS = [Trajectory(policy_info=(), **row) for row in work.cycle()]
+STAGGERED_ROWS = [Trajectory(policy_info=(), **row) for row in work.cycle(staggered=True)]
+SPEC = tf.nest.map_structure(lambda field: tf.TensorSpec(field.shape[1:], field.dtype), ROWS[0])
+ROW_BYTES = sum(field[0].nbytes for field in tf.nest.flatten(ROWS[0]))
+
+
+def build(name: str, rows: int, **options: Any) -> tuple[Any, Any]:
+    """A buffer that holds `rows` rows, and its observer."""
+    length, episodes = rows // work.ENVS, rows // work.EPISODE_ROWS
+    if name == "stock_uniform":
+        buffer = tf_uniform_replay_buffer.TFUniformReplayBuffer(SPEC, work.ENVS, length)
+    elif name == "stock_episodic":
+        buffer = episodic_replay_buffer.EpisodicReplayBuffer(SPEC, episodes)
+        stateful = episodic_replay_buffer.StatefulEpisodicReplayBuffer(buffer, work.ENVS)
+        return buffer, stateful.add_batch
+    elif name in ("episodic", "stateful"):
+        buffer = ours.EpisodicReplayBuffer(SPEC, episodes, **options)
+        if name == "stateful":
+            return buffer, ours.StatefulEpisodicReplayBuffer(buffer, work.ENVS).add_batch
+    else:
+        kind = {
+            "uniform": ours.TFUniformReplayBuffer,
+            "sequence": ours.SequenceReplayBuffer,
+            "prioritized": ours.PrioritizedSequenceReplayBuffer,
+        }[name]
+        buffer = kind(SPEC, work.ENVS, length, **options)
+    return buffer, buffer.add_batch
+
+
+def adds_in_graph(add: Any, rows: list[Trajectory], xla: bool = False) -> Any:
+    """A function that adds `STEPS_IN_GRAPH` batches."""
+    step_types = tf.constant([row.step_type.tolist() for row in rows])
+    row = tf.nest.map_structure(tf.constant, rows[1])
+
+    def body(step: tf.Tensor) -> list[tf.Tensor]:
+        add(row._replace(step_type=tf.gather(step_types, step % len(rows))))
+        return [step + 1]
+
+    return tf.function(
+        lambda: tf.while_loop(lambda step: step < work.STEPS_IN_GRAPH, body, [0]),
+        jit_compile=xla,
+        autograph=False,
+    )
+
+
+def fill(add: Any, rows: int) -> None:
+    run = adds_in_graph(add, ROWS)
+    for _ in range(rows // (work.ENVS * work.STEPS_IN_GRAPH) + 1):
+        run()
+
+
+def add_from_python(name: str, rows: int, batches: list[Trajectory]) -> float:
+    buffer, add = build(name, rows)
+    if not name.startswith("stock"):
+        fill(add, rows)
+    source = itertools.cycle(batches)
+    return microseconds(lambda: add(next(source)), finish=buffer.num_frames)
+
+
+def add_in_graph(name: str, rows: int, batches: Any = ROWS, xla: bool = False, **options: Any) -> float:
+    _, add = build(name, rows, **options)
+    return microseconds(adds_in_graph(add, batches, xla), work.STEPS_IN_GRAPH)
+
+
+def speed(name: str, rows: int) -> dict[str, float]:
+    is_ours, episodic = not name.startswith("stock"), name.endswith(("episodic", "stateful"))
+    figures = {"add, Python": add_from_python(name, rows, ROWS)}
+    figures["add, graph"] = add_in_graph(name, rows)
+    if is_ours:
+        figures["add, graph, no lock"] = add_in_graph(name, rows, thread_safe=False)
+    if is_ours and name != "stateful":
+        bound = {"max_frames": rows} if episodic else {}
+        figures["add, XLA"] = add_in_graph(name, rows, xla=True, thread_safe=False, **bound)
+    if is_ours and episodic:
+        figures["staggered add, Python"] = add_from_python(name, rows, STAGGERED_ROWS)
+    if episodic:
+        figures["staggered add, graph"] = add_in_graph(name, rows, STAGGERED_ROWS)
+
+    buffer, add = build(name, rows)
+    for row in ROWS * (not is_ours and episodic):
+        add(row)
+    if is_ours or not episodic:
+        fill(add, rows)
+    else:
+        traced = tf.function(add)
+        for row in ROWS * (rows // work.ENVS // len(ROWS)):
+            traced(row)
+    windows = iter(buffer.as_dataset(work.BATCH, work.WINDOW))
+    figures["windows, iterator"] = microseconds(lambda: next(windows))
+    if is_ours:
+        figures["windows, sample()"] = microseconds(lambda: buffer.sample(work.BATCH, work.WINDOW))
+    if episodic:
+        dataset = (
+            buffer.as_dataset(work.BATCH) if is_ours else buffer.as_dataset().padded_batch(work.BATCH)
+        )
+        episodes = iter(dataset)
+        figures["episodes, iterator"] = microseconds(lambda: next(episodes))
+    return figures
+
+
+def priorities(rows: int) -> dict[str, float]:
+    """A sample and its priority update, against a uniform sample, both inside a graph."""
+
+    def measure(name: str, num_steps: int) -> float:
+        buffer, add = build(name, rows)
+        fill(add, rows)
+        sink = tf.Variable(0.0)
+
+        def body(step: tf.Tensor) -> list[tf.Tensor]:
+            experience, info = buffer.sample(work.BATCH, num_steps)
+            for field in tf.nest.flatten(experience):
+                sink.assign(tf.cast(tf.reshape(field, [-1])[0], tf.float32))
+            if name == "prioritized":
+                buffer.update_priorities(info.keys, tf.abs(experience.observation[:, 0, 0]))
+            return [step + 1]
+
+        loop = tf.function(lambda: tf.while_loop(lambda step: step < 100, body, [0]), autograph=False)
+        return microseconds(loop, 100)
+
+    return {
+        f"{name}, {num_steps} rows": measure(name, num_steps)
+        for num_steps in (work.WINDOW, 2)
+        for name in ("sequence", "prioritized")
+    }
+
+
+def memory(name: str, rows: int) -> dict[str, float]:
+    """Bytes held against the bytes of the rows, and growth over a million adds and samples."""
+    buffer, add = build(name, rows)
+    fill(add, 3 * rows)
+    buffer.sample(work.BATCH, work.WINDOW)
+    variables = tf.function(lambda: (add(ROWS[0]), buffer.sample(1, 2))).get_concrete_function().variables
+    held = sum(variable.numpy().nbytes for variable in variables)
+    source = itertools.cycle(ROWS)
+
+    def resident_after(operations: int) -> float:
+        for step in range(operations):
+            add(next(source))
+            if step % 10 == 0:
+                buffer.sample(work.BATCH, 2)
+        return psutil.Process().memory_info().rss / 2**20
+
+    before = resident_after(20_000)
+    return {
+        "bytes held / bytes of rows": held / (int(buffer.num_frames()) * ROW_BYTES),
+        "MiB before": before,
+        "MiB after": resident_after(1_000_000),
+    }
+
+
+def reverb_speed(rows: int) -> dict[str, float]:
+    try:
+        import reverb
+        from tf_agents.replay_buffers import reverb_replay_buffer, reverb_utils
+    except ImportError:
+        return {}
+    from tf_agents.specs import tensor_spec
+
+    table = reverb.Table(
+        "table",
+        reverb.selectors.Uniform(),
+        reverb.selectors.Fifo(),
+        rows,
+        reverb.rate_limiters.MinSize(1),
+        signature=tensor_spec.add_outer_dim(SPEC),
+    )
+    server = reverb.Server([table])
+    buffer = reverb_replay_buffer.ReverbReplayBuffer(SPEC, "table", work.WINDOW, local_server=server)
+    observers = [
+        reverb_utils.ReverbAddTrajectoryObserver(buffer.py_client, "table", work.WINDOW)
+        for _ in range(work.ENVS)
+    ]
+    source = itertools.cycle(
+        [[tf.nest.map_structure(lambda f, i=i: f[i], row) for i in range(work.ENVS)] for row in ROWS]
+    )
+    figures = {"add, Python": microseconds(lambda: [o(r) for o, r in zip(observers, next(source))])}
+    windows = iter(buffer.as_dataset(work.BATCH, work.WINDOW))
+    figures["windows, iterator"] = microseconds(lambda: next(windows))
+    for observer in observers:
+        observer.close()
+    return figures
+
+
+if __name__ == "__main__":
+    task, name, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
+    if name == "reverb":
+        print(json.dumps(reverb_speed(size)))
+    elif task == "priorities":
+        print(json.dumps(priorities(size)))
+    else:
+        print(json.dumps({"speed": speed, "memory": memory}[task](name, size)))

@@ -1,0 +1,54 @@
+"""Reads action specs, and picks values by action."""
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.specs import tensor_spec
+
+from tfa_ext._graph import Nest
+
+_WIDEST_RANGE = 1e30
+
+
+def count(action_spec: Nest) -> int:
+    """The number of actions of a spec that is one bounded integer."""
+    spec = _single(action_spec)
+    if not spec.dtype.is_integer or spec.shape.num_elements() != 1:
+        raise ValueError(
+            f"Discrete actions must be one integer, of shape () or (1,), but the spec is {spec}. "
+            "For float actions use a SAC agent, and number several integers as one."
+        )
+    return int(np.max(spec.maximum)) - int(np.min(spec.minimum)) + 1
+
+
+def for_actor(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:
+    """Checks for one integer that counts from 0, or floats within finite bounds."""
+    spec = _single(action_spec)
+    if spec.dtype.is_integer:
+        if count(spec) != np.max(spec.maximum) + 1:
+            raise ValueError(f"Actions must count from 0, but the spec is {spec}. Shift them.")
+    elif not np.all(np.abs([*spec.minimum.flat, *spec.maximum.flat]) < _WIDEST_RANGE):
+        raise ValueError(f"Float actions need finite bounds, but the spec is {spec}.")
+    return spec
+
+
+def select(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    """`values[..., indices]`: from `[..., A]` and `[...]` to `[...]`."""
+    chosen = tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), -1), tf.range(values.shape[-1]))
+    return tf.reduce_sum(tf.where(chosen, values, 0.0), axis=-1)
+
+
+def best(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """The index of the highest value among the actions that `mask` allows."""
+    if mask is not None:
+        values = tf.where(tf.cast(mask, tf.bool), values, values.dtype.min)
+    return tf.argmax(values, axis=-1, output_type=tf.int32)
+
+
+def _single(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:
+    spec = tensor_spec.from_spec(action_spec)
+    if not isinstance(spec, tensor_spec.BoundedTensorSpec):
+        raise ValueError(
+            f"The action spec must be one bounded spec, not {action_spec}. Wrap the environment "
+            "so that its action is one array."
+        )
+    return spec

@@ -1,0 +1,120 @@
+"""What our Q-learning agents share: the networks, masks, policies and the update."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.utils import common
+
+from tfa_ext import _actions, _graph
+from tfa_ext._graph import Nest
+from tfa_ext.agents import _base
+from tfa_ext.agents._trace import Trace
+from tfa_ext.networks import RecurrentQNetwork
+from tfa_ext.policies._q import QPolicy, Splitter
+
+
+class QLossInfo(NamedTuple):
+    """`td_error` is `[B, T - 1]`, 0 where a row has no loss. `priorities` is `[B]`."""
+
+    td_error: tf.Tensor
+    priorities: tf.Tensor
+
+
+class QAgent(_base.SequenceAgent):
+    """Subclasses supply `_loss`."""
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        q_network: Any,
+        optimizer: Any,
+        *,
+        splitter: Splitter | None,
+        epsilon_greedy: Any,
+        target_q_network: Any,
+        target_update_tau: float,
+        target_update_period: int,
+        **base: Any,
+    ) -> None:
+        _base.check_range("target_update_tau", target_update_tau, 0, 1)
+        _base.check_range("target_update_period", target_update_period, 1)
+        time_step_spec = tensor_spec.from_spec(time_step_spec)
+        action_spec = tensor_spec.from_spec(action_spec)
+        num_actions = _actions.count(action_spec)
+        input_spec = whole_spec = _graph.plain(time_step_spec.observation)
+        if splitter is not None:
+            input_spec, _ = splitter(whole_spec)
+            if q_network is not None and _graph.plain(q_network.input_tensor_spec) == whole_spec:
+                input_spec, splitter = whole_spec, _keep_whole(splitter)
+        if q_network is None:
+            q_network = RecurrentQNetwork(input_spec, action_spec, dueling=True)
+        output = q_network.create_variables(input_spec)
+        if getattr(output, "shape", None) != [num_actions]:
+            raise ValueError(f"q_network must give {num_actions} values for a row, not {output}.")
+        if target_q_network is not None:
+            target_q_network.create_variables(input_spec)
+
+        self._splitter = splitter
+        self._q_network = q_network
+        self._target_q_network = common.maybe_copy_target_network_with_checks(
+            q_network, target_q_network, input_spec=input_spec, name="TargetQNetwork"
+        )
+        self._optimizer = optimizer or _base.adam(1e-3)
+        self._update_target = common.Periodically(
+            lambda: self._copy_to_target(target_update_tau), target_update_period
+        )
+        super().__init__(
+            QPolicy(time_step_spec, action_spec, q_network, splitter),
+            QPolicy(time_step_spec, action_spec, q_network, splitter, epsilon_greedy),
+            **base,
+        )
+        self._initialize()
+
+    def _initialize(self) -> None:
+        self._copy_to_target(1.0)
+
+    def _copy_to_target(self, tau: float) -> Any:
+        return common.soft_variables_update(
+            self._q_network.variables, self._target_q_network.variables, tau, tau_non_trainable=1.0
+        )
+
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        with tf.GradientTape() as tape:
+            info = self._loss(experience, weights, training=True)
+        self._minimize(tape, info.loss)
+        self._update_target()
+        return info
+
+    def _minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:
+        variables = self._q_network.trainable_variables
+        self._descend(self._optimizer, tape.gradient(loss, variables), variables)
+        self._finish_step({"td_loss": loss})
+
+    def _unroll(
+        self, network: Any, rows: Trajectory, state: Nest, training: bool = False
+    ) -> tuple[tf.Tensor, Nest]:
+        observation = self._splitter(rows.observation)[0] if self._splitter else rows.observation
+        return network(observation, step_type=rows.step_type, network_state=state, training=training)
+
+    def _trace_values(self, network: Any, trace: Trace, state: Nest, training: bool = False) -> tf.Tensor:
+        """`[B, L, A]`, from one unroll over all of the trace's rows."""
+        state = trace.warm_up(lambda rows, cold: self._unroll(network, rows, cold)[1], state)
+        return self._unroll(network, trace.rows, state, training)[0]
+
+    def _mask(self, rows: Trajectory) -> tf.Tensor | None:
+        return self._splitter(rows.observation)[1] if self._splitter else None
+
+    def _taken(self, rows: Trajectory) -> tf.Tensor:
+        """The index of each row's action."""
+        action = tf.cast(rows.action, tf.int32) - int(np.min(self.action_spec.minimum))
+        return tf.reshape(action, tf.shape(rows.step_type))
+
+
+def _keep_whole(splitter: Splitter) -> Splitter:
+    """For a network that was built on the whole observation, mask included."""
+    return lambda observation: (observation, splitter(observation)[1])

@@ -1,0 +1,234 @@
+"""Recurrent soft actor-critic, after Ni, Eysenbach and Salakhutdinov (2022)."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.policies import ActorPolicy, GreedyPolicy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.utils import common
+
+from tfa_ext import _actions, _graph, returns
+from tfa_ext._graph import Nest
+from tfa_ext.agents import _base, _critics
+from tfa_ext.agents._trace import Trace
+from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
+
+
+class SacLossInfo(NamedTuple):
+    """The three losses, and `[B]` priorities from the critics' errors."""
+
+    critic_loss: tf.Tensor
+    actor_loss: tf.Tensor
+    alpha_loss: tf.Tensor
+    priorities: tf.Tensor
+
+
+class RecurrentSacAgent(_base.SequenceAgent):
+    """SAC with twin critics and a tuned temperature, for continuous or discrete actions.
+
+    It takes the same experience and weights as `RecurrentDqnAgent`. Each network is unrolled
+    once for an update. `policy` is greedy, and `collect_policy` samples.
+
+    Args:
+      time_step_spec: The environment's time steps.
+      action_spec: Bounded floats of any shape, or one integer that counts from 0.
+      critic_network: A `RecurrentCriticNetwork` (the default) or a feed-forward critic.
+      actor_network: A network that gives a distribution. By default, `RecurrentActorNetwork`.
+      actor_optimizer: By default, Adam at 1e-3.
+      critic_optimizer: By default, Adam at 1e-3.
+      alpha_optimizer: By default, Adam at 3e-3.
+      critic_network_2: By default, a copy of `critic_network` with its own weights.
+      n_step_update: The rewards in a critic's target.
+      burn_in: The rows that only warm up the states, in a window that does not open an episode.
+        The critics' states are not stored, so give windows some.
+      stored_state: Whether the collect policy records the actor's state.
+      target_update_tau: How far the target critics move towards the online ones.
+      target_update_period: The updates between those moves.
+      gamma: The discount.
+      reward_scale_factor: Multiplies rewards.
+      initial_log_alpha: The temperature's logarithm at the start.
+      target_entropy: By default -1 for each float action, as if its bounds were -1 and 1, and
+        `0.7 * log(actions)` for discrete ones.
+      gradient_clipping: The highest global norm of the actor's, and of the critics', gradient.
+      train_step_counter: An int32 or int64 variable. By default, the agent's own.
+      seed: Seeds the actions that are sampled for an update.
+      name: The agent's name.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        critic_network: Any = None,
+        actor_network: Any = None,
+        actor_optimizer: Any = None,
+        critic_optimizer: Any = None,
+        alpha_optimizer: Any = None,
+        *,
+        critic_network_2: Any = None,
+        n_step_update: int = 1,
+        burn_in: int = 0,
+        stored_state: bool = True,
+        target_update_tau: float = 0.02,
+        target_update_period: int = 1,
+        gamma: float = 0.99,
+        reward_scale_factor: float = 1.0,
+        initial_log_alpha: float = -1.0,
+        target_entropy: float | None = None,
+        gradient_clipping: float | None = None,
+        train_step_counter: tf.Variable | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        _base.check_range("n_step_update", n_step_update, 1)
+        _base.check_range("burn_in", burn_in, 0)
+        _base.check_range("gamma", gamma, 0, 1)
+        _base.check_range("target_update_tau", target_update_tau, 0, 1)
+        time_step_spec = tensor_spec.from_spec(time_step_spec)
+        action_spec = _actions.for_actor(action_spec)
+        observation_spec = _graph.plain(time_step_spec.observation)
+        self._actor = actor_network or RecurrentActorNetwork(observation_spec, action_spec)
+        self._actor.create_variables(observation_spec)
+        critic = critic_network or RecurrentCriticNetwork(observation_spec, action_spec)
+        self._critics = [critic, critic_network_2 or critic.copy(name="SecondCritic")]
+        pair = observation_spec, action_spec
+        for critic in self._critics:
+            _critics.check_critic(critic)
+            critic.create_variables(pair)
+        self._target_critics = [
+            common.maybe_copy_target_network_with_checks(critic, input_spec=pair, name="Target")
+            for critic in self._critics
+        ]
+        self._log_alpha = tf.Variable(float(initial_log_alpha), name="log_alpha")
+        self._actor_optimizer = actor_optimizer or _base.adam(1e-3)
+        self._critic_optimizer = critic_optimizer or _base.adam(1e-3)
+        self._alpha_optimizer = alpha_optimizer or _base.adam(3e-3)
+        self._update_targets = common.Periodically(
+            lambda: self._copy_to_targets(target_update_tau), target_update_period
+        )
+        self._n_step_update = n_step_update
+        self._burn_in = burn_in
+        self._gamma = gamma
+        self._reward_scale_factor = reward_scale_factor
+        self._target_entropy = (
+            _default_entropy(action_spec) if target_entropy is None else target_entropy
+        )
+        self._seed = tf.Variable(_graph.pick_seed(seed), dtype=tf.int64, trainable=False)
+        policy = ActorPolicy(time_step_spec, action_spec, self._actor)
+        super().__init__(
+            GreedyPolicy(policy),
+            policy,
+            stored_state=stored_state,
+            gradient_clipping=gradient_clipping,
+            train_step_counter=train_step_counter,
+        )
+        self._initialize()
+
+    def _initialize(self) -> None:
+        self._copy_to_targets(1.0)
+
+    def _copy_to_targets(self, tau: float) -> Any:
+        online, target = (
+            [variable for critic in critics for variable in critic.variables]
+            for critics in (self._critics, self._target_critics)
+        )
+        return common.soft_variables_update(online, target, tau, tau_non_trainable=1.0)
+
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        with tf.GradientTape(persistent=True) as tape:
+            info = self._loss(experience, weights, training=True)
+        critic_variables = [v for critic in self._critics for v in critic.trainable_variables]
+        parts = [
+            (self._critic_optimizer, info.extra.critic_loss, critic_variables),
+            (self._actor_optimizer, info.extra.actor_loss, self._actor.trainable_variables),
+            (self._alpha_optimizer, info.extra.alpha_loss, [self._log_alpha]),
+        ]
+        gradients = [tape.gradient(loss, variables) for _, loss, variables in parts]
+        for (optimizer, _, variables), gradient in zip(parts, gradients):
+            self._descend(optimizer, gradient, variables)
+        self._finish_step(dict(zip(SacLossInfo._fields[:3], info.extra)))
+        self._update_targets()
+        return info
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        trace, spec = Trace(experience, weights, self._burn_in), self.action_spec
+        rows = trace.rows
+        state = trace.warm_up(
+            lambda rows, cold: self._act(rows, cold)[1], self._first_state(experience)
+        )
+        distribution, _ = self._act(rows, state, training)
+        critics = [_critics.UnrolledCritic(net, trace, spec, training) for net in self._critics]
+        target_critics = [_critics.UnrolledCritic(net, trace, spec) for net in self._target_critics]
+        expect = self._over_all_actions if spec.dtype.is_integer else self._over_a_sample
+        taken, value, target_value, entropy = expect(distribution, rows, critics, target_critics)
+
+        alpha = tf.stop_gradient(tf.exp(self._log_alpha))
+        discounts = self._gamma * rows.discount[:, :-1]
+        targets = tf.stop_gradient(
+            returns.n_step_returns(
+                self._reward_scale_factor * rows.reward[:, :-1] + discounts * alpha * entropy[:, 1:],
+                discounts,
+                target_value[:, 1:],
+                self._n_step_update,
+                trace.valid,
+            )
+        )
+        errors = [targets - values[:, :-1] for values in taken]
+        critic_loss = trace.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
+        critic_loss += _base.regularization(*self._critics)
+        actor_loss = -trace.mean((value + alpha * entropy)[:, :-1])
+        actor_loss += _base.regularization(self._actor)
+        surplus = tf.stop_gradient(trace.mean(entropy[:, :-1] - self._target_entropy))
+        alpha_loss = self._log_alpha * surplus
+        priorities = trace.priorities(0.5 * (tf.abs(errors[0]) + tf.abs(errors[1])))
+        return LossInfo(
+            critic_loss + actor_loss + alpha_loss,
+            SacLossInfo(critic_loss, actor_loss, alpha_loss, priorities),
+        )
+
+    def _act(self, rows: Trajectory, state: Nest, training: bool = False) -> tuple[Any, Nest]:
+        return self._actor(
+            rows.observation, step_type=rows.step_type, network_state=state, training=training
+        )
+
+    def _over_a_sample(self, distribution: Any, rows: Trajectory, critics: Any, targets: Any) -> Any:
+        """Each critic's value of the action taken; the policy's online and target value; entropy."""
+        # The draw depends on the step count alone, so `loss` and `train` see the same actions.
+        seed = tf.stack([self._seed, tf.cast(self.train_step_counter, tf.int64)])
+        if tf.distribute.has_strategy():
+            seed += tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64) * [1, 0]
+        actions = distribution.sample(seed=tf.cast(seed % 2**31, tf.int32))
+        log_probability = common.log_probability(distribution, actions, self.action_spec)
+        return (
+            [critic.score(rows.action) for critic in critics],
+            tf.minimum(*[critic.score(actions, train_memory=False) for critic in critics]),
+            tf.minimum(*[critic.score(actions) for critic in targets]),
+            -tf.cast(log_probability, tf.float32),
+        )
+
+    def _over_all_actions(self, distribution: Any, rows: Trajectory, critics: Any, targets: Any) -> Any:
+        """As `_over_a_sample`, with exact sums over discrete actions."""
+        outer = tf.shape(rows.step_type)
+        logits = distribution.logits_parameter()
+        log_policy = tf.nn.log_softmax(tf.reshape(logits, [outer[0], outer[1], logits.shape[-1]]))
+        policy = tf.exp(log_policy)
+        values = [critic.score_all() for critic in critics]
+        target_values = tf.minimum(*[critic.score_all() for critic in targets])
+        return (
+            [_actions.select(each, tf.reshape(rows.action, outer)) for each in values],
+            tf.reduce_sum(policy * tf.stop_gradient(tf.minimum(*values)), axis=-1),
+            tf.reduce_sum(policy * target_values, axis=-1),
+            -tf.reduce_sum(policy * log_policy, axis=-1),
+        )
+
+
+def _default_entropy(spec: tensor_spec.BoundedTensorSpec) -> float:
+    if spec.dtype.is_integer:
+        return 0.7 * math.log(_actions.count(spec))
+    half_range = np.broadcast_to((spec.maximum - spec.minimum) / 2, spec.shape)
+    return float(np.sum(np.log(half_range) - 1))

@@ -1,0 +1,90 @@
+"""EnvPool's batches as a `PyEnvironment`."""
+
+from typing import Any
+
+import numpy as np
+from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import TimeStep
+
+from tfa_ext import _compat
+from tfa_ext._graph import Nest
+from tfa_ext._padding import FIRST, LAST, MID
+from tfa_ext.environments import _spaces
+
+
+class EnvPoolBatch(PyEnvironment):
+    """EnvPool resets on the step after an episode's end, as TF-Agents does."""
+
+    def __init__(
+        self,
+        name: str,
+        num_envs: int,
+        seed: int | None,
+        max_episode_steps: int | None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if max_episode_steps is not None:
+            options["max_episode_steps"] = max_episode_steps
+        self._name = name
+        self._options = {"num_envs": num_envs, **options}
+        self._ended = np.zeros(num_envs, bool)
+        self.seed(seed)
+        self._observation_spec = _spaces.to_spec(self._pool.observation_space)
+        self._action_spec = _spaces.to_spec(self._pool.action_space)
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return len(self._ended)
+
+    def observation_spec(self) -> Nest:
+        return self._observation_spec
+
+    def action_spec(self) -> Nest:
+        return self._action_spec
+
+    def seed(self, seed: int | None) -> None:
+        """Builds a new pool, since EnvPool takes a seed only then."""
+        seed = int(np.random.default_rng().integers(2**30)) if seed is None else seed
+        envpool = _compat.require("envpool", "envpool")
+        self._pool = envpool.make_gymnasium(self._name, seed=seed, **self._options)
+        self._current_time_step = None
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self._pool.render()[0]
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _reset(self) -> TimeStep:
+        observation, _ = self._pool.reset()
+        self._ended[:] = True
+        nothing = np.zeros_like(self._ended)
+        return self._time_step(observation, nothing, nothing, nothing)
+
+    def _step(self, action: Nest) -> TimeStep:
+        space = self._pool.action_space
+        if space.shape is not None:
+            action = np.asarray(action, space.dtype).reshape(self.batch_size, *space.shape)
+        return self._time_step(*self._pool.step(action)[:4])
+
+    def _time_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> TimeStep:
+        first, self._ended = self._ended, terminated | truncated
+        return TimeStep(
+            np.where(first, FIRST, np.where(self._ended, LAST, MID)).astype(np.int32),
+            np.where(first, 0, reward).astype(np.float32),
+            (~terminated).astype(np.float32),
+            _cast(self._observation_spec, observation),
+        )
+
+
+def _cast(spec: Nest, values: Any) -> Nest:
+    if isinstance(spec, dict):
+        return {key: _cast(member, values[key]) for key, member in spec.items()}
+    if isinstance(spec, tuple):
+        return tuple(map(_cast, spec, values))
+    return np.asarray(values, spec.dtype).reshape(-1, *spec.shape)

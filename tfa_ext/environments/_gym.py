@@ -1,0 +1,171 @@
+"""gym and gymnasium environments as TF-Agents `PyEnvironment`s."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import gym
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import TimeStep
+
+from tfa_ext._graph import Nest
+from tfa_ext._padding import FIRST, LAST, MID
+from tfa_ext.environments import _spaces
+
+
+class _Member:
+    """One environment of either library, stepped by TF-Agents' rule: a LAST step, then a reset."""
+
+    def __init__(self, env: Any, max_episode_steps: int | None) -> None:
+        self.env = env if max_episode_steps is None else _without_time_limit(env)
+        self.is_old_gym = isinstance(env, gym.Env)
+        self.next_seed: int | None = None
+        self.info: dict[str, Any] = {}
+        self._limit = max_episode_steps
+        self._steps = 0
+        self._ended = True
+
+    def reset(self) -> tuple[int, float, float, Any]:
+        seed, self.next_seed = self.next_seed, None
+        self._steps, self._ended = 0, False
+        if not self.is_old_gym:
+            observation, self.info = self.env.reset(seed=seed)
+        elif seed is None:
+            observation = self.env.reset()
+        elif "seed" in inspect.signature(self.env.unwrapped.reset).parameters:
+            observation = self.env.reset(seed=seed)
+        else:
+            self.env.seed(seed)
+            observation = self.env.reset()
+        return FIRST, 0.0, 1.0, observation
+
+    def step(self, action: Any) -> tuple[int, float, float, Any]:
+        if self._ended:
+            return self.reset()
+        observation, reward, terminated, *rest, self.info = self.env.step(action)
+        truncated = rest[0] if rest else self.info.get("TimeLimit.truncated", False)
+        self._steps += 1
+        self._ended = terminated or truncated or self._steps == self._limit
+        # gym reports a time limit as `done`, and says so only in `info`.
+        true_end = terminated and (bool(rest) or not truncated)
+        return LAST if self._ended else MID, reward, 0.0 if true_end else 1.0, observation
+
+
+def _without_time_limit(env: Any) -> Any:
+    """Takes the library's own limit out of the wrapper chain, so that a longer one can hold."""
+    if type(env).__name__ == "TimeLimit":
+        return _without_time_limit(env.env)
+    if "env" in vars(env) and env.unwrapped is not env:
+        env.env = _without_time_limit(env.env)
+    return env
+
+
+class GymBatch(PyEnvironment):
+    """Several gym or gymnasium environments, stepped in turn."""
+
+    def __init__(
+        self, envs: Sequence[Any], seed: int | None = None, max_episode_steps: int | None = None
+    ) -> None:
+        super().__init__()
+        self._members = [_Member(env, max_episode_steps) for env in envs]
+        self._action_space = envs[0].action_space
+        self._observation_spec = _spaces.to_spec(envs[0].observation_space)
+        self._action_spec = _spaces.to_spec(self._action_space)
+        self.seed(seed)
+
+    @property
+    def batched(self) -> bool:
+        return True
+
+    @property
+    def batch_size(self) -> int:
+        return len(self._members)
+
+    def observation_spec(self) -> Nest:
+        return self._observation_spec
+
+    def action_spec(self) -> Nest:
+        return self._action_spec
+
+    def seed(self, seed: int | None) -> None:
+        """Seeds environment `i` with `seed + i` at its next reset."""
+        for index, member in enumerate(self._members):
+            member.next_seed = None if seed is None else int(seed) + index
+
+    def get_info(self) -> Any:
+        return [member.info for member in self._members]
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        """The first environment's picture."""
+        member = self._members[0]
+        return member.env.render(mode=mode) if member.is_old_gym else member.env.render()
+
+    def close(self) -> None:
+        for member in self._members:
+            member.env.close()
+
+    def _reset(self) -> TimeStep:
+        return self._time_step([member.reset() for member in self._members])
+
+    def _step(self, action: Nest) -> TimeStep:
+        actions = _spaces.unstack(self._action_space, action)
+        if len(actions) != len(self._members):
+            raise ValueError(f"Got {len(actions)} actions for {len(self._members)} environments.")
+        return self._time_step([member.step(one) for member, one in zip(self._members, actions)])
+
+    def _time_step(self, results: list[tuple[int, float, float, Any]]) -> TimeStep:
+        step_types, rewards, discounts, observations = zip(*results)
+        return TimeStep(
+            np.array(step_types, np.int32),
+            np.array(rewards, np.float32).reshape(-1),
+            np.array(discounts, np.float32),
+            _spaces.stack(self._observation_spec, list(observations)),
+        )
+
+
+class GymnasiumWrapper(PyEnvironment):
+    """One gymnasium (or gym) environment as an unbatched `PyEnvironment`.
+
+    Termination gives discount 0 and truncation keeps discount 1. The step after a LAST resets.
+
+    Args:
+      env: The environment.
+      seed: Seeds its first reset.
+      max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
+    """
+
+    def __init__(
+        self, env: Any, seed: int | None = None, max_episode_steps: int | None = None
+    ) -> None:
+        super().__init__()
+        self._batch = GymBatch([env], seed, max_episode_steps)
+
+    def observation_spec(self) -> Nest:
+        return self._batch.observation_spec()
+
+    def action_spec(self) -> Nest:
+        return self._batch.action_spec()
+
+    def seed(self, seed: int | None) -> None:
+        self._batch.seed(seed)
+
+    def get_info(self) -> Any:
+        return self._batch.get_info()[0]
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self._batch.render(mode)
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def _reset(self) -> TimeStep:
+        return _unbatched(self._batch.reset())
+
+    def _step(self, action: Nest) -> TimeStep:
+        return _unbatched(self._batch.step(action))
+
+
+def _unbatched(time_step: TimeStep) -> TimeStep:
+    return tf.nest.map_structure(lambda field: field[0, ...], time_step)

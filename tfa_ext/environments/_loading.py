@@ -1,0 +1,154 @@
+"""Finds an environment by its name."""
+
+import contextlib
+import difflib
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gym
+from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TimeLimit
+
+from tfa_ext import _compat
+from tfa_ext.environments._envpool import EnvPoolBatch
+from tfa_ext.environments._gym import GymBatch
+from tfa_ext.environments._memory_tasks import TASKS
+
+_LIBRARIES = ("gym", "gymnasium", "envpool")
+# gym 0.23's versions of these need simulators that no longer install.
+_RETIRED_IN_GYM = ("gym.envs.mujoco", "gym.envs.robotics")
+
+
+def load(
+    name: str | Callable[..., Any],
+    num_envs: int = 1,
+    seed: int | None = None,
+    *,
+    max_episode_steps: int | None = None,
+    **options: Any,
+) -> PyEnvironment:
+    """Builds a batched `PyEnvironment`, in which time limits keep their discount.
+
+    Args:
+      name: One of our tasks; an id of gym, gymnasium or EnvPool, looked up in that order unless
+        a prefix such as `envpool/` says which; or a function that returns a gym, gymnasium or
+        TF-Agents environment, as itself or as `'module:function'`.
+      num_envs: The batch size.
+      seed: Environment `i` gets `seed + i`.
+      max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
+      **options: Passed to the environment's constructor.
+    """
+    for argument, value in (("num_envs", num_envs), ("max_episode_steps", max_episode_steps)):
+        if value is not None and value < 1:
+            raise ValueError(f"{argument} must be at least 1, not {value}.")
+    if callable(name):
+        make = name
+    elif ":" in name:
+        make = _import_callable(name)
+    elif name in TASKS:
+        make = TASKS[name]
+    else:
+        library, env_id = _find(name)
+        if library == "envpool":
+            return EnvPoolBatch(env_id, num_envs, seed, max_episode_steps, **options)
+        make = functools.partial(importlib.import_module(library).make, env_id)
+    envs = [make(**options) for _ in range(num_envs)]
+    if isinstance(envs[0], PyEnvironment):
+        return _AgentsBatch(envs, seed, max_episode_steps)
+    if not hasattr(envs[0], "observation_space") or hasattr(envs[0], "num_envs"):
+        raise TypeError(
+            f"{name} returned a {type(envs[0]).__name__}. It must return one gym, gymnasium or "
+            "TF-Agents Python environment."
+        )
+    return GymBatch(envs, seed, max_episode_steps)
+
+
+class _AgentsBatch(BatchedPyEnvironment):
+    """A batch of TF-Agents environments that can be seeded, where they implement `seed`."""
+
+    def __init__(self, envs: list[PyEnvironment], seed: int | None, limit: int | None) -> None:
+        if envs[0].batched:
+            raise ValueError("The function must return one unbatched environment: use num_envs.")
+        if limit is not None:
+            envs = [TimeLimit(_unlimited(env), limit) for env in envs]
+        super().__init__(envs, multithreading=False)
+        self.seed(seed)
+
+    def seed(self, seed: int | None) -> None:
+        for index, env in enumerate(self.envs if seed is not None else []):
+            with contextlib.suppress(NotImplementedError):
+                env.seed((seed or 0) + index)
+
+    def render(self, mode: str = "rgb_array") -> Any:
+        return self.envs[0].render(mode)
+
+
+def _unlimited(env: PyEnvironment) -> PyEnvironment:
+    return env.wrapped_env() if isinstance(env, TimeLimit) else env
+
+
+def _import_callable(name: str) -> Callable[..., Any]:
+    module, _, attribute = name.partition(":")
+    # An installed command does not look in the working directory, where users keep their module.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))  # type: ignore[return-value]
+    except (ImportError, AttributeError) as error:
+        raise ValueError(
+            f"Cannot load the environment {name!r}: {error}. The form is module:function, with "
+            "the module installed or in the working directory."
+        ) from error
+
+
+def _find(name: str) -> tuple[str, str]:
+    """The library that has the environment, and its id there."""
+    prefix, _, rest = name.partition("/")
+    libraries, env_id = _LIBRARIES, name
+    if prefix in _LIBRARIES:
+        _compat.require(prefix, prefix)
+        libraries, env_id = (prefix,), rest  # type: ignore[assignment]
+    _register_suite(env_id)
+    known, missing = list(TASKS), []
+    for library in libraries:
+        if importlib.util.find_spec(library) is None:
+            missing.append(library)
+            continue
+        ids = list(_ids(library))
+        if env_id in ids:
+            return library, env_id
+        known += ids
+    by_lower_case = {known_id.lower(): known_id for known_id in known}
+    nearest = difflib.get_close_matches(env_id.lower(), by_lower_case, n=4, cutoff=0.5)
+    message = f"No environment is called {name!r}."
+    if nearest:
+        message += f" The nearest names: {', '.join(by_lower_case[key] for key in nearest)}."
+    if missing:
+        message += f" For more environments, run: pip install 'tfa-ext[{','.join(missing)}]'"
+    raise ValueError(message)
+
+
+def _ids(library: str) -> Iterator[str]:
+    module = importlib.import_module(library)
+    if library == "envpool":
+        yield from module.list_all_envs()
+    elif library == "gymnasium":
+        yield from module.registry
+    else:
+        for spec in gym.envs.registry.all():
+            if not str(spec.entry_point).startswith(_RETIRED_IN_GYM):
+                yield spec.id
+
+
+def _register_suite(env_id: str) -> None:
+    """Some suites add their ids to gymnasium only when they are imported."""
+    if env_id.startswith("popgym-"):
+        _compat.require("popgym", "popgym")
+    elif env_id.startswith("MinAtar/"):
+        minatar = _compat.require("minatar.gym", "minatar")
+        if not any(known.startswith("MinAtar/") for known in _ids("gymnasium")):
+            minatar.register_envs()

@@ -1,0 +1,72 @@
+"""Spaces to specs. gym's and gymnasium's classes share their names, so one reader serves both."""
+
+from typing import Any
+
+import numpy as np
+from tf_agents.specs import BoundedArraySpec
+
+from tfa_ext._graph import Nest
+
+_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+
+
+def _kind(space: Any) -> str:
+    for base in type(space).__mro__:
+        if base.__name__ in _KINDS:
+            return base.__name__
+    raise ValueError(
+        f"The space {space} is not supported. Wrap the environment so that it uses only "
+        f"{', '.join(_KINDS)}."
+    )
+
+
+def to_spec(space: Any) -> Nest:
+    """The dtypes follow TF-Agents' `GymWrapper`: floats become float32."""
+    kind = _kind(space)
+    if kind == "Dict":
+        return {key: to_spec(member) for key, member in space.spaces.items()}
+    if kind == "Tuple":
+        return tuple(to_spec(member) for member in space.spaces)
+    if kind == "MultiBinary":
+        return BoundedArraySpec(space.shape, np.int32, 0, 1)
+    start = getattr(space, "start", 0)
+    if kind == "Discrete":
+        return BoundedArraySpec((), np.int64, start, start + space.n - 1)
+    if kind == "MultiDiscrete":
+        low, high = _bound(np.asarray(start)), _bound(start + space.nvec - 1)
+        return BoundedArraySpec(space.shape, np.int32, low, high)
+    if space.dtype.kind != "f":
+        return BoundedArraySpec(space.shape, space.dtype, _bound(space.low), _bound(space.high))
+    limit = np.finfo(np.float32).max
+    low, high = (_bound(np.clip(b.astype(float), -limit, limit)) for b in (space.low, space.high))
+    return BoundedArraySpec(space.shape, np.float32, low, high)
+
+
+def _bound(values: np.ndarray) -> Any:
+    return values.flat[0] if values.size and (values == values.flat[0]).all() else values
+
+
+def stack(spec: Nest, values: list[Any]) -> Nest:
+    """One observation from each environment, as `[B, ...]` arrays."""
+    if isinstance(spec, dict):
+        return {key: stack(member, [value[key] for value in values]) for key, member in spec.items()}
+    if isinstance(spec, tuple):
+        return tuple(stack(member, [value[i] for value in values]) for i, member in enumerate(spec))
+    array = np.array(values, spec.dtype)
+    if array.shape[1:] != spec.shape:
+        raise ValueError(
+            f"The environment gave an observation of shape {array.shape[1:]}, but its "
+            f"observation_space has {spec.shape}. Make them agree."
+        )
+    return array
+
+
+def unstack(space: Any, actions: Nest) -> list[Any]:
+    """`[B, ...]` actions as one member of `space` for each environment."""
+    if isinstance(actions, dict):
+        columns = [unstack(space.spaces[key], member) for key, member in actions.items()]
+        return [dict(zip(actions, row)) for row in zip(*columns)]
+    if space.shape is None:
+        return list(zip(*map(unstack, space.spaces, actions)))
+    array = np.array(actions, space.dtype).reshape(-1, *space.shape)
+    return array.tolist() if hasattr(space, "n") and not space.shape else list(array)

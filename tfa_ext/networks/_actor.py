@@ -1,0 +1,70 @@
+"""The recurrent actor."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.distributions import utils as distribution_utils
+from tf_agents.networks import network
+
+from tfa_ext import _actions
+from tfa_ext._graph import Nest
+from tfa_ext.networks import _encoder
+from tfa_ext.networks._memory import Memory
+
+_LOG_STD_RANGE = -10.0, 2.0
+
+
+class RecurrentActorNetwork(network.Network):
+    """Maps `[B]` or `[B, T]` observations to a distribution over actions.
+
+    An integer action (from 0) gets a categorical distribution, and a float one a normal that is
+    squashed into its bounds. The other arguments are those of `RecurrentQNetwork`.
+    """
+
+    def __init__(
+        self,
+        input_tensor_spec: Nest,
+        action_spec: Nest,
+        conv_layer_params: Any = None,
+        input_fc_layer_params: Sequence[int] | None = (64,),
+        rnn_size: int | Sequence[int] = (64,),
+        cell: str = "lstm",
+        output_fc_layer_params: Sequence[int] | None = (64,),
+        fused_kernel: bool = True,
+        name: str = "RecurrentActorNetwork",
+    ) -> None:
+        memory = Memory(
+            input_tensor_spec,
+            conv_layer_params=conv_layer_params,
+            input_fc_layer_params=input_fc_layer_params,
+            rnn_size=rnn_size,
+            cell=cell,
+            fused_kernel=fused_kernel,
+        )
+        super().__init__(input_tensor_spec, memory.state_spec(), name)
+        spec = self._action_spec = _actions.for_actor(action_spec)
+        self._width = _actions.count(spec) if spec.dtype.is_integer else 2 * math.prod(spec.shape)
+        self._memory = memory
+        self._head = _encoder.dense_layers(output_fc_layer_params)
+        # Small last weights start the policy wide and centred.
+        small = tf.keras.initializers.VarianceScaling(0.01)
+        self._head.append(tf.keras.layers.Dense(self._width, kernel_initializer=small))
+
+    def call(
+        self, observation: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+    ) -> tuple[Any, Any]:
+        features, state = self._memory(observation, step_type, network_state)
+        outputs = _encoder.apply(self._head, features)
+        spec = self._action_spec
+        shape = [*self._memory.outer_shape(observation), *spec.shape]
+        if spec.dtype.is_integer:
+            logits = tf.reshape(outputs, [*shape, self._width])
+            return tfp.distributions.Categorical(logits, dtype=spec.dtype), state
+        mean, log_std = (
+            tf.reshape(tf.cast(half, spec.dtype), shape) for half in tf.split(outputs, 2, axis=1)
+        )
+        normal = tfp.distributions.Normal(mean, tf.exp(tf.clip_by_value(log_std, *_LOG_STD_RANGE)))
+        return distribution_utils.scale_distribution_to_spec(normal, spec), state

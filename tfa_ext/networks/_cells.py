@@ -1,0 +1,114 @@
+"""LSTM and GRU layers over time-major sequences, with resets inside a sequence."""
+
+import abc
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext import _graph
+
+State = tuple[tf.Tensor, ...]
+
+
+class _Cell(tf.keras.layers.Layer):
+    """The input's share of the gates is one product for all steps, outside the loop."""
+
+    gates: int
+    state_parts: int
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.units = units
+
+    def build(self, shape: tf.TensorShape) -> None:
+        width = self.gates * self.units
+        self.kernel = self.add_weight("kernel", [shape[-1], width], initializer="glorot_uniform")
+        self.recurrent_kernel = self.add_weight(
+            "recurrent_kernel", [self.units, width], initializer="orthogonal"
+        )
+        self.bias = self.add_weight("bias", [width], initializer=self._initial_bias())
+
+    def call(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        """`inputs` is `[T, B, F]`, and `keep` `[T, B, 1]` is 0 where the state resets."""
+        if inputs.shape[0] == 1:
+            drive = tf.matmul(inputs[0], self.kernel) + self.bias
+            state = self._step(drive, tuple(part * keep[0] for part in state), self.recurrent_kernel)
+            return state[0][None], state
+        return self._unroll(inputs, keep, state)
+
+    def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        recurrent_kernel = tf.convert_to_tensor(self.recurrent_kernel)
+        states = tf.scan(
+            lambda before, row: self._step(
+                row[0], tuple(part * row[1] for part in before), recurrent_kernel
+            ),
+            (tf.tensordot(inputs, self.kernel, 1) + self.bias, keep),
+            tuple(tf.ensure_shape(part, [inputs.shape[1], self.units]) for part in state),
+        )
+        return states[0], tuple(part[-1] for part in states)
+
+    def _initial_bias(self) -> Any:
+        return "zeros"
+
+    @abc.abstractmethod
+    def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
+        """The next state, whose first part is the output."""
+
+
+class Gru(_Cell):
+    gates, state_parts = 3, 1
+
+    def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
+        (hidden,) = state
+        update, reset, candidate = tf.split(drive, 3, axis=1)
+        echoes = tf.split(tf.matmul(hidden, recurrent_kernel), 3, axis=1)
+        candidate = tf.tanh(candidate + tf.sigmoid(reset + echoes[1]) * echoes[2])
+        return (candidate + tf.sigmoid(update + echoes[0]) * (hidden - candidate),)
+
+
+class Lstm(_Cell):
+    gates, state_parts = 4, 2
+
+    def __init__(self, units: int, fused_kernel: bool) -> None:
+        super().__init__(units)
+        self._fused_kernel = fused_kernel
+
+    def _initial_bias(self) -> Any:
+        # The forget gate starts open.
+        return tf.constant_initializer(np.repeat([0.0, 1.0, 0.0, 0.0], self.units))
+
+    def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
+        hidden, cell = state
+        enter, forget, candidate, leave = tf.split(
+            drive + tf.matmul(hidden, recurrent_kernel), 4, axis=1
+        )
+        cell = tf.sigmoid(forget) * cell + tf.sigmoid(enter) * tf.tanh(candidate)
+        return tf.sigmoid(leave) * tf.tanh(cell), cell
+
+    def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        stepwise = super()._unroll
+        if not self._fused_kernel:
+            return stepwise(inputs, keep, state)
+        # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it.
+        outputs, state = tf.cond(
+            tf.reduce_all(keep[1:] > 0),
+            lambda: self._in_one_op(inputs, tuple(part * keep[0] for part in state)),
+            lambda: stepwise(inputs, keep, state),
+        )
+        return tf.ensure_shape(outputs, [*inputs.shape[:2], self.units]), state
+
+    def _in_one_op(self, inputs: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        no_peephole = tf.zeros([self.units])
+        result = tf.raw_ops.BlockLSTMV2(
+            seq_len_max=tf.cast(_graph.dimension(inputs, 0), tf.int64),
+            x=inputs,
+            h_prev=state[0],
+            cs_prev=state[1],
+            w=tf.concat([self.kernel, self.recurrent_kernel], 0),
+            b=self.bias,
+            wci=no_peephole,
+            wcf=no_peephole,
+            wco=no_peephole,
+        )
+        return result.h, (result.h[-1], result.cs[-1])

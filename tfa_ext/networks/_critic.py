@@ -1,0 +1,83 @@
+"""The recurrent critic."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.networks import network
+
+from tfa_ext import _actions
+from tfa_ext._graph import Nest
+from tfa_ext.networks import _encoder
+from tfa_ext.networks._memory import Memory
+
+
+class RecurrentCriticNetwork(network.Network):
+    """Maps `(observation, action)`, as `[B]` or `[B, T]`, to the action's value.
+
+    The action being scored enters after the recurrent layers, so the memory never holds an
+    action that was not taken. `PreviousActionRewardWrapper` shows it those that were.
+
+    `input_tensor_spec` is the observation's spec or, without `action_spec`, the stock pair
+    `(observation_spec, action_spec)`. The other arguments are those of `RecurrentQNetwork`.
+    """
+
+    def __init__(
+        self,
+        input_tensor_spec: Nest,
+        action_spec: Nest = None,
+        conv_layer_params: Any = None,
+        input_fc_layer_params: Sequence[int] | None = (64,),
+        rnn_size: int | Sequence[int] = (64,),
+        cell: str = "lstm",
+        output_fc_layer_params: Sequence[int] | None = (64, 64),
+        fused_kernel: bool = True,
+        name: str = "RecurrentCriticNetwork",
+    ) -> None:
+        if action_spec is None:
+            if not isinstance(input_tensor_spec, tuple | list) or len(input_tensor_spec) != 2:
+                raise ValueError("Pass action_spec, or a pair (observation_spec, action_spec).")
+            input_tensor_spec, action_spec = input_tensor_spec
+        memory = Memory(
+            input_tensor_spec,
+            conv_layer_params=conv_layer_params,
+            input_fc_layer_params=input_fc_layer_params,
+            rnn_size=rnn_size,
+            cell=cell,
+            fused_kernel=fused_kernel,
+        )
+        super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
+        spec = self._action_spec = _actions.for_actor(action_spec)
+        self._memory = memory
+        self._head = _encoder.dense_layers(output_fc_layer_params)
+        self._head.append(tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1))
+
+    def remember(self, observation: Nest, step_type: Any, state: Any = ()) -> tuple[tf.Tensor, Any]:
+        """Runs the memory alone, and returns `[..., features]` for `score`, and the state."""
+        features, state = self._memory(observation, step_type, state)
+        outer = self._memory.outer_shape(observation)
+        return tf.reshape(features, [*outer, features.shape[1]]), state
+
+    def score(self, features: tf.Tensor, action: tf.Tensor | None = None) -> tf.Tensor:
+        """The values `[...]` of `action`, or with `None` those of all discrete actions."""
+        outer = tf.shape(features)[:-1]
+        rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
+        if not spec.dtype.is_integer:
+            centred = (action - (spec.maximum + spec.minimum) / 2) * (2 / (spec.maximum - spec.minimum))
+            centred = tf.reshape(tf.cast(centred, tf.float32), [-1, math.prod(spec.shape)])
+            values = _encoder.apply(self._head, tf.concat([rows, centred], axis=1))
+        else:
+            values = _encoder.apply(self._head, rows)
+            if action is None:
+                every = tf.reshape(values, tf.concat([outer, [values.shape[1]]], 0))
+                return tf.ensure_shape(every, [*features.shape[:-1], values.shape[1]])
+            values = _actions.select(values, tf.reshape(action, [-1]))
+        return tf.ensure_shape(tf.reshape(values, outer), features.shape[:-1])
+
+    def call(
+        self, inputs: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+    ) -> tuple[tf.Tensor, Any]:
+        observation, action = inputs
+        features, state = self.remember(observation, step_type, network_state)
+        return self.score(features, action), state

@@ -1,0 +1,68 @@
+"""The recurrent Q network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.networks import network
+
+from tfa_ext import _actions
+from tfa_ext._graph import Nest
+from tfa_ext.networks import _encoder
+from tfa_ext.networks._memory import Memory
+
+
+class RecurrentQNetwork(network.Network):
+    """Maps `[B]` or `[B, T]` observations to `[..., actions]` values. FIRST resets the state.
+
+    Args:
+      input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
+      action_spec: One bounded integer, of shape `()` or `(1,)`.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image. The
+        default depends on the image's size.
+      input_fc_layer_params: The dense layers before the recurrent ones.
+      rnn_size: The size of each recurrent layer. `()` gives a network without memory.
+      cell: `'lstm'` or `'gru'`.
+      output_fc_layer_params: The dense layers after them, which see the encoding too.
+      dueling: Whether values are a state value plus centred advantages.
+      fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
+      name: The network's name.
+    """
+
+    def __init__(
+        self,
+        input_tensor_spec: Nest,
+        action_spec: Nest,
+        conv_layer_params: Any = None,
+        input_fc_layer_params: Sequence[int] | None = (64,),
+        rnn_size: int | Sequence[int] = (64,),
+        cell: str = "lstm",
+        output_fc_layer_params: Sequence[int] | None = (64,),
+        dueling: bool = False,
+        fused_kernel: bool = True,
+        name: str = "RecurrentQNetwork",
+    ) -> None:
+        memory = Memory(
+            input_tensor_spec,
+            conv_layer_params=conv_layer_params,
+            input_fc_layer_params=input_fc_layer_params,
+            rnn_size=rnn_size,
+            cell=cell,
+            fused_kernel=fused_kernel,
+        )
+        super().__init__(input_tensor_spec, memory.state_spec(), name)
+        self._num_actions = _actions.count(action_spec)
+        self._dueling = dueling
+        self._memory = memory
+        self._head = _encoder.dense_layers(output_fc_layer_params)
+        self._head.append(tf.keras.layers.Dense(self._num_actions + dueling))
+
+    def call(
+        self, observation: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+    ) -> tuple[tf.Tensor, Any]:
+        features, state = self._memory(observation, step_type, network_state)
+        values = _encoder.apply(self._head, features)
+        if self._dueling:
+            value, advantages = values[:, :1], values[:, 1:]
+            values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+        return tf.reshape(values, [*self._memory.outer_shape(observation), self._num_actions]), state

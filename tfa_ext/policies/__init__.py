@@ -1,0 +1,5 @@
+"""Policies for recurrent agents."""
+
+from tfa_ext.policies._state_recording import StateRecordingPolicy
+
+__all__ = ["StateRecordingPolicy"]

@@ -1,0 +1,67 @@
+"""Greedy and ε-greedy action from a Q network, with action masks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+
+from tfa_ext import _actions
+from tfa_ext._graph import Nest
+
+Splitter = Callable[[Nest], tuple[Nest, Any]]
+
+
+class QPolicy(TFPolicy):
+    """Takes the best legal action or, with probability `epsilon`, a random legal one.
+
+    Unlike the stock policies it takes actions of shape `(1,)` and bounds that do not start at
+    0. `epsilon` is a number, one for each environment, or a function that gives either.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        q_network: Any,
+        splitter: Splitter | None,
+        epsilon: Any = None,
+    ) -> None:
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            q_network.state_spec,
+            clip=False,
+            observation_and_action_constraint_splitter=splitter,
+        )
+        self._q_network = q_network
+        self._explores = epsilon is not None
+        self._epsilon = lambda: epsilon() if callable(epsilon) else epsilon
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+        splitter = self.observation_and_action_constraint_splitter
+        observation, mask = splitter(time_step.observation) if splitter else (time_step.observation, None)
+        values, state = self._q_network(
+            observation, step_type=time_step.step_type, network_state=policy_state
+        )
+        if self._explores:
+            batch_size, width = tf.shape(values)[0], values.shape[-1]
+            noise = tf.random.uniform([batch_size, width + 1], seed=seed)
+            epsilon = tf.cast(self._epsilon(), tf.float32)
+            if epsilon.shape.rank:
+                epsilon = tf.gather(epsilon, tf.range(batch_size) % tf.size(epsilon))[:, None]
+            values = tf.where(noise[:, :1] < epsilon, noise[:, 1:], values)
+        spec = self.action_spec
+        action = tf.cast(_actions.best(values, mask) + int(np.min(spec.minimum)), spec.dtype)
+        for _ in spec.shape:
+            action = tf.expand_dims(action, -1)
+        return PolicyStep(action, state, ())
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        if self._explores:
+            raise NotImplementedError("An exploring policy has no distribution: use agent.policy.")
+        step = self._action(time_step, policy_state)
+        return step._replace(action=tfp.distributions.Deterministic(step.action))
