@@ -52,7 +52,9 @@ def print_table(title: str, rows: dict[str, dict[str, float]], columns: Sequence
     print(f"\n| {title} | " + " | ".join(columns) + " |\n|---" + "|--:" * len(columns) + "|")
     for name, row in rows.items():
         cells = [_figure(row[column]) if column in row else "" for column in columns]
-        print(f"| {name}{'' if row else ' (not installed)'} | " + " | ".join(cells) + " |", flush=True)
+        print(
+            f"| {name}{'' if row else ' (not installed)'} | " + " | ".join(cells) + " |", flush=True
+        )
 
 
 def machine() -> str:

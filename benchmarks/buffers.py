@@ -77,7 +77,9 @@ def add_from_python(name: str, rows: int, batches: list[Trajectory]) -> float:
     return microseconds(lambda: add(next(source)), finish=buffer.num_frames)
 
 
-def add_in_graph(name: str, rows: int, batches: Any = ROWS, xla: bool = False, **options: Any) -> float:
+def add_in_graph(
+    name: str, rows: int, batches: Any = ROWS, xla: bool = False, **options: Any
+) -> float:
     _, add = build(name, rows, **options)
     return microseconds(adds_in_graph(add, batches, xla), work.STEPS_IN_GRAPH)
 
@@ -111,7 +113,9 @@ def speed(name: str, rows: int) -> dict[str, float]:
         figures["windows, sample()"] = microseconds(lambda: buffer.sample(work.BATCH, work.WINDOW))
     if episodic:
         dataset = (
-            buffer.as_dataset(work.BATCH) if is_ours else buffer.as_dataset().padded_batch(work.BATCH)
+            buffer.as_dataset(work.BATCH)
+            if is_ours
+            else buffer.as_dataset().padded_batch(work.BATCH)
         )
         episodes = iter(dataset)
         figures["episodes, iterator"] = microseconds(lambda: next(episodes))
@@ -134,7 +138,9 @@ def priorities(rows: int) -> dict[str, float]:
                 buffer.update_priorities(info.keys, tf.abs(experience.observation[:, 0, 0]))
             return [step + 1]
 
-        loop = tf.function(lambda: tf.while_loop(lambda step: step < 100, body, [0]), autograph=False)
+        loop = tf.function(
+            lambda: tf.while_loop(lambda step: step < 100, body, [0]), autograph=False
+        )
         return microseconds(loop, 100)
 
     return {
@@ -149,7 +155,9 @@ def memory(name: str, rows: int) -> dict[str, float]:
     buffer, add = build(name, rows)
     fill(add, 3 * rows)
     buffer.sample(work.BATCH, work.WINDOW)
-    variables = tf.function(lambda: (add(ROWS[0]), buffer.sample(1, 2))).get_concrete_function().variables
+    variables = (
+        tf.function(lambda: (add(ROWS[0]), buffer.sample(1, 2))).get_concrete_function().variables
+    )
     held = sum(variable.numpy().nbytes for variable in variables)
     source = itertools.cycle(ROWS)
 
@@ -185,13 +193,18 @@ def reverb_speed(rows: int) -> dict[str, float]:
         signature=tensor_spec.add_outer_dim(SPEC),
     )
     server = reverb.Server([table])
-    buffer = reverb_replay_buffer.ReverbReplayBuffer(SPEC, "table", work.WINDOW, local_server=server)
+    buffer = reverb_replay_buffer.ReverbReplayBuffer(
+        SPEC, "table", work.WINDOW, local_server=server
+    )
     observers = [
         reverb_utils.ReverbAddTrajectoryObserver(buffer.py_client, "table", work.WINDOW)
         for _ in range(work.ENVS)
     ]
     source = itertools.cycle(
-        [[tf.nest.map_structure(lambda f, i=i: f[i], row) for i in range(work.ENVS)] for row in ROWS]
+        [
+            [tf.nest.map_structure(lambda f, i=i: f[i], row) for i in range(work.ENVS)]
+            for row in ROWS
+        ]
     )
     figures = {"add, Python": microseconds(lambda: [o(r) for o, r in zip(observers, next(source))])}
     windows = iter(buffer.as_dataset(work.BATCH, work.WINDOW))

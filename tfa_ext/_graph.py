@@ -38,6 +38,21 @@ def out_of_line(branch: Callable[[], Any]) -> Callable[[], Any]:
     return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
 
 
+def when_in_place(condition: tf.Tensor, action: Callable[[], Any]) -> None:
+    """`when` for XLA, which copies the variables that a `cond` writes, but not a loop's."""
+
+    def once(_: tf.Tensor) -> list[tf.Tensor]:
+        action()
+        return [tf.constant(False)]
+
+    tf.while_loop(lambda pending: pending, once, [condition])
+
+
+def compiled(function: Callable[..., Any], enabled: bool = True) -> Callable[..., Any]:
+    """`function` as one XLA op, which pays off for some thirty small ops or more."""
+    return tf.function(function, jit_compile=True, autograph=False) if enabled else function
+
+
 def dimension(tensor: tf.Tensor, axis: int) -> Any:
     """The size of an axis: an int where it is known, otherwise a tensor."""
     size = tensor.shape[axis]
@@ -105,13 +120,21 @@ class RandomStream:
     """Random numbers that repeat under a seed, also under XLA and after a checkpoint."""
 
     def __init__(self, seed: int | None) -> None:
-        self.state = tf.Variable([pick_seed(seed), 0], dtype=tf.int64, trainable=False, name="random_state")
+        self.state = tf.Variable(
+            [pick_seed(seed), 0], dtype=tf.int64, trainable=False, name="random_state"
+        )
 
-    def uniform(self, shape: Any, dtype: tf.DType = tf.float64) -> tf.Tensor:
+    def uniform(self, shape: Any) -> tf.Tensor:
         """Floats in [0, 1)."""
-        seed = self.state.assign_add(tf.constant([0, 1], tf.int64))
-        return tf.raw_ops.StatelessRandomUniform(shape=shape, seed=seed, dtype=dtype)
+        return tf.raw_ops.StatelessRandomUniformV2(shape=shape, **self._next_block())
 
     def below(self, limit: tf.Tensor, count: Any) -> tf.Tensor:
-        """`count` integers in [0, limit), in the dtype of `limit`."""
-        return tf.cast(self.uniform([count]) * tf.cast(limit, tf.float64), limit.dtype)
+        """`count` int64 numbers in [0, limit), or zeros if `limit` is not positive."""
+        bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
+            shape=[count], dtype=tf.int64, **self._next_block()
+        )
+        return bits % tf.maximum(limit, 1)
+
+    def _next_block(self) -> dict[str, Any]:
+        state = tf.bitcast(self.state.assign_add(tf.constant([0, 1], tf.int64)), tf.uint64)
+        return {"key": state[:1], "counter": state, "alg": tf.random.Algorithm.PHILOX.value}

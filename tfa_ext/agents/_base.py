@@ -39,7 +39,10 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
         self._gradient_clipping = gradient_clipping
         if train_step_counter is None:
             train_step_counter = tf.Variable(
-                0, dtype=tf.int64, trainable=False, aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA
+                0,
+                dtype=tf.int64,
+                trainable=False,
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
             )
         TFAgent.__init__(
             self,
@@ -54,7 +57,11 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
     def _spec_for(self, experience: Trajectory) -> Nest:
         spec = _graph.plain(self.training_data_spec)
         # Data from another policy, such as a random one, unrolls from the zero state.
-        return spec if hasattr(experience.policy_info, "policy_state") else spec._replace(policy_info=())
+        return (
+            spec
+            if hasattr(experience.policy_info, "policy_state")
+            else spec._replace(policy_info=())
+        )
 
     def _first_state(self, experience: Trajectory) -> Nest:
         """The state in which the collecting policy met each sequence's first row."""

@@ -40,7 +40,8 @@ class UnrolledCritic:
             features = self._features if train_memory else tf.stop_gradient(self._features)
             return self._critic.score(features, actions)
         inputs = tf.nest.map_structure(
-            lambda field: tf.reshape(field, [-1, *field.shape[2:]]), (self._rows.observation, actions)
+            lambda field: tf.reshape(field, [-1, *field.shape[2:]]),
+            (self._rows.observation, actions),
         )
         step_type = tf.reshape(self._rows.step_type, [-1])
         values, _ = self._critic(inputs, step_type=step_type, training=self._training)

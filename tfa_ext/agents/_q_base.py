@@ -99,9 +99,13 @@ class QAgent(_base.SequenceAgent):
         self, network: Any, rows: Trajectory, state: Nest, training: bool = False
     ) -> tuple[tf.Tensor, Nest]:
         observation = self._splitter(rows.observation)[0] if self._splitter else rows.observation
-        return network(observation, step_type=rows.step_type, network_state=state, training=training)
+        return network(
+            observation, step_type=rows.step_type, network_state=state, training=training
+        )
 
-    def _trace_values(self, network: Any, trace: Trace, state: Nest, training: bool = False) -> tf.Tensor:
+    def _trace_values(
+        self, network: Any, trace: Trace, state: Nest, training: bool = False
+    ) -> tf.Tensor:
         """`[B, L, A]`, from one unroll over all of the trace's rows."""
         state = trace.warm_up(lambda rows, cold: self._unroll(network, rows, cold)[1], state)
         return self._unroll(network, trace.rows, state, training)[0]

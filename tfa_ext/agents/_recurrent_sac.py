@@ -171,7 +171,8 @@ class RecurrentSacAgent(_base.SequenceAgent):
         discounts = self._gamma * rows.discount[:, :-1]
         targets = tf.stop_gradient(
             returns.n_step_returns(
-                self._reward_scale_factor * rows.reward[:, :-1] + discounts * alpha * entropy[:, 1:],
+                self._reward_scale_factor * rows.reward[:, :-1]
+                + discounts * alpha * entropy[:, 1:],
                 discounts,
                 target_value[:, 1:],
                 self._n_step_update,
@@ -196,12 +197,16 @@ class RecurrentSacAgent(_base.SequenceAgent):
             rows.observation, step_type=rows.step_type, network_state=state, training=training
         )
 
-    def _over_a_sample(self, distribution: Any, rows: Trajectory, critics: Any, targets: Any) -> Any:
+    def _over_a_sample(
+        self, distribution: Any, rows: Trajectory, critics: Any, targets: Any
+    ) -> Any:
         """Each critic's value of the action taken; the policy's online and target value; entropy."""
         # The draw depends on the step count alone, so `loss` and `train` see the same actions.
         seed = tf.stack([self._seed, tf.cast(self.train_step_counter, tf.int64)])
         if tf.distribute.has_strategy():
-            seed += tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64) * [1, 0]
+            seed += tf.cast(
+                tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64
+            ) * [1, 0]
         actions = distribution.sample(seed=tf.cast(seed % 2**31, tf.int32))
         log_probability = common.log_probability(distribution, actions, self.action_spec)
         return (
@@ -211,7 +216,9 @@ class RecurrentSacAgent(_base.SequenceAgent):
             -tf.cast(log_probability, tf.float32),
         )
 
-    def _over_all_actions(self, distribution: Any, rows: Trajectory, critics: Any, targets: Any) -> Any:
+    def _over_all_actions(
+        self, distribution: Any, rows: Trajectory, critics: Any, targets: Any
+    ) -> Any:
         """As `_over_a_sample`, with exact sums over discrete actions."""
         outer = tf.shape(rows.step_type)
         logits = distribution.logits_parameter()

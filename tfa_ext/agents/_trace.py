@@ -30,7 +30,9 @@ class Trace:
         self._opens = tf.equal(experience.step_type[:, 0], _padding.FIRST)
         self._offsets = tf.where(self._opens, 0, burn_in)[:, None]
         reach = tf.where(valid, tf.range(self._width) - self._offsets, 0)
-        steps = tf.minimum(self._offsets + tf.range(tf.reduce_max(tf.maximum(reach, 0)) + 2), self._width - 1)
+        steps = tf.minimum(
+            self._offsets + tf.range(tf.reduce_max(tf.maximum(reach, 0)) + 2), self._width - 1
+        )
 
         def shifted(field: tf.Tensor) -> tf.Tensor:
             return tf.gather(field, steps, batch_dims=1)

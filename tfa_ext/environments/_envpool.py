@@ -72,7 +72,9 @@ class EnvPoolBatch(PyEnvironment):
             action = np.asarray(action, space.dtype).reshape(self.batch_size, *space.shape)
         return self._time_step(*self._pool.step(action)[:4])
 
-    def _time_step(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> TimeStep:
+    def _time_step(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any
+    ) -> TimeStep:
         first, self._ended = self._ended, terminated | truncated
         return TimeStep(
             np.where(first, FIRST, np.where(self._ended, LAST, MID)).astype(np.int32),

@@ -49,7 +49,9 @@ def _bound(values: np.ndarray) -> Any:
 def stack(spec: Nest, values: list[Any]) -> Nest:
     """One observation from each environment, as `[B, ...]` arrays."""
     if isinstance(spec, dict):
-        return {key: stack(member, [value[key] for value in values]) for key, member in spec.items()}
+        return {
+            key: stack(member, [value[key] for value in values]) for key, member in spec.items()
+        }
     if isinstance(spec, tuple):
         return tuple(stack(member, [value[i] for value in values]) for i, member in enumerate(spec))
     array = np.array(values, spec.dtype)

@@ -54,7 +54,11 @@ class RecurrentActorNetwork(network.Network):
         self._head.append(tf.keras.layers.Dense(self._width, kernel_initializer=small))
 
     def call(
-        self, observation: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+        self,
+        observation: Nest,
+        step_type: Any = None,
+        network_state: Any = (),
+        training: bool = False,
     ) -> tuple[Any, Any]:
         features, state = self._memory(observation, step_type, network_state)
         outputs = _encoder.apply(self._head, features)

@@ -33,7 +33,9 @@ class _Cell(tf.keras.layers.Layer):
         """`inputs` is `[T, B, F]`, and `keep` `[T, B, 1]` is 0 where the state resets."""
         if inputs.shape[0] == 1:
             drive = tf.matmul(inputs[0], self.kernel) + self.bias
-            state = self._step(drive, tuple(part * keep[0] for part in state), self.recurrent_kernel)
+            state = self._step(
+                drive, tuple(part * keep[0] for part in state), self.recurrent_kernel
+            )
             return state[0][None], state
         return self._unroll(inputs, keep, state)
 

@@ -51,7 +51,9 @@ class RecurrentCriticNetwork(network.Network):
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._memory = memory
         self._head = _encoder.dense_layers(output_fc_layer_params)
-        self._head.append(tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1))
+        self._head.append(
+            tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1)
+        )
 
     def remember(self, observation: Nest, step_type: Any, state: Any = ()) -> tuple[tf.Tensor, Any]:
         """Runs the memory alone, and returns `[..., features]` for `score`, and the state."""
@@ -64,7 +66,9 @@ class RecurrentCriticNetwork(network.Network):
         outer = tf.shape(features)[:-1]
         rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
         if not spec.dtype.is_integer:
-            centred = (action - (spec.maximum + spec.minimum) / 2) * (2 / (spec.maximum - spec.minimum))
+            centred = (action - (spec.maximum + spec.minimum) / 2) * (
+                2 / (spec.maximum - spec.minimum)
+            )
             centred = tf.reshape(tf.cast(centred, tf.float32), [-1, math.prod(spec.shape)])
             values = _encoder.apply(self._head, tf.concat([rows, centred], axis=1))
         else:

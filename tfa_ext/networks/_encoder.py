@@ -36,7 +36,11 @@ class _Field(tf.keras.layers.Layer):
     def __init__(self, spec: tf.TensorSpec, convolutions: Any) -> None:
         super().__init__(autocast=False)
         self._shape = tuple(spec.shape)
-        self._scale = 1 / 255 if spec.dtype == tf.uint8 and np.max(getattr(spec, "maximum", 255)) == 255 else 1
+        self._scale = (
+            1 / 255
+            if spec.dtype == tf.uint8 and np.max(getattr(spec, "maximum", 255)) == 255
+            else 1
+        )
         self._categories = 0
         self._convolutions = []
         if spec.shape.rank == 3 and min(self._shape[:2]) >= _SMALLEST_IMAGE:

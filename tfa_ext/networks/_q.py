@@ -58,11 +58,17 @@ class RecurrentQNetwork(network.Network):
         self._head.append(tf.keras.layers.Dense(self._num_actions + dueling))
 
     def call(
-        self, observation: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+        self,
+        observation: Nest,
+        step_type: Any = None,
+        network_state: Any = (),
+        training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, network_state)
         values = _encoder.apply(self._head, features)
         if self._dueling:
             value, advantages = values[:, :1], values[:, 1:]
             values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
-        return tf.reshape(values, [*self._memory.outer_shape(observation), self._num_actions]), state
+        return tf.reshape(
+            values, [*self._memory.outer_shape(observation), self._num_actions]
+        ), state

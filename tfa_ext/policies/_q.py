@@ -43,7 +43,9 @@ class QPolicy(TFPolicy):
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
         splitter = self.observation_and_action_constraint_splitter
-        observation, mask = splitter(time_step.observation) if splitter else (time_step.observation, None)
+        observation, mask = (
+            splitter(time_step.observation) if splitter else (time_step.observation, None)
+        )
         values, state = self._q_network(
             observation, step_type=time_step.step_type, network_state=policy_state
         )

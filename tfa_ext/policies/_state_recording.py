@@ -31,6 +31,9 @@ class StateRecordingPolicy(TFPolicy):
             policy.policy_state_spec,
             RecordedInfo(_graph.plain(policy.policy_state_spec, tuple), policy.info_spec),
             clip=False,
+            observation_and_action_constraint_splitter=(
+                policy.observation_and_action_constraint_splitter
+            ),
             name=name,
         )
         self._policy = policy
@@ -38,10 +41,6 @@ class StateRecordingPolicy(TFPolicy):
     @property
     def wrapped_policy(self) -> TFPolicy:
         return self._policy
-
-    @property
-    def observation_and_action_constraint_splitter(self) -> Any:
-        return self._policy.observation_and_action_constraint_splitter
 
     @staticmethod
     def initial_state(experience: Trajectory) -> Nest:

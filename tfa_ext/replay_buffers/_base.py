@@ -31,12 +31,15 @@ class Buffer(replay_buffer.ReplayBuffer):
         device: str,
         seed: int | None,
         thread_safe: bool,
+        jit_compile: bool,
         stateful_dataset: bool,
         stages: bool = True,
     ) -> None:
         self._rows = RowSpec(data_spec)
         super().__init__(self._rows.structure, capacity, stateful_dataset)
         self._device = device
+        self._thread_safe = thread_safe
+        self._jit_compile = jit_compile and all(dtype.kind in "biuf" for dtype in self._rows.dtypes)
         with tf.device(device):
             self._random = _graph.RandomStream(seed)
             write_staged = self._write_staged if stages else None
@@ -45,6 +48,10 @@ class Buffer(replay_buffer.ReplayBuffer):
     @property
     def device(self) -> str:
         return self._device
+
+    @property
+    def thread_safe(self) -> bool:
+        return self._thread_safe
 
     @_graph.no_autograph
     def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
@@ -145,6 +152,9 @@ class Buffer(replay_buffer.ReplayBuffer):
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
         """Returns the sizes as ints, and refuses a sample that can never be drawn."""
         return self._check_sizes(batch_size, num_steps)
+
+    def _compiles(self, batch_size: Any) -> bool:
+        return self._jit_compile and isinstance(batch_size, int)
 
     def _checkpoint(self, variables: dict[str, tf.Variable], **layout: Any) -> None:
         """Names what a checkpoint holds. These names, not our attributes, are the format."""

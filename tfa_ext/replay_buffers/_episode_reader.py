@@ -33,16 +33,29 @@ class EpisodeReader:
             return self.total(self._weighed_by(num_steps)) > 0
         return tf.reduce_any(self.readable()[:, LENGTH] >= num_steps)
 
-    def sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, tf.Tensor]:
+    def sample(self, batch_size: Any, num_steps: int | None, xla: bool) -> tuple[Nest, tf.Tensor]:
         """`[S, T, ...]` rows and `[S]` ids. Episodes are equally likely, windows go by length."""
-        records = self._draw(batch_size, self._weighed_by(num_steps))
+        by = self._weighed_by(num_steps)
+
+        def windows(records: tf.Tensor, length: int) -> Nest:
+            choices = tf.maximum(records[:, LENGTH] - (length - 1), 1)
+            return self.rows(records, self._random.below(choices, batch_size), length)
+
+        def padded_windows() -> tuple[Nest, tf.Tensor, tf.Tensor]:
+            records, total = self._draw(batch_size, by)
+            return windows(records, num_steps or 1), records[:, ID], total
+
+        if num_steps is not None and self._pad:
+            rows, ids, total = _graph.compiled(padded_windows, xla)()
+            with tf.control_dependencies([self._check_not_empty(total, by)]):
+                return rows, tf.identity(ids)
+        records, total = self._draw(batch_size, by)
+        with tf.control_dependencies([self._check_not_empty(total, by)]):
+            records = tf.identity(records)
         if num_steps is None:
             return self.rows(records, 0, tf.reduce_max(records[:, LENGTH])), records[:, ID]
-        if not self._pad and num_steps > 1:
-            records = self._redraw_short(records, num_steps)
-        choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
-        starts = self._random.below(choices, batch_size)
-        return self.rows(records, starts, num_steps), records[:, ID]
+        records = self._redraw_short(records, num_steps)
+        return windows(records, num_steps), records[:, ID]
 
     def rows(self, records: tf.Tensor, starts: Any, num_steps: Any) -> Nest:
         """`num_steps` rows of each of `[S]` episodes from `starts` on, padded where they end."""
@@ -96,26 +109,30 @@ class EpisodeReader:
         eligible = self._ledger.complete(columns) if self._completed_only else True
         return _finished.weigh(columns[LENGTH], eligible, by)
 
-    def _draw(self, batch_size: Any, by: int) -> tf.Tensor:
+    def _draw(self, batch_size: Any, by: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """`[S]` records, which mean nothing if the total weight, given second, is 0."""
         ledger = self._ledger
         table, oldest = ledger.table.read_value(), ledger.oldest()
         start, finished_weight = ledger.finished.weight_range(oldest, by)
-        open_weights = self._open_weights(table, by)
-        total = finished_weight + tf.reduce_sum(open_weights)
+        open_sums = tf.cumsum(self._open_weights(table, by))
+        total = finished_weight + open_sums[-1]
+        points = self._random.below(total, batch_size)
+        passed = open_sums[:-1] <= tf.expand_dims(points - finished_weight, 1)
+        records = tf.where(
+            tf.expand_dims(points < finished_weight, 1),
+            ledger.finished.find(oldest, start + points, by),
+            tf.gather(table, tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)),
+        )
+        return records, total
+
+    def _check_not_empty(self, total: tf.Tensor, by: int) -> tf.Operation:
         needs = "an episode of two rows" if by == _finished.TRANSITIONS else "a row"
         if self._completed_only:
             needs = "an episode with its boundary row, as completed_only is set"
-        message = (
+        return _graph.check(
+            total > 0,
             "EpisodicReplayBuffer is empty. Make sure to add items before sampling the buffer. "
-            f"This sample needs {needs}; can_sample() tells when it is there."
-        )
-        with tf.control_dependencies([_graph.check(total > 0, message)]):
-            points = self._random.below(total, batch_size)
-        entries = tf.searchsorted(tf.cumsum(open_weights), points - finished_weight, side="right")
-        return tf.where(
-            tf.expand_dims(points < finished_weight, 1),
-            ledger.finished.find(oldest, start + points, by),
-            tf.gather(table, entries),
+            f"This sample needs {needs}; can_sample() tells when it is there.",
         )
 
     def _redraw_short(self, records: tf.Tensor, num_steps: int) -> tf.Tensor:

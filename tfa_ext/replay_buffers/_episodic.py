@@ -45,6 +45,8 @@ class EpisodicReplayBuffer(_base.Buffer):
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
         faster, but only one thread may use the buffer. With `max_frames` too, adds without ids
         and padded windows compile under XLA.
+      jit_compile: Whether to draw windows with XLA. That is faster, after a pause of about a
+        second for each new sample shape, and each time the storage has grown.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class EpisodicReplayBuffer(_base.Buffer):
         max_frames: int | None = None,
         pad_windows: bool = True,
         thread_safe: bool = True,
+        jit_compile: bool = True,
     ) -> None:
         capacity = _storage.positive_int("capacity", capacity)
         if max_frames is not None:
@@ -77,6 +80,7 @@ class EpisodicReplayBuffer(_base.Buffer):
             device=device,
             seed=seed,
             thread_safe=thread_safe,
+            jit_compile=jit_compile,
             stateful_dataset=True,
             # The host follows episodes by their step types, and cannot run these functions.
             stages=isinstance(data_spec, Trajectory) and not (begin_episode_fn or end_episode_fn),
@@ -272,7 +276,7 @@ class EpisodicReplayBuffer(_base.Buffer):
         return self._reader.can_sample(num_steps)
 
     def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
-        experience, ids = self._reader.sample(batch_size, num_steps)
+        experience, ids = self._reader.sample(batch_size, num_steps, self._compiles(batch_size))
         return experience, BufferInfo(ids)
 
     def _dataset_element(self, experience: Nest, info: Any) -> tuple[Nest, Any]:

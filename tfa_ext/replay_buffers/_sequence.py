@@ -49,6 +49,8 @@ class SequenceReplayBuffer(_base.Buffer):
       seed: Makes samples repeat.
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
         faster and compile under XLA, but only one thread may use the buffer.
+      jit_compile: Whether to draw samples with XLA. That is faster, after a pause of about a
+        second for each new sample shape.
     """
 
     _DEFAULT_EPISODE_ENDS = "pad"
@@ -70,6 +72,7 @@ class SequenceReplayBuffer(_base.Buffer):
         sparse_state: bool = False,
         seed: int | None = None,
         thread_safe: bool = True,
+        jit_compile: bool = True,
     ) -> None:
         batch_size = _storage.positive_int("batch_size", batch_size)
         max_length = _storage.positive_int("max_length", max_length)
@@ -86,6 +89,7 @@ class SequenceReplayBuffer(_base.Buffer):
             device=device,
             seed=seed,
             thread_safe=thread_safe,
+            jit_compile=jit_compile,
             stateful_dataset=stateful_dataset,
         )
         self._scope = scope
@@ -208,19 +212,24 @@ class SequenceReplayBuffer(_base.Buffer):
 
     def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
         ring = self._ring
+        start_list = self._start_list(self._span(num_steps))
+
+        def draw(head: tf.Tensor, begin: tf.Tensor, count: tf.Tensor) -> tuple[Nest, Any]:
+            places = begin + self._random.below(count, batch_size)
+            if start_list is None:
+                origins = places % ring.batch_size * ring.max_length
+                starts = places // ring.batch_size
+            else:
+                rows = start_list.rows_at(places)
+                origins, starts = rows - rows % ring.max_length, ring.column_of(rows, head)
+            experience, columns = self._windows(origins, starts, num_steps, head)
+            probabilities = tf.fill([batch_size], 1 / tf.cast(count, tf.float32))
+            return experience, BufferInfo(ids=columns, probabilities=probabilities)
+
         head = ring.head.read_value()
         begin, count = self._starts(num_steps, head)
         with tf.control_dependencies([self._check_not_empty(count > 0, num_steps)]):
-            places = begin + self._random.below(count, batch_size)
-        start_list = self._start_list(self._span(num_steps))
-        if start_list is None:
-            origins, starts = places % ring.batch_size * ring.max_length, places // ring.batch_size
-        else:
-            rows = start_list.rows_at(places)
-            origins, starts = rows - rows % ring.max_length, ring.column_of(rows, head)
-        experience, columns = self._windows(origins, starts, num_steps, head)
-        probabilities = tf.fill([batch_size], 1 / tf.cast(count, tf.float32))
-        return experience, BufferInfo(ids=columns, probabilities=probabilities)
+            return _graph.compiled(draw, self._compiles(batch_size))(head, begin, count)
 
     def _windows(
         self, origins: tf.Tensor, starts: tf.Tensor, num_steps: int | None, head: tf.Tensor

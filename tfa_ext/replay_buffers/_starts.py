@@ -24,10 +24,7 @@ def for_each_block(
         visit(column)
         return [column + length]
 
-    _graph.when(
-        start < stop,
-        lambda: tf.while_loop(lambda column: column < stop, body, [start], parallel_iterations=1),
-    )
+    tf.while_loop(lambda column: column < stop, body, [start], parallel_iterations=1)
 
 
 class StartList:

@@ -46,7 +46,7 @@ class SumTree:
     def draw(self, count: int, random: _graph.RandomStream) -> tf.Tensor:
         """`[count]` leaves, none of weight 0. The total must be positive."""
         # A fresh number in (0, 1] for each level cannot round onto an empty child.
-        fractions = tf.unstack(1 - random.uniform([len(self.levels), count, 1], tf.float32))
+        fractions = tf.unstack(1 - random.uniform([len(self.levels), count, 1]))
         nodes = tf.zeros([count], tf.int64)
         for level, fraction in zip(reversed(self.levels), fractions):
             sums = tf.cumsum(self._weights_below(level, nodes), axis=1)

@@ -1,0 +1,1 @@
+"""The commands tfa-train, tfa-eval, tfa-sweep and tfa-report."""

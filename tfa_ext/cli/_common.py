@@ -1,0 +1,113 @@
+"""What the commands share: short help, errors without tracebacks, and a quiet start."""
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from absl import flags
+
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError)
+
+
+def run(
+    main: Callable[[list[str]], int | None],
+    flag_values: flags.FlagValues,
+    describe: Callable[[], str],
+    arguments: Sequence[str] | None = None,
+) -> NoReturn:
+    """Parses the flags, calls `main` with what is left, and exits."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    asks_help = [word for word in arguments if word in ("-h", "-help", "--help")]
+    flag_values.set_gnu_getopt()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        rest = flag_values(["tfa", *(word for word in arguments if word not in asks_help)])[1:]
+        if asks_help:
+            print(describe())
+            sys.exit(0)
+        sys.exit(main(rest))
+    except flags.Error as error:
+        _fail(f"{error}. See --help.", 2)
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+    except _USER_ERRORS as error:
+        # An error from a user's own environment needs its traceback.
+        if not _raised_by_us(error):
+            raise
+        _fail(f"Error: {error}", 1)
+
+
+def flag_lines(flag_values: flags.FlagValues, names: Sequence[str]) -> str:
+    return table({name: (flag_values[name].default, flag_values[name].help) for name in names})
+
+
+def table(rows: dict[str, tuple[Any, str]]) -> str:
+    """One line for each flag: its default, and what it is."""
+
+    def shown(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        return (
+            str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+        )
+
+    return "\n".join(
+        f"  {f'--{name}={shown(default)}':<33} {about}" for name, (default, about) in rows.items()
+    )
+
+
+def import_tensorflow(threads: int = 0) -> None:
+    """Imports TensorFlow and TF-Agents without their notices. 0 threads means all cores."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if threads:
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
+    with _held_stderr():
+        tf = importlib.import_module("tensorflow")
+        importlib.import_module("tf_agents")
+        tf.get_logger().setLevel("ERROR")
+        if threads:
+            tf.config.threading.set_intra_op_parallelism_threads(threads)
+            tf.config.threading.set_inter_op_parallelism_threads(threads)
+        # Looking for devices, and the first compilation, each print a line on some versions.
+        tf.function(lambda value: value + 1, jit_compile=True, autograph=False)(tf.constant(0.0))
+    warnings.filterwarnings("ignore", category=DeprecationWarning)
+    warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
+
+
+@contextlib.contextmanager
+def _held_stderr() -> Iterator[None]:
+    """Drops what C++ and Python write to standard error, unless the block fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+
+
+def _raised_by_us(error: BaseException) -> bool:
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    module = frame.tb_frame.f_globals.get("__name__", "") if frame else ""
+    return isinstance(error, OSError) or module.startswith(("tfa_ext", "__main__"))
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,70 @@
+"""Scores a policy on episodes of its own."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.environments import PyEnvironment
+
+from tfa_ext import _graph, _padding
+from tfa_ext.training._bridge import EnvironmentBridge
+
+
+class Evaluation(NamedTuple):
+    """The returns of some episodes, their mean and their (population) deviation."""
+
+    mean: float
+    std: float
+    returns: tuple[float, ...]
+
+
+class Evaluator:
+    """Plays one episode in each environment of a batch, so that short ones are not favoured."""
+
+    def __init__(self, env: PyEnvironment, policy: Any, max_steps: int) -> None:
+        self._bridge = EnvironmentBridge(env)
+        self._policy = policy
+        self._max_steps = max_steps
+        self._play = tf.function(self._play_once, autograph=False)
+
+    def evaluate(self, episodes: int, seed: int) -> Evaluation:
+        """Episode `i` has the seed `seed + i`."""
+        if episodes < 1:
+            raise ValueError(f"episodes must be at least 1, not {episodes}.")
+        returns: list[float] = []
+        while len(returns) < episodes:
+            self._bridge.env.seed(seed + len(returns))
+            time_step = tf.nest.map_structure(tf.constant, self._bridge.reset())
+            returns += self._bridge.call(self._play, time_step).numpy().tolist()
+        returns = returns[:episodes]
+        return Evaluation(float(np.mean(returns)), float(np.std(returns)), tuple(returns))
+
+    def _play_once(self, time_step: Any) -> tf.Tensor:
+        size = self._bridge.batch_size
+
+        def body(time_step: Any, state: Any, running: tf.Tensor, returns: tf.Tensor) -> Any:
+            action = self._policy.action(time_step, state)
+            time_step = self._bridge.step(action.action)
+            returns += tf.cast(tf.where(running, time_step.reward, 0.0), tf.float64)
+            running &= tf.not_equal(time_step.step_type, _padding.LAST)
+            return time_step, _like(state, action.state), running, returns
+
+        state = _graph.plain(self._policy.get_initial_state(size))
+        state = tf.nest.map_structure(
+            lambda part: tf.ensure_shape(part, [size, *part.shape[1:]]), state
+        )
+        return tf.while_loop(
+            lambda _, __, running, ___: tf.reduce_any(running),
+            body,
+            (time_step, state, tf.ones(size, tf.bool), tf.zeros(size, tf.float64)),
+            parallel_iterations=1,
+            maximum_iterations=self._max_steps,
+        )[3]
+
+
+def _like(state: Any, new_state: Any) -> Any:
+    """`new_state` in the structure and static shapes of `state`, which a saved policy forgets."""
+    parts = map(
+        tf.ensure_shape, tf.nest.flatten(new_state), [p.shape for p in tf.nest.flatten(state)]
+    )
+    return tf.nest.pack_sequence_as(state, list(parts))

@@ -1,0 +1,68 @@
+"""Keeps the best policy's weights, and exports policies that need only TensorFlow."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies import PolicySaver
+
+from tfa_ext.training import _folder
+
+
+class BestWeights(tf.Module):
+    """A copy of a policy's variables. Copying takes a millisecond, and an export seconds."""
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__()
+        live = list(policy.variables())
+        self._live = lambda: live
+        self._copies = [tf.Variable(variable, trainable=False) for variable in live]
+
+    def remember(self) -> None:
+        for copy, variable in zip(self._copies, self._live()):
+            copy.assign(variable)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        current = [variable.numpy() for variable in self._live()]
+        try:
+            for copy, variable in zip(self._copies, self._live()):
+                variable.assign(copy)
+            yield
+        finally:
+            for value, variable in zip(current, self._live()):
+                variable.assign(value)
+
+
+def export(folder: Path, policy: Any, best: BestWeights | None) -> None:
+    """Writes the policy as it is now and, if there was an evaluation, at its best."""
+    with _quiet():
+        saver = PolicySaver(policy)
+        _save(saver, folder / _folder.EXPORTS["final"])
+        if best is not None:
+            with best.in_use():
+                _save(saver, folder / _folder.EXPORTS["best"])
+
+
+def _save(saver: PolicySaver, target: Path) -> None:
+    try:
+        _folder.replace_directory(target, lambda draft: saver.save(str(draft)))
+    except tf.errors.OpError as error:
+        raise OSError(f"Could not export to {target}: {error.message}.") from error
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """SavedModel warns of renamed inputs and of `distribution`, which exports leave out."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

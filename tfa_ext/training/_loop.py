@@ -1,0 +1,268 @@
+"""Acting, stepping, adding, sampling and training in one graph."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.agents import TFAgent
+from tf_agents.environments import PyEnvironment
+from tf_agents.trajectories import TimeStep, from_transition
+
+from tfa_ext import _graph, _padding
+from tfa_ext._graph import Nest
+from tfa_ext.training._bridge import EnvironmentBridge
+
+
+class Progress(NamedTuple):
+    """What one call did. The means are NaN if no episode ended, or no update ran."""
+
+    episodes: int
+    mean_return: float
+    mean_length: float
+    mean_loss: float
+
+
+class _Schedule(NamedTuple):
+    updates_per_step: float
+    warmup_steps: int
+    updates_at_once: int
+
+
+class _Carry(NamedTuple):
+    """What lasts from one call to the next. The last two are of the running episodes."""
+
+    time_step: TimeStep
+    policy_state: Nest
+    returns: tf.Tensor
+    lengths: tf.Tensor
+
+
+class FusedLoop(tf.Module):
+    """Trains an off-policy agent with many steps in each call into TensorFlow.
+
+    The time step and the policy's state carry over from call to call. Its variables, `steps`
+    and `updates`, can be checkpointed.
+
+    Args:
+      env: A batched Python environment.
+      agent: Any off-policy `TFAgent`.
+      buffer: One of our buffers; `thread_safe=False` is fastest. A prioritized one gets its
+        priorities from the loss info's `priorities`, or else from its `td_error`.
+      batch_size: The sequences in an update.
+      num_steps: The rows in each. By default the agent's `train_sequence_length`, which for a
+        recurrent agent is `None`: whole episodes, from an episodic buffer.
+      updates_per_step: Updates for each environment step. It may be a fraction.
+      updates_at_once: Updates wait until this many are due. Under XLA they then share one call.
+      warmup_steps: The steps before the first update.
+      collect_policy: By default, the agent's.
+      prepare: Maps sampled experience to what the agent trains on.
+      observe: Is given each time step before the policy sees it, inside the graph.
+      jit_compile: Compiles sampling and training with XLA: a gain for small feed-forward
+        networks. It needs `thread_safe=False`, and `tf.random` ops then ignore their seeds.
+      steps: The int64 variable that counts steps, for schedules made before the loop.
+    """
+
+    def __init__(
+        self,
+        env: PyEnvironment,
+        agent: TFAgent,
+        buffer: Any,
+        *,
+        batch_size: int = 64,
+        num_steps: int | None = None,
+        updates_per_step: float = 1.0,
+        updates_at_once: int = 1,
+        warmup_steps: int = 1000,
+        collect_policy: Any = None,
+        prepare: Callable[[Nest], Nest] | None = None,
+        observe: Callable[[TimeStep], None] | None = None,
+        jit_compile: bool = False,
+        steps: tf.Variable | None = None,
+    ) -> None:
+        super().__init__()
+        if not updates_per_step > 0:
+            raise ValueError(f"updates_per_step must be above 0, not {updates_per_step}.")
+        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False) if steps is None else steps
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        learner = _Learner(
+            agent,
+            buffer,
+            batch_size,
+            num_steps or agent.train_sequence_length,
+            prepare,
+            jit_compile,
+        )
+        self._engine = _Engine(
+            EnvironmentBridge(env),
+            collect_policy or agent.collect_policy,
+            observe,
+            learner,
+            self.steps,
+            self.updates,
+            _Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
+        )
+
+    def run(self, steps: int) -> Progress:
+        """Takes `steps` more steps, summed over the batch, so up to `batch - 1` too many.
+
+        A step that only resets an environment does not count.
+
+        Raises:
+          FloatingPointError: If the environment or the loss gives NaN or infinity.
+        """
+        return self._engine.run(steps)
+
+
+class _Learner:
+    """Samples, trains, and hands priorities back."""
+
+    def __init__(
+        self,
+        agent: TFAgent,
+        buffer: Any,
+        batch_size: int,
+        num_steps: int | None,
+        prepare: Callable[[Nest], Nest] | None,
+        jit_compile: bool,
+    ) -> None:
+        if num_steps is None and not hasattr(buffer, "add_sequence"):
+            raise ValueError(
+                "A recurrent agent on a sequence buffer needs num_steps. For whole episodes, use "
+                "an EpisodicReplayBuffer."
+            )
+        if jit_compile and buffer.thread_safe:
+            raise ValueError("XLA cannot compile a lock: build the buffer with thread_safe=False.")
+        self.buffer = buffer
+        self.num_steps = num_steps
+        self._agent = agent
+        self._batch_size = batch_size
+        self._prepare = prepare or (lambda experience: experience)
+        self.run = _graph.compiled(self._run, jit_compile)
+
+    def _run(self, count: tf.Tensor) -> tf.Tensor:
+        """Makes `count` updates, and returns the sum of their losses."""
+        return tf.while_loop(
+            lambda left, _: left > 0,
+            lambda left, loss: (left - 1, loss + self._update()),
+            (count, 0.0),
+            parallel_iterations=1,
+        )[1]
+
+    def _update(self) -> tf.Tensor:
+        experience, info = self.buffer.sample(self._batch_size, self.num_steps)
+        loss, priorities = self._train_on(experience, getattr(info, "weights", None))
+        if priorities is not None:
+            # A NaN loss gets its own error, after the call.
+            priorities = tf.where(tf.math.is_finite(loss), priorities, 0.0)
+            self.buffer.update_priorities(info.keys, priorities)
+        return loss
+
+    def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
+        loss, extra = self._agent.train(self._prepare(experience), weights=weights)
+        if weights is None:
+            return loss, None
+        if hasattr(extra, "priorities"):
+            return loss, extra.priorities
+        if not hasattr(extra, "td_error"):
+            raise ValueError(
+                f"{type(self._agent).__name__} reports neither priorities nor td_error, so it "
+                "cannot use a prioritized buffer."
+            )
+        return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [self._batch_size, -1]), 1)
+
+
+class _Engine:
+    """The graph itself, out of sight of checkpoints."""
+
+    def __init__(
+        self,
+        bridge: EnvironmentBridge,
+        policy: Any,
+        observe: Callable[[TimeStep], None] | None,
+        learner: _Learner,
+        steps: tf.Variable,
+        updates: tf.Variable,
+        schedule: _Schedule,
+    ) -> None:
+        self._bridge = bridge
+        self._policy = policy
+        self._observe = observe or (lambda time_step: None)
+        self._learner = learner
+        self._steps = steps
+        self._updates = updates
+        self._schedule = schedule
+        self._carry: _Carry | None = None
+        self._graph = tf.function(self._run_until, autograph=False)
+
+    def run(self, steps: int) -> Progress:
+        carry, self._carry = self._carry or self._start(), None
+        stop = tf.constant(int(self._steps.numpy()) + steps, tf.int64)
+        before = int(self._updates.numpy())
+        try:
+            self._carry, totals, loss = self._bridge.call(self._graph, stop, carry)
+        except tf.errors.InvalidArgumentError as error:
+            # Stock agents check their own loss.
+            if "inf or nan" not in error.message:
+                raise
+            loss = np.nan
+        if not np.isfinite(loss):
+            raise FloatingPointError(
+                f"The loss became NaN or infinite by step {int(self._steps.numpy())}. Lower the "
+                "learning rate, or scale the rewards or observations down."
+            )
+        episodes, returns, lengths = map(float, totals.numpy())
+        updates = int(self._updates.numpy()) - before
+        return Progress(
+            int(episodes),
+            returns / (episodes or np.nan),
+            lengths / (episodes or np.nan),
+            float(loss) / (updates or np.nan),
+        )
+
+    def _start(self) -> _Carry:
+        size = self._bridge.batch_size
+        time_step = tf.nest.map_structure(tf.constant, self._bridge.reset())
+        state = _graph.plain(self._policy.get_initial_state(size))
+        return _Carry(time_step, state, tf.zeros(size), tf.zeros(size))
+
+    def _run_until(self, stop: tf.Tensor, carry: _Carry) -> tuple[_Carry, tf.Tensor, tf.Tensor]:
+        def body(steps: tf.Tensor, carry: _Carry, totals: tf.Tensor, loss: tf.Tensor) -> Any:
+            carry, taken, ended = self._collect(carry)
+            steps += taken
+            self._steps.assign(steps, read_value=False)
+            return steps, carry, totals + ended, self._learn(steps, loss)
+
+        return tf.while_loop(
+            lambda steps, _, __, loss: (steps < stop) & tf.math.is_finite(loss),
+            body,
+            (self._steps.read_value(), carry, tf.zeros(3), 0.0),
+            parallel_iterations=1,
+        )[1:]
+
+    def _collect(self, carry: _Carry) -> tuple[_Carry, tf.Tensor, tf.Tensor]:
+        """Returns the carry, the real steps, and the count, returns and lengths of ended episodes."""
+        self._observe(carry.time_step)
+        action = self._policy.action(carry.time_step, carry.policy_state)
+        time_step = self._bridge.step(action.action)
+        self._learner.buffer.add_batch(from_transition(carry.time_step, action, time_step))
+        real = tf.cast(tf.not_equal(time_step.step_type, _padding.FIRST), tf.float32)
+        returns, lengths = (carry.returns + time_step.reward) * real, (carry.lengths + 1) * real
+        last = tf.cast(tf.equal(time_step.step_type, _padding.LAST), tf.float32)
+        ended = tf.reduce_sum(tf.stack([last, returns, lengths]) * last, axis=1)
+        state = tf.nest.pack_sequence_as(carry.policy_state, tf.nest.flatten(action.state))
+        taken = tf.cast(tf.reduce_sum(real), tf.int64)
+        return _Carry(time_step, state, returns, lengths), taken, ended
+
+    def _learn(self, steps: tf.Tensor, loss: tf.Tensor) -> tf.Tensor:
+        """Runs the updates that are due by `steps`, and adds their losses to `loss`."""
+        learner, schedule = self._learner, self._schedule
+        trained_steps = tf.cast(steps - schedule.warmup_steps, tf.float64)
+        owed = tf.cast(trained_steps * schedule.updates_per_step, tf.int64) - self._updates
+
+        def catch_up() -> tf.Tensor:
+            count = tf.where(learner.buffer.can_sample(learner.num_steps), owed, 0)
+            self._updates.assign_add(count, read_value=False)
+            return loss + learner.run(count)
+
+        return tf.cond(owed >= schedule.updates_at_once, _graph.out_of_line(catch_up), lambda: loss)
