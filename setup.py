@@ -37,6 +37,7 @@ setup(
         "gym==0.23.0",
         "absl-py>=1.0",
         "filelock>=3.12",
+        "pillow>=9.1",
         "psutil>=5.9",
         "tqdm>=4.60",
     ],

@@ -1,7 +1,8 @@
 """Small helpers for code that builds TensorFlow graphs."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar, cast
 
 import tensorflow as tf
 
@@ -13,7 +14,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def no_autograph(function: _Function) -> _Function:
     """Keeps a caller's AutoGraph out of `function`, which saves seconds of tracing."""
-    return tf.autograph.experimental.do_not_convert(function)
+    unconverted = tf.autograph.experimental.do_not_convert(function)
+
+    # Only a trace needs TensorFlow's wrapper, which costs more than a staged add.
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (function if tf.executing_eagerly() else unconverted)(*args, **kwargs)
+
+    return cast(_Function, call)
 
 
 def check(condition: tf.Tensor, *message: Any) -> tf.Operation:
@@ -38,14 +46,22 @@ def out_of_line(branch: Callable[[], Any]) -> Callable[[], Any]:
     return tf.function(branch, autograph=False, experimental_attributes={"_noinline": True})
 
 
-def when_in_place(condition: tf.Tensor, action: Callable[[], Any]) -> None:
-    """`when` for XLA, which copies the variables that a `cond` writes, but not a loop's."""
+def cond_in_place(
+    condition: tf.Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any], blank: Any
+) -> Any:
+    """`tf.cond` for XLA, which copies the variables that a branch writes, but not a loop's.
 
-    def once(_: tf.Tensor) -> list[tf.Tensor]:
-        action()
-        return [tf.constant(False)]
+    `blank` has the shapes and dtypes of the branches' results.
+    """
 
-    tf.while_loop(lambda pending: pending, once, [condition])
+    def once(wanted: tf.Tensor, branch: Callable[[], Any], otherwise: Any) -> Any:
+        def body(*_: Any) -> Any:
+            shapes = [part.shape for part in blank]
+            return tf.constant(False), tuple(map(tf.ensure_shape, branch(), shapes))
+
+        return tf.while_loop(lambda pending, _: pending, body, (wanted, otherwise))[1]
+
+    return once(~condition, if_false, once(condition, if_true, blank))
 
 
 def compiled(function: Callable[..., Any], enabled: bool = True) -> Callable[..., Any]:
@@ -86,6 +102,17 @@ def _same_mapping(mapping: Any, items: dict[Any, Any]) -> Any:
     duplicate = mapping.copy()
     duplicate.update(items)
     return duplicate
+
+
+def packer(nest: Nest) -> Callable[[Iterator[Any]], Nest]:
+    """`tf.nest.pack_sequence_as` for one structure and an iterator of leaves, but faster."""
+    if not tf.nest.is_nested(nest):
+        return next
+    if not isinstance(nest, tuple):
+        count = len(tf.nest.flatten(nest))
+        return lambda leaves: tf.nest.pack_sequence_as(nest, [next(leaves) for _ in range(count)])
+    build, members = getattr(nest, "_make", tuple), [packer(member) for member in nest]
+    return lambda leaves: build([member(leaves) for member in members])
 
 
 def field_names(nest: Nest, prefix: str = "") -> list[str]:

@@ -34,11 +34,10 @@ class UnrolledCritic:
             )
             self._features, _ = critic.remember(trace.rows.observation, trace.rows.step_type, state)
 
-    def score(self, actions: tf.Tensor, train_memory: bool = True) -> tf.Tensor:
-        """`[B, L]`. Without `train_memory`, no gradient goes back through the sequence."""
+    def score(self, actions: tf.Tensor) -> tf.Tensor:
+        """`[B, L]`."""
         if self._features is not None:
-            features = self._features if train_memory else tf.stop_gradient(self._features)
-            return self._critic.score(features, actions)
+            return self._critic.score(self._features, actions)
         inputs = tf.nest.map_structure(
             lambda field: tf.reshape(field, [-1, *field.shape[2:]]),
             (self._rows.observation, actions),

@@ -1,6 +1,8 @@
 """Recurrent soft actor-critic, after Ni, Eysenbach and Salakhutdinov (2022)."""
 
 import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,8 @@ from tfa_ext._graph import Nest
 from tfa_ext.agents import _base, _critics
 from tfa_ext.agents._trace import Trace
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
+
+_ValueUnder = Callable[[Sequence[_critics.UnrolledCritic]], tf.Tensor]
 
 
 class SacLossInfo(NamedTuple):
@@ -140,52 +144,64 @@ class RecurrentSacAgent(_base.SequenceAgent):
         return common.soft_variables_update(online, target, tau, tau_non_trainable=1.0)
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
-        with tf.GradientTape(persistent=True) as tape:
-            info = self._loss(experience, weights, training=True)
         critic_variables = [v for critic in self._critics for v in critic.trainable_variables]
-        parts = [
-            (self._critic_optimizer, info.extra.critic_loss, critic_variables),
-            (self._actor_optimizer, info.extra.actor_loss, self._actor.trainable_variables),
-            (self._alpha_optimizer, info.extra.alpha_loss, [self._log_alpha]),
-        ]
-        gradients = [tape.gradient(loss, variables) for _, loss, variables in parts]
-        for (optimizer, _, variables), gradient in zip(parts, gradients):
-            self._descend(optimizer, gradient, variables)
+        actor_variables = self._actor.trainable_variables
+        critic_tape, actor_tape = tf.GradientTape(), tf.GradientTape()
+        info = self._losses(experience, weights, True, critic_tape, actor_tape)
+        critic_gradients = critic_tape.gradient(info.extra.critic_loss, critic_variables)
+        *actor_gradients, alpha_gradient = actor_tape.gradient(
+            [info.extra.actor_loss, info.extra.alpha_loss], [*actor_variables, self._log_alpha]
+        )
+        self._descend(self._critic_optimizer, critic_gradients, critic_variables)
+        self._descend(self._actor_optimizer, actor_gradients, actor_variables)
+        self._descend(self._alpha_optimizer, [alpha_gradient], [self._log_alpha])
         self._finish_step(dict(zip(SacLossInfo._fields[:3], info.extra)))
         self._update_targets()
         return info
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        return self._losses(experience, weights, training, nullcontext(), nullcontext())
+
+    def _losses(
+        self,
+        experience: Trajectory,
+        weights: Any,
+        training: bool,
+        critic_tape: Any,
+        actor_tape: Any,
+    ) -> LossInfo:
+        """Each tape records only its own networks' part, so no gradient reaches the other's."""
         trace, spec = Trace(experience, weights, self._burn_in), self.action_spec
-        rows = trace.rows
+        rows, alpha = trace.rows, tf.exp(self._log_alpha)
         state = trace.warm_up(
             lambda rows, cold: self._act(rows, cold)[1], self._first_state(experience)
         )
-        distribution, _ = self._act(rows, state, training)
-        critics = [_critics.UnrolledCritic(net, trace, spec, training) for net in self._critics]
         target_critics = [_critics.UnrolledCritic(net, trace, spec) for net in self._target_critics]
-        expect = self._over_all_actions if spec.dtype.is_integer else self._over_a_sample
-        taken, value, target_value, entropy = expect(distribution, rows, critics, target_critics)
+        with critic_tape:
+            critics = [_critics.UnrolledCritic(net, trace, spec, training) for net in self._critics]
+        with actor_tape:
+            distribution, _ = self._act(rows, state, training)
+            expect = self._over_all_actions if spec.dtype.is_integer else self._over_a_sample
+            value_under, entropy = expect(distribution)
+            actor_loss = -trace.mean((value_under(critics) + alpha * entropy)[:, :-1])
+            actor_loss += _base.regularization(self._actor)
+            surplus = tf.stop_gradient(trace.mean(entropy[:, :-1] - self._target_entropy))
+            alpha_loss = self._log_alpha * surplus
 
-        alpha = tf.stop_gradient(tf.exp(self._log_alpha))
         discounts = self._gamma * rows.discount[:, :-1]
-        targets = tf.stop_gradient(
-            returns.n_step_returns(
-                self._reward_scale_factor * rows.reward[:, :-1]
-                + discounts * alpha * entropy[:, 1:],
-                discounts,
-                target_value[:, 1:],
-                self._n_step_update,
-                trace.valid,
-            )
+        targets = returns.n_step_returns(
+            self._reward_scale_factor * rows.reward[:, :-1] + discounts * alpha * entropy[:, 1:],
+            discounts,
+            value_under(target_critics)[:, 1:],
+            self._n_step_update,
+            trace.valid,
         )
-        errors = [targets - values[:, :-1] for values in taken]
-        critic_loss = trace.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
-        critic_loss += _base.regularization(*self._critics)
-        actor_loss = -trace.mean((value + alpha * entropy)[:, :-1])
-        actor_loss += _base.regularization(self._actor)
-        surplus = tf.stop_gradient(trace.mean(entropy[:, :-1] - self._target_entropy))
-        alpha_loss = self._log_alpha * surplus
+        with critic_tape:
+            errors = [
+                tf.stop_gradient(targets) - critic.score(rows.action)[:, :-1] for critic in critics
+            ]
+            critic_loss = trace.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
+            critic_loss += _base.regularization(*self._critics)
         priorities = trace.priorities(0.5 * (tf.abs(errors[0]) + tf.abs(errors[1])))
         return LossInfo(
             critic_loss + actor_loss + alpha_loss,
@@ -197,41 +213,30 @@ class RecurrentSacAgent(_base.SequenceAgent):
             rows.observation, step_type=rows.step_type, network_state=state, training=training
         )
 
-    def _over_a_sample(
-        self, distribution: Any, rows: Trajectory, critics: Any, targets: Any
-    ) -> Any:
-        """Each critic's value of the action taken; the policy's online and target value; entropy."""
+    def _over_a_sample(self, distribution: Any) -> tuple[_ValueUnder, tf.Tensor]:
+        """The policy's value under a pair of critics, as a function, and its entropy."""
         # The draw depends on the step count alone, so `loss` and `train` see the same actions.
-        seed = tf.stack([self._seed, tf.cast(self.train_step_counter, tf.int64)])
-        if tf.distribute.has_strategy():
-            seed += tf.cast(
-                tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64
-            ) * [1, 0]
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        step = tf.cast(self.train_step_counter, tf.int64)
+        seed = tf.stack([self._seed + tf.cast(replica, tf.int64), step])
         actions = distribution.sample(seed=tf.cast(seed % 2**31, tf.int32))
         log_probability = common.log_probability(distribution, actions, self.action_spec)
         return (
-            [critic.score(rows.action) for critic in critics],
-            tf.minimum(*[critic.score(actions, train_memory=False) for critic in critics]),
-            tf.minimum(*[critic.score(actions) for critic in targets]),
+            lambda critics: tf.minimum(*[critic.score(actions) for critic in critics]),
             -tf.cast(log_probability, tf.float32),
         )
 
-    def _over_all_actions(
-        self, distribution: Any, rows: Trajectory, critics: Any, targets: Any
-    ) -> Any:
+    def _over_all_actions(self, distribution: Any) -> tuple[_ValueUnder, tf.Tensor]:
         """As `_over_a_sample`, with exact sums over discrete actions."""
-        outer = tf.shape(rows.step_type)
         logits = distribution.logits_parameter()
-        log_policy = tf.nn.log_softmax(tf.reshape(logits, [outer[0], outer[1], logits.shape[-1]]))
+        log_policy = tf.nn.log_softmax(logits[:, :, 0] if logits.shape.rank == 4 else logits)
         policy = tf.exp(log_policy)
-        values = [critic.score_all() for critic in critics]
-        target_values = tf.minimum(*[critic.score_all() for critic in targets])
-        return (
-            [_actions.select(each, tf.reshape(rows.action, outer)) for each in values],
-            tf.reduce_sum(policy * tf.stop_gradient(tf.minimum(*values)), axis=-1),
-            tf.reduce_sum(policy * target_values, axis=-1),
-            -tf.reduce_sum(policy * log_policy, axis=-1),
-        )
+
+        def value_under(critics: Sequence[_critics.UnrolledCritic]) -> tf.Tensor:
+            values = tf.minimum(*[critic.score_all() for critic in critics])
+            return tf.reduce_sum(policy * tf.stop_gradient(values), axis=-1)
+
+        return value_under, -tf.reduce_sum(policy * log_policy, axis=-1)
 
 
 def _default_entropy(spec: tensor_spec.BoundedTensorSpec) -> float:

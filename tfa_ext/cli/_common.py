@@ -3,10 +3,12 @@
 import contextlib
 import importlib
 import os
+import re
 import signal
 import sys
 import tempfile
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -61,6 +63,12 @@ def table(rows: dict[str, tuple[Any, str]]) -> str:
     return "\n".join(
         f"  {f'--{name}={shown(default)}':<33} {about}" for name, (default, about) in rows.items()
     )
+
+
+def folder_name(text: str) -> str:
+    """A user's text as one harmless path component. Different texts get different names."""
+    name = re.sub(r"[^\w=,.+-]|^\.", "_", text, flags=re.ASCII)[:100]
+    return name if name == text else f"{name}-{zlib.crc32(text.encode()):08x}"
 
 
 def import_tensorflow(threads: int = 0) -> None:

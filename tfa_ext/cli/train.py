@@ -1,6 +1,5 @@
 """tfa-train: trains one agent on one environment. The same command again resumes it."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -24,11 +23,6 @@ flags.DEFINE_integer(
 _setting_flags.define(_FLAGS)
 
 
-def folder_name(text: str) -> str:
-    """A user's text as one harmless path component."""
-    return re.sub(r"[^\w=,.+-]|^\.", "_", text)[:120]
-
-
 def _describe() -> str:
     defaults = _settings.defaults(_FLAGS.agent)
     return "\n".join(
@@ -48,7 +42,7 @@ def _main(rest: list[str]) -> None:
         raise flags.Error(f"Unexpected argument {rest[0]!r}: flags are written --name=value")
     values, steps = _setting_flags.given(_FLAGS), _setting_flags.steps(_FLAGS.steps)
     settings = _settings.build(_FLAGS.agent, values)
-    default = Path("runs", folder_name(settings.env), _FLAGS.agent, f"seed-{settings.seed}")
+    default = Path("runs", _common.folder_name(settings.env), _FLAGS.agent, f"seed-{settings.seed}")
     folder = Path(_FLAGS.root_dir or default).expanduser()
     # Refusals that need no TensorFlow come at once.
     _folder.check_same_run(folder, _FLAGS.agent, settings)

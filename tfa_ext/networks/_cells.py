@@ -10,6 +10,8 @@ from tfa_ext import _graph
 
 State = tuple[tf.Tensor, ...]
 
+_SHUT = -1e4
+
 
 class _Cell(tf.keras.layers.Layer):
     """The input's share of the gates is one product for all steps, outside the loop."""
@@ -89,28 +91,36 @@ class Lstm(_Cell):
         return tf.sigmoid(leave) * tf.tanh(cell), cell
 
     def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        stepwise = super()._unroll
         if not self._fused_kernel:
-            return stepwise(inputs, keep, state)
-        # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it.
-        outputs, state = tf.cond(
-            tf.reduce_all(keep[1:] > 0),
-            lambda: self._in_one_op(inputs, tuple(part * keep[0] for part in state)),
-            lambda: stepwise(inputs, keep, state),
+            return super()._unroll(inputs, keep, state)
+        # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it. So a
+        # blank step goes before each later FIRST, with one more input that shuts every gate.
+        length, batch_size = _graph.dimension(inputs, 0), _graph.dimension(inputs, 1)
+        resets = tf.pad(tf.cast(keep[1:, :, 0] < 1, tf.int32), [[1, 0], [0, 0]])
+        steps = tf.range(length)[:, None] + tf.cumsum(resets)
+        longer = tf.reduce_max(steps) + 1
+        places = steps * batch_size + tf.range(batch_size)
+        spread = tf.math.unsorted_segment_sum(
+            tf.pad(inputs, [[0, 0], [0, 0], [0, 1]], constant_values=1), places, longer * batch_size
         )
-        return tf.ensure_shape(outputs, [*inputs.shape[:2], self.units]), state
-
-    def _in_one_op(self, inputs: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        # Real steps have 1 in the extra input and blank ones 0. This swaps the two.
+        last = np.eye(inputs.shape[-1] + 1, dtype=np.float32)[-1]
+        spread = tf.reshape(spread * (1 - 2 * last) + last, [longer, batch_size, len(last)])
+        shut = np.full([1, self.gates * self.units], _SHUT, np.float32)
         no_peephole = tf.zeros([self.units])
         result = tf.raw_ops.BlockLSTMV2(
-            seq_len_max=tf.cast(_graph.dimension(inputs, 0), tf.int64),
-            x=inputs,
-            h_prev=state[0],
-            cs_prev=state[1],
-            w=tf.concat([self.kernel, self.recurrent_kernel], 0),
+            seq_len_max=tf.cast(longer, tf.int64),
+            x=spread,
+            h_prev=state[0] * keep[0],
+            cs_prev=state[1] * keep[0],
+            w=tf.concat([self.kernel, shut, self.recurrent_kernel], 0),
             b=self.bias,
             wci=no_peephole,
             wcf=no_peephole,
             wco=no_peephole,
         )
-        return result.h, (result.h[-1], result.cs[-1])
+        outputs = tf.gather(tf.reshape(result.h, [-1, self.units]), places)
+        return outputs, (
+            outputs[-1],
+            tf.gather(tf.reshape(result.cs, [-1, self.units]), places[-1]),
+        )

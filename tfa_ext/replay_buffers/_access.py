@@ -89,13 +89,13 @@ class _Call:
     """A traced function, called as one op. `tf.function` spends longer binding arguments."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
-        self._structure: Any = None
+        self._pack: Callable[[Any], Any] = lambda _: None
 
         def flat(*inputs: tf.Tensor) -> list[tf.Tensor]:
             result = function(*inputs)
             if result is None:
                 return [tf.constant(True)]
-            self._structure = tf.nest.map_structure(lambda _: 0, result)
+            self._pack = _graph.packer(tf.nest.map_structure(lambda _: 0, result))
             return [tf.convert_to_tensor(leaf) for leaf in tf.nest.flatten(result)]
 
         signature = [
@@ -113,6 +113,4 @@ class _Call:
             Tout=self._dtypes,
             f=self._function.name,
         )
-        if self._structure is None:
-            return None
-        return tf.nest.pack_sequence_as(self._structure, outputs)
+        return self._pack(iter(outputs))

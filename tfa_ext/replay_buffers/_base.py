@@ -117,8 +117,6 @@ class Buffer(replay_buffer.ReplayBuffer):
             dataset = self._as_dataset(*self._check_request(sample_batch_size, num_steps))
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
-        options.experimental_optimization.map_parallelization = False
-        options.autotune.enabled = False
         return dataset.with_options(options)
 
     def _as_dataset(self, sample_batch_size: Any, num_steps: Any) -> tf.data.Dataset:

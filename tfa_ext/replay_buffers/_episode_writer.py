@@ -16,7 +16,8 @@ from tfa_ext.replay_buffers._log import ID
 class EpisodeWriter:
     """The graph code of each kind of add. `begins` and `ends` are `[B]` flags."""
 
-    def __init__(self, ledger: Ledger, access: Access) -> None:
+    def __init__(self, ledger: Ledger, access: Access, for_xla: bool) -> None:
+        self._for_xla = for_xla
         self._ledger = ledger
         self._log = ledger.log
         self._access = access
@@ -68,7 +69,11 @@ class EpisodeWriter:
             return _storage.gather(ledger.table, lanes)[:, ID], tf.fill([batch_size], batch_size)
 
         short = self._is_short_path(WITHOUT_IDS, begins, ends, head + batch_size)
-        ids, links = tf.cond(short, advance, _graph.out_of_line(commit))
+        if self._for_xla:
+            blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32)
+            ids, links = _graph.cond_in_place(short, advance, commit, blank)
+        else:
+            ids, links = tf.cond(short, advance, _graph.out_of_line(commit))
         self._write(head + np.arange(batch_size), fields, links)
         return tf.ensure_shape(ids, [batch_size])
 

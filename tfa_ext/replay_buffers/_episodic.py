@@ -46,7 +46,8 @@ class EpisodicReplayBuffer(_base.Buffer):
         faster, but only one thread may use the buffer. With `max_frames` too, adds without ids
         and padded windows compile under XLA.
       jit_compile: Whether to draw windows with XLA. That is faster, after a pause of about a
-        second for each new sample shape, and each time the storage has grown.
+        second for each new sample shape, and each time the storage has grown. So the default
+        is to do so only with `max_frames`.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class EpisodicReplayBuffer(_base.Buffer):
         max_frames: int | None = None,
         pad_windows: bool = True,
         thread_safe: bool = True,
-        jit_compile: bool = True,
+        jit_compile: bool | None = None,
     ) -> None:
         capacity = _storage.positive_int("capacity", capacity)
         if max_frames is not None:
@@ -80,7 +81,7 @@ class EpisodicReplayBuffer(_base.Buffer):
             device=device,
             seed=seed,
             thread_safe=thread_safe,
-            jit_compile=jit_compile,
+            jit_compile=max_frames is not None if jit_compile is None else jit_compile,
             stateful_dataset=True,
             # The host follows episodes by their step types, and cannot run these functions.
             stages=isinstance(data_spec, Trajectory) and not (begin_episode_fn or end_episode_fn),
@@ -93,7 +94,9 @@ class EpisodicReplayBuffer(_base.Buffer):
         with tf.device(device), tf.name_scope(name_prefix):
             log = Log(self._rows, max_frames)
             self._ledger = Ledger(log, capacity, completed_only, by_step_type)
-            self._writer = EpisodeWriter(self._ledger, self._access)
+            self._writer = EpisodeWriter(
+                self._ledger, self._access, for_xla=bool(max_frames) and not thread_safe
+            )
         self._reader = EpisodeReader(self._ledger, self._random, completed_only, self._pad)
         self._pass = EpisodePass(
             self._ledger, self._reader, self._access, dataset_window_shift, dataset_drop_remainder

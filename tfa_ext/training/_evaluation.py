@@ -9,6 +9,9 @@ from tf_agents.environments import PyEnvironment
 from tfa_ext import _graph, _padding
 from tfa_ext.training._bridge import EnvironmentBridge
 
+MOST_ENVS = 16
+"""More episodes than this are played in rounds."""
+
 
 class Evaluation(NamedTuple):
     """The returns of some episodes, their mean and their (population) deviation."""

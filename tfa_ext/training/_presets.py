@@ -11,6 +11,7 @@ from tf_agents.agents import DqnAgent
 from tf_agents.agents.dqn.dqn_agent import DdqnAgent
 from tf_agents.networks.q_rnn_network import QRnnNetwork
 from tf_agents.trajectories import TimeStep
+from tf_agents.utils import common
 
 from tfa_ext import _actions, agents, networks, replay_buffers, returns
 from tfa_ext._graph import Nest
@@ -133,6 +134,8 @@ def _stock_dqn(kind: Any, network: Any, settings: _settings.QLearning, context: 
         _optimizer(settings, context),
         epsilon_greedy=_epsilon(np.float32(settings.epsilon), settings, context),
         target_update_tau=settings.target_tau,
+        # Huber's loss learns a median, which overlooks the rare steps that end an episode.
+        td_errors_loss_fn=common.element_wise_squared_loss,
         gamma=settings.gamma,
         reward_scale_factor=settings.reward_scale,
         train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),

@@ -17,12 +17,11 @@ from tfa_ext import _batching, _graph, _padding, _run_files, environments
 from tfa_ext._graph import Nest
 from tfa_ext._run_files import EvalRow
 from tfa_ext.training import _checkpoints, _export, _folder, _inputs, _presets, _settings, _signals
-from tfa_ext.training._evaluation import Evaluation, Evaluator
+from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
 from tfa_ext.training._loop import FusedLoop
 from tfa_ext.training._monitor import Monitor
 
 _CHUNK_SECONDS = 1.0
-_MOST_EVAL_ENVS = 16
 # Checkpoints are spaced so that they take at most this share of the time.
 _CHECKPOINT_SHARE = 0.02
 _NETWORKS, _TRAINING, _EVALUATION, _TEST = range(4)
@@ -193,7 +192,7 @@ class Run:
         if settings.previous_action_reward:
             self.policy = _inputs.HistoryPolicy(self.policy)
         self._act = tf.function(self.policy.action, autograph=False, reduce_retracing=True)
-        eval_env = self._load_env(min(settings.eval_episodes, _MOST_EVAL_ENVS))
+        eval_env = self._load_env(min(settings.eval_episodes, MOST_ENVS))
         self._evaluator = Evaluator(eval_env, self.policy, settings.eval_max_steps)
         self._best = _export.BestWeights(self.policy)
         self._checkpoint = tf.train.Checkpoint(

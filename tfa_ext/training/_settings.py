@@ -101,7 +101,8 @@ class QLearning(OffPolicy):
 
 @dataclasses.dataclass(frozen=True)
 class Dqn(QLearning):
-    learning_rate_half_life: int = 20_000
+    normalize_observations: bool = True
+    learning_rate_half_life: int = 15_000
     n_step: int = 3
     updates_at_once: int = 8
     xla: bool = True
@@ -130,7 +131,7 @@ class Recurrent(OffPolicy):
     sequence_length: int = 16
     burn_in: int = 4
     stored_state: bool = True
-    stride: int = 1
+    stride: int = 4
     n_step: int = 3
     priority_exponent: float = 0.0
     importance_exponent: float = 0.6

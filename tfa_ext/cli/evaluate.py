@@ -1,0 +1,65 @@
+"""tfa-eval: scores an exported policy. Give it a run's folder, or a SavedModel and --env."""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from tfa_ext import _run_files
+from tfa_ext.cli import _common
+from tfa_ext.training import _folder
+
+_FLAGS = flags.FlagValues()
+flags.DEFINE_string(
+    "root_dir", None, "the folder; it may also be given without a flag", flag_values=_FLAGS
+)
+flags.DEFINE_enum("policy", "final", list(_folder.EXPORTS), "final or best", flag_values=_FLAGS)
+flags.DEFINE_string("env", None, "by default, the run's own", flag_values=_FLAGS)
+flags.DEFINE_integer("episodes", 10, "episodes to play", lower_bound=1, flag_values=_FLAGS)
+flags.DEFINE_integer("seed", 0, "episode i gets seed + i", lower_bound=0, flag_values=_FLAGS)
+flags.DEFINE_integer(
+    "max_episode_steps", None, "by default, the run's own", lower_bound=1, flag_values=_FLAGS
+)
+flags.DEFINE_string("gif", None, "saves the first episode to this file", flag_values=_FLAGS)
+
+
+def _locate(path: Path) -> tuple[Path, Any]:
+    """The export, and the settings of its run if those are at hand."""
+    if (path / "saved_model.pb").exists():
+        in_run = (path.resolve().parent / _run_files.CONFIG).exists()
+        return path, _folder.stored_settings(path.resolve().parent)[1] if in_run else None
+    _, settings = _folder.stored_settings(path)
+    export = path / _folder.EXPORTS[_FLAGS.policy]
+    if not export.exists():
+        raise ValueError(f"{export} does not exist yet. A run exports when it ends, or on Ctrl-C.")
+    return export, settings
+
+
+def _main(rest: list[str]) -> None:
+    paths = rest + ([_FLAGS.root_dir] if _FLAGS.root_dir else [])
+    if len(paths) != 1:
+        raise flags.Error("Give one folder")
+    export, settings = _locate(Path(paths[0]).expanduser())
+    if settings is None and _FLAGS.env is None:
+        raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
+    name = _FLAGS.env or settings.env
+    options = dict(settings.env_options) if settings and name == settings.env else {}
+    limit = _FLAGS.max_episode_steps or (settings and settings.max_episode_steps) or None
+
+    _common.import_tensorflow()
+    from tfa_ext.training import _playback
+
+    playback = _playback.Playback(export, name, {"max_episode_steps": limit, **options})
+    result = playback.evaluate(_FLAGS.episodes, _FLAGS.seed)
+    print(f"Return {result.mean:.5g} +- {result.std:.3g} over {_FLAGS.episodes} episodes of {name}")
+    if _FLAGS.gif:
+        frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
+        print(f"Saved {frames} frames to {_FLAGS.gif}")
+
+
+def run() -> None:
+    _common.run(_main, _FLAGS, lambda: f"{__doc__}\n\n{_common.flag_lines(_FLAGS, list(_FLAGS))}")
+
+
+if __name__ == "__main__":
+    run()

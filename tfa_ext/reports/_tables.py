@@ -1,0 +1,87 @@
+"""The merged CSV and the Markdown report."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfa_ext._run_files import EvalRow
+from tfa_ext.reports import _statistics
+from tfa_ext.reports._runs import Group
+
+
+def write_csv(groups: Sequence[Group], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["env", "agent", "seed", *EvalRow._fields, "finished", "folder"])
+        for group in groups:
+            for run in group.runs:
+                names = _inert(group.env), _inert(group.label), run.seed
+                rest = run.finished, _inert(str(run.folder))
+                writer.writerows([*names, *row, *rest] for row in run.rows)
+
+
+def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
+    lines = [
+        "| environment | agent | seeds | steps | final return | best return |",
+        "|---|---|--:|--:|--:|--:|",
+    ]
+    for group in groups:
+        steps = sorted({run.rows[-1].step for run in group.scored})
+        length = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if steps[1:] else "")
+        length += "" if group.scored[0].finished else " (unfinished)"
+        scores = _spread(_statistics.finals(group)), _spread(_statistics.bests(group))
+        lines.append(
+            _row(_escaped(group.env), _escaped(group.label), len(group.scored), length, *scores)
+        )
+    lines += [
+        "",
+        "Mean ± deviation over seeds. Best is each run's highest evaluation, so it flatters.",
+    ]
+    notes = list(notes)
+    if len({group.env for group in groups}) > 1:
+        scores_by_label = _statistics.normalized_finals(groups)
+        lines += _across_tasks(scores_by_label)
+        if missing := sorted({group.label for group in groups} - set(scores_by_label)):
+            notes.append(f"Not on every task, so not compared across them: {'; '.join(missing)}.")
+    if notes:
+        lines += ["", *(f"- {_escaped(note)}" for note in notes)]
+    return "\n".join(lines) + "\n"
+
+
+def _across_tasks(scores: dict[str, list[np.ndarray]]) -> list[str]:
+    if not scores:
+        return []
+    lines = ["", "| agent | interquartile mean | 95% interval |", "|---|--:|--:|"]
+    for label, tasks in scores.items():
+        value, interval = _statistics.interquartile_mean(tasks)
+        bounds = "{:.2f} to {:.2f}".format(*interval) if interval else "needs 2 seeds a task"
+        lines.append(_row(_escaped(label), f"{value:.2f}", bounds))
+    return [
+        *lines,
+        "",
+        "Final returns, scaled from each task's lowest evaluation (0) to its highest (1).",
+    ]
+
+
+def _spread(values: np.ndarray) -> str:
+    size = np.abs(values).max()
+    digits = 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 or not size else 4
+    return f"{values.mean():.{digits}f} ± {values.std():.{digits}f}"
+
+
+def _row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _escaped(text: str) -> str:
+    """Text that Markdown shows as it is. An underscore inside a word is harmless."""
+    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], text)
+
+
+def _inert(text: str) -> str:
+    """Text that a spreadsheet does not run as a formula."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -1,0 +1,85 @@
+"""Plays an exported policy, for scores and for pictures."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gym
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from tfa_ext import environments
+from tfa_ext.training import _settings
+from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
+
+_MOST_FRAMES = 1000
+_GIF_WIDTH = 400
+_FRAME_MILLISECONDS = 30
+
+
+class Playback:
+    """A SavedModel policy, and the environment to run it in."""
+
+    def __init__(self, export: Path, env_name: str, options: dict[str, Any]) -> None:
+        self._policy = tf.saved_model.load(str(export))
+        self._name = env_name
+        self._options = options
+
+    def evaluate(self, episodes: int, seed: int) -> Evaluation:
+        env = environments.load(self._name, min(episodes, MOST_ENVS), seed, **self._options)
+        self._check_fits(env)
+        return Evaluator(env, self._policy, _settings.Settings.eval_max_steps).evaluate(
+            episodes, seed
+        )
+
+    def save_gif(self, path: Path, seed: int) -> int:
+        """Saves one episode, up to 1,000 frames, and returns their number."""
+        # gym opens a window even to draw into an array.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        try:
+            env = environments.load(self._name, 1, seed, render_mode="rgb_array", **self._options)
+        except TypeError:
+            # Only gymnasium and EnvPool take the mode at construction.
+            env = environments.load(self._name, 1, seed, **self._options)
+        time_step, state = env.reset(), self._policy.get_initial_state(1)
+        frames = [self._frame(env)]
+        while not time_step.is_last().all() and len(frames) < _MOST_FRAMES:
+            action, state, _ = self._policy.action(time_step, state)
+            time_step = env.step(tf.nest.map_structure(np.asarray, action))
+            frames.append(self._frame(env))
+        env.close()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        frames[0].save(
+            path,
+            "GIF",
+            save_all=True,
+            append_images=frames[1:],
+            duration=_FRAME_MILLISECONDS,
+            loop=0,
+        )
+        return len(frames)
+
+    def _frame(self, env: Any) -> Image.Image:
+        try:
+            pixels = env.render("rgb_array")
+        except (NotImplementedError, gym.error.UnsupportedMode):
+            pixels = None
+        if np.ndim(pixels) != 3:
+            raise ValueError(f"{self._name} does not render to pictures, so leave out --gif.")
+        pixels = np.asarray(pixels)
+        image = Image.fromarray(
+            (pixels * 255 if pixels.dtype.kind == "f" else pixels).astype(np.uint8)
+        )
+        size = _GIF_WIDTH, round(image.height * _GIF_WIDTH / image.width)
+        return image.resize(size, Image.Resampling.NEAREST if image.width < 100 else None)
+
+    def _check_fits(self, env: Any) -> None:
+        try:
+            self._policy.action(env.reset(), self._policy.get_initial_state(env.batch_size))
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The policy cannot read {self._name}'s observations, {env.observation_spec()}. "
+                "Use the environment that it was trained on."
+            ) from error
