@@ -38,7 +38,7 @@ class RecurrentDqnAgent(QAgent):
       target_q_network: By default, a copy of `q_network`.
       target_update_tau: How far the target moves towards the online network.
       target_update_period: The updates between those moves.
-      td_errors_loss_fn: Maps targets and values to a loss for each. By default, Huber's.
+      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
       gamma: The discount.
       reward_scale_factor: Multiplies rewards.
       gradient_clipping: The highest global norm of the gradient.
@@ -76,7 +76,7 @@ class RecurrentDqnAgent(QAgent):
         self._n_step_update = n_step_update
         self._burn_in = burn_in
         self._value_rescaling = value_rescaling
-        self._td_errors_loss_fn = td_errors_loss_fn or common.element_wise_huber_loss
+        self._td_errors_loss_fn = td_errors_loss_fn or common.element_wise_squared_loss
         self._gamma = gamma
         self._reward_scale_factor = reward_scale_factor
         super().__init__(

@@ -80,11 +80,11 @@ class Lstm(_Cell):
 
     def _initial_bias(self) -> Any:
         # The forget gate starts open.
-        return tf.constant_initializer(np.repeat([0.0, 1.0, 0.0, 0.0], self.units))
+        return tf.constant_initializer(np.repeat([0.0, 0.0, 1.0, 0.0], self.units))
 
     def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
         hidden, cell = state
-        enter, forget, candidate, leave = tf.split(
+        enter, candidate, forget, leave = tf.split(
             drive + tf.matmul(hidden, recurrent_kernel), 4, axis=1
         )
         cell = tf.sigmoid(forget) * cell + tf.sigmoid(enter) * tf.tanh(candidate)
@@ -108,7 +108,10 @@ class Lstm(_Cell):
         spread = tf.reshape(spread * (1 - 2 * last) + last, [longer, batch_size, len(last)])
         shut = np.full([1, self.gates * self.units], _SHUT, np.float32)
         no_peephole = tf.zeros([self.units])
-        result = tf.raw_ops.BlockLSTMV2(
+        # Not BlockLSTMV2: its registered gradient assumes this op's order of gates, and is wrong.
+        result = tf.raw_ops.BlockLSTM(
+            forget_bias=0.0,
+            cell_clip=-1.0,
             seq_len_max=tf.cast(longer, tf.int64),
             x=spread,
             h_prev=state[0] * keep[0],

@@ -28,6 +28,8 @@ class Access:
         self._device = device
         self._write_staged: Any = write_staged
         self._lock = tf.CriticalSection() if thread_safe else None
+        # One trace serves every graph that touches the buffer.
+        self._flush_op = _graph.out_of_line(self._flush_in_graph)
         self._calls: dict[Hashable, _Call] = {}
 
     def run(self, body: Callable[..., Any], *args: Any, key: Hashable) -> Any:
@@ -61,7 +63,7 @@ class Access:
                 graph = tf.compat.v1.get_default_graph()
                 earlier = len(graph.get_operations())
                 if self.stages:
-                    _graph.when(self.staged, self._flush_in_graph)
+                    tf.cond(self.staged, self._flush_op, lambda: tf.constant(False))
                 results.append(body())
                 # The lock is released when the result exists, so that must follow every access.
                 accesses = [
@@ -75,7 +77,7 @@ class Access:
             self._lock.execute(locked, exclusive_resource_access=False)
             return results[0]
 
-    def _flush_in_graph(self) -> None:
+    def _flush_in_graph(self) -> tf.Tensor:
         # Lowering the flag first means that a row staged meanwhile is taken or flagged anew.
         with tf.control_dependencies([self.staged.assign(False, read_value=False)]):
             dtypes = [spec.dtype for spec in self._rows.specs]
@@ -83,6 +85,7 @@ class Access:
         for field, shape in zip(fields, self._rows.shapes):
             field.set_shape([None, None, *shape])
         tf.cond(tf.shape(fields[0])[0] > 0, lambda: self._write_staged(fields), lambda: None)
+        return tf.constant(True)
 
 
 class _Call:

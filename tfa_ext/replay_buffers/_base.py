@@ -73,8 +73,7 @@ class Buffer(replay_buffer.ReplayBuffer):
     @_graph.no_autograph
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
         """A bool scalar: whether `sample` with this `num_steps` would succeed now."""
-        if num_steps is not None:
-            num_steps = _storage.positive_int("num_steps", num_steps)
+        num_steps = _storage.optional_positive_int("num_steps", num_steps)
         return self._access.run(lambda: self._can_sample(num_steps), key=("can", num_steps))
 
     def get_next(
@@ -143,8 +142,7 @@ class Buffer(replay_buffer.ReplayBuffer):
         symbolic = tf.is_tensor(batch_size) and not tf.executing_eagerly()
         if batch_size is not None and not symbolic:
             batch_size = _storage.positive_int("The sample's batch size", batch_size)
-        if num_steps is not None:
-            num_steps = _storage.positive_int("num_steps", num_steps)
+        num_steps = _storage.optional_positive_int("num_steps", num_steps)
         return batch_size, num_steps
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:

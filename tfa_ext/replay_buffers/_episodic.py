@@ -70,8 +70,8 @@ class EpisodicReplayBuffer(_base.Buffer):
         jit_compile: bool | None = None,
     ) -> None:
         capacity = _storage.positive_int("capacity", capacity)
-        if max_frames is not None:
-            max_frames = _storage.positive_int("max_frames", max_frames)
+        max_frames = _storage.optional_positive_int("max_frames", max_frames)
+        shift = _storage.optional_positive_int("dataset_window_shift", dataset_window_shift)
         for name, function in (("begin", begin_episode_fn), ("end", end_episode_fn)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name}_episode_fn is not callable: {function!r}")
@@ -99,7 +99,7 @@ class EpisodicReplayBuffer(_base.Buffer):
             )
         self._reader = EpisodeReader(self._ledger, self._random, completed_only, self._pad)
         self._pass = EpisodePass(
-            self._ledger, self._reader, self._access, dataset_window_shift, dataset_drop_remainder
+            self._ledger, self._reader, self._access, shift, dataset_drop_remainder
         )
         self._checkpoint(
             {**self._ledger.variables, "num_writes": self._writer.num_writes},

@@ -94,7 +94,9 @@ class SequenceReplayBuffer(_base.Buffer):
         )
         self._scope = scope
         self._drop_remainder = dataset_drop_remainder
-        self._window_shift = dataset_window_shift
+        self._window_shift = _storage.optional_positive_int(
+            "dataset_window_shift", dataset_window_shift
+        )
         self._episode_ends = (
             (episode_ends or self._DEFAULT_EPISODE_ENDS) if self._rows.is_trajectory else "cross"
         )

@@ -20,6 +20,10 @@ def positive_int(name: str, value: Any) -> int:
     return int(value)
 
 
+def optional_positive_int(name: str, value: Any) -> int | None:
+    return None if value is None else positive_int(name, value)
+
+
 def rows_that_fit(row_bytes: int) -> int:
     """How many rows the memory that is free now can hold."""
     return min(psutil.virtual_memory().available // max(row_bytes, 1), _MAX_ROWS)

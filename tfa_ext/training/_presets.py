@@ -37,8 +37,14 @@ class Preset(NamedTuple):
     jit_compile: bool = False
 
 
-def build(settings: _settings.Settings, context: Context) -> Preset:
-    return _BUILDERS[type(settings)](settings, context)
+def build(settings: _settings.OffPolicy, context: Context) -> Preset:
+    preset = _BUILDERS[type(settings)](settings, context)
+    if (preset.num_steps or 2) * settings.num_envs > settings.buffer_size:
+        raise ValueError(
+            f"buffer_size={settings.buffer_size} cannot hold a window of {preset.num_steps or 2} "
+            f"rows for each of {settings.num_envs} environments. Raise it."
+        )
+    return preset
 
 
 def _dqn(settings: _settings.Dqn, context: Context) -> Preset:

@@ -123,7 +123,9 @@ class DqnRnn(QLearning):
 
 @dataclasses.dataclass(frozen=True)
 class Recurrent(OffPolicy):
+    normalize_observations: bool = True
     previous_action_reward: bool = True
+    target_tau: float = 0.05
     batch_size: int = 32
     input_sizes: Sizes = (32,)
     rnn_sizes: Sizes = (32,)
@@ -140,11 +142,9 @@ class Recurrent(OffPolicy):
 @dataclasses.dataclass(frozen=True)
 class RecurrentDqn(Recurrent, QLearning):
     num_envs: int = 8
-    normalize_observations: bool = True
     learning_rate: float = 2e-3
     learning_rate_half_life: int = 60_000
     updates_per_step: float = 0.0625
-    target_tau: float = 0.05
     hidden_sizes: Sizes = (64,)
     epsilon: float = 0.2
     epsilon_spread: float = 2.0
@@ -154,16 +154,17 @@ class RecurrentDqn(Recurrent, QLearning):
 
 @dataclasses.dataclass(frozen=True)
 class RecurrentSac(Recurrent):
-    num_envs: int = 2
-    normalize_observations: bool = True
-    gamma: float = 0.97
-    learning_rate: float = 2e-3
-    learning_rate_half_life: int = 30_000
-    batch_size: int = 16
-    updates_per_step: float = 0.125
-    target_tau: float = 0.05
-    burn_in: int = 8
-    initial_alpha: float = 0.2
+    num_envs: int = 4
+    gamma: float = 0.95
+    learning_rate: float = 3e-3
+    learning_rate_half_life: int = 25_000
+    batch_size: int = 20
+    updates_per_step: float = 0.2
+    reward_scale: float = 0.2
+    sequence_length: int = 12
+    burn_in: int = 6
+    stride: int = 2
+    initial_alpha: float = 0.1
     entropy_share: float = 0.7
 
 

@@ -1,0 +1,196 @@
+"""Samples, datasets and the deterministic pass."""
+
+import collections
+import threading
+
+import numpy as np
+import pytest
+import scipy.stats
+import tensorflow as tf
+from tf_agents.replay_buffers import tf_uniform_replay_buffer as stock
+
+from tests import rows as R
+from tfa_ext import shapes
+from tfa_ext.replay_buffers import EpisodicReplayBuffer, SequenceReplayBuffer, TFUniformReplayBuffer
+
+PLANS = [[3, (5, "limit"), (2, "cut"), (2, "no_boundary")], [4, 1]]
+KINDS = {
+    "sequence": lambda **options: SequenceReplayBuffer(R.SPEC, 2, 50, **options),
+    "episodic": lambda **options: EpisodicReplayBuffer(R.SPEC, 30, **options),
+}
+each_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
+
+
+@each_kind
+def test_an_early_iterator_fails_clearly_and_then_works(make):
+    buffer = make()
+    iterator = iter(buffer.as_dataset(4, 2, num_parallel_calls=3))
+    assert not buffer.can_sample(2)
+    for draw in (lambda: next(iterator), lambda: buffer.sample(4, 2)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="is empty.*needs.*can_sample"):
+            draw()
+    R.fill(buffer, PLANS, 2)
+    assert next(iterator)[0].observation.shape == (4, 2, 3)
+    assert next(iterator)[0].reward.numpy()[0, 0] == 1
+
+
+@each_kind
+def test_a_graph_traced_earlier_sees_rows_staged_later(make):
+    buffer = make()
+    count = tf.function(buffer.num_frames)
+    assert count() == 0
+    for step, column in enumerate(R.columns(PLANS, 6), 1):
+        buffer.add_batch(R.to_trajectory(column))
+        if step % 3 == 0:
+            assert count() == 2 * step
+
+
+@each_kind
+def test_a_seed_repeats_the_samples(make):
+    def draws(seed):
+        buffer = make(seed=seed, jit_compile=False)
+        R.fill(buffer, PLANS, 30)
+        return [R.to_rows(buffer.sample(8, 3)[0]) for _ in range(2)]
+
+    first = draws(1)
+    assert first == draws(1) != draws(2)
+    assert first[0] != first[1]
+
+
+def test_every_real_transition_is_equally_likely_to_start_a_window():
+    buffer = KINDS["sequence"](seed=0)
+    R.fill(buffer, PLANS, 70)
+    counts = collections.Counter(window[0] for window in R.to_rows(buffer.sample(8000, 4)[0]))
+    assert len(counts) == tf.math.count_nonzero(shapes.valid_mask(buffer.gather_all()))
+    assert scipy.stats.chisquare(list(counts.values())).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("num_steps", "pad_windows", "weights"),
+    [(None, True, [1, 1, 1]), (3, True, [1, 3, 8]), (3, False, [0, 4, 9])],
+)
+def test_episodes_are_drawn_in_the_stated_proportions(num_steps, pad_windows, weights):
+    buffer = EpisodicReplayBuffer(R.SPEC, 2000, seed=0, pad_windows=pad_windows)
+    R.fill(buffer, [[1, 3, 8]], 15 * 40)
+    counts = np.bincount(buffer.sample(6000, num_steps)[1].ids, minlength=120)
+    expected = np.tile(weights, 40) * 6000 / (40 * sum(weights))
+    assert not counts[expected == 0].any()
+    assert scipy.stats.chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-3
+
+
+def test_a_window_longer_than_every_episode_is_padded_or_refused():
+    buffers = [
+        KINDS["sequence"](),
+        KINDS["episodic"](),
+        KINDS["sequence"](episode_ends="skip"),
+        KINDS["episodic"](pad_windows=False),
+    ]
+    for buffer in buffers:
+        R.fill(buffer, PLANS, 30)
+    for buffer in buffers[:2]:
+        assert np.all(next(iter(buffer.as_dataset(4, 20)))[0].step_type[:, 6:] == R.LAST)
+    for buffer in buffers[2:]:
+        assert not buffer.can_sample(20)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="20 .*rows"):
+            next(iter(buffer.as_dataset(4, 20)))
+    with pytest.raises(ValueError, match="num_steps=51.*max_length=50"):
+        buffers[0].as_dataset(4, 51)
+
+
+@each_kind
+@pytest.mark.parametrize(("batch_size", "num_steps"), [(None, 2), (3, 4)])
+def test_the_pass_covers_each_transition_once(make, batch_size, num_steps):
+    buffer = make()
+    R.fill(buffer, PLANS, 83)
+    seen = []
+    for element in buffer.as_dataset(batch_size, num_steps, single_deterministic_pass=True):
+        windows = element[0] if isinstance(buffer, SequenceReplayBuffer) else element
+        seen += map(tuple, windows.observation[shapes.valid_mask(windows)].numpy())
+    stored = buffer.gather_all()
+    assert seen == list(map(tuple, stored.observation[shapes.valid_mask(stored)].numpy()))
+
+
+def test_the_pass_keeps_environments_apart_after_wrapping():
+    buffer = TFUniformReplayBuffer(R.SPEC, 2, 5)
+    added = R.fill(buffer, PLANS, 13)
+    seen = [R.to_rows(row) for row, _ in buffer.as_dataset(single_deterministic_pass=True)]
+    assert seen == [row for rows in zip(*added[-5:]) for row in rows]
+
+
+@each_kind
+def test_a_pass_that_is_overtaken_says_so(make):
+    buffer = make()
+    R.fill(buffer, PLANS, 20)
+    iterator = iter(buffer.as_dataset(num_steps=2, single_deterministic_pass=True))
+    next(iterator)
+    R.fill(buffer, PLANS, 200)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="overwritten"):
+        next(iterator)
+
+
+def test_shapes_and_structures_are_those_of_stock():
+    ours, theirs = TFUniformReplayBuffer(R.SPEC, 2, 9), stock.TFUniformReplayBuffer(R.SPEC, 2, 9)
+    for buffer in (ours, theirs):
+        R.fill(buffer, PLANS, 7)
+
+    def layout(nest):
+        return tf.nest.map_structure(lambda tensor: (str(tensor.shape), tensor.dtype), nest)
+
+    for sizes in [(None, None), (2, None), (None, 3), (2, 3)]:
+        assert ours.as_dataset(*sizes).element_spec == theirs.as_dataset(*sizes).element_spec
+        assert layout(ours.get_next(*sizes, False)) == layout(theirs.get_next(*sizes, False))
+        passes = [
+            list(b.as_dataset(*sizes, single_deterministic_pass=True)) for b in (ours, theirs)
+        ]
+        tf.nest.map_structure(np.testing.assert_array_equal, *passes)
+
+
+@each_kind
+def test_sampling_while_another_thread_adds_gives_no_torn_window(make):
+    buffer, columns = make(), R.columns([[7], [4]], 3000)
+    add_in_graph = tf.function(buffer.add_batch)
+    for column in columns[:10]:
+        add_in_graph(R.to_trajectory(column))
+    iterator = iter(buffer.as_dataset(16, 4).prefetch(2))
+    batches = [next(iterator)[0]]
+
+    def write():
+        for step, column in enumerate(columns[10:]):
+            (add_in_graph if step % 7 == 0 else buffer.add_batch)(R.to_trajectory(column))
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    while writer.is_alive():
+        batches.append(next(iterator)[0])
+    written = {row for column in columns for row in column}
+    for window in {window for batch in batches for window in R.to_rows(batch)}:
+        last = window[-1].step
+        assert [row[:3] for row in window] == [
+            (*window[0][:2], min(window[0].step + t, last)) for t in range(4)
+        ]
+        assert all(row in written for row in window if row.step < last)
+    assert len(batches) > 20
+    assert set(columns[-1]) <= {row for rows in R.to_rows(buffer.gather_all()) for row in rows}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "make",
+    [KINDS["sequence"], lambda **options: KINDS["episodic"](max_frames=40, **options)],
+    ids=KINDS,
+)
+def test_xla_adds_and_samples_as_a_plain_graph_does(make):
+    rows = tf.nest.map_structure(tf.constant, R.to_trajectory(R.columns(PLANS, 70)))
+
+    def result(jit_compile):
+        buffer = make(thread_safe=False, seed=0, jit_compile=False)
+
+        @tf.function(jit_compile=jit_compile)
+        def run():
+            for step in tf.range(70):
+                buffer.add_batch(tf.nest.map_structure(lambda field, at=step: field[at], rows))
+            return buffer.sample(2000, 3)[0]
+
+        return set(R.to_rows(run())), R.to_rows(buffer.gather_all())
+
+    assert result(True) == result(False)

@@ -1,0 +1,84 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tfa_ext import _run_files, reports
+from tfa_ext.reports import _runs, _statistics
+
+
+def write_run(root, returns, agent="dqn", env="Maze", seed=0, every=10, planned=None, **settings):
+    folder = root / f"run-{len(list(root.iterdir()))}"
+    folder.mkdir()
+    settings = {"env": env, "seed": seed, "gamma": 0.9, **settings}
+    content = {"agent": agent, "steps": planned or every * len(returns), "settings": settings}
+    _run_files.write_versioned(folder / "config.json", content)
+    rows = [_run_files.EvalRow(every * i, value, 0.0, i / 2) for i, value in enumerate(returns, 1)]
+    _run_files.write_evaluations(folder, rows)
+    return folder
+
+
+def test_table_csv_and_pictures(tmp_path):
+    write_run(tmp_path, [0, 30, 20])
+    write_run(tmp_path, [0, 10, 40], seed=1)
+    write_run(tmp_path, [99], seed=2, planned=30)
+    write_run(tmp_path, [1, 2, 3], gamma=0.5)
+    (write_run(tmp_path, [1]) / "eval.csv").write_text("step,return_mean\n10,oops\n")
+    text = reports.write_report(tmp_path, tmp_path / "out", smooth=2)
+
+    assert "| Maze | dqn gamma=0.9 | 2 | 30 | 30.0 ± 10.0 | 35.0 ± 5.0 |" in text
+    assert "| Maze | dqn gamma=0.5 | 1 | 30 | 3.00 ± 0.00 |" in text
+    assert "seed 2, is at step 10 of 30" in text
+    assert "eval.csv, line 2" in text
+    with (tmp_path / "out/results.csv").open() as file:
+        assert [row["finished"] for row in csv.DictReader(file)].count("True") == 9
+    for name in ("curves_steps.png", "curves_time.png"):
+        colours = {
+            colour
+            for _, colour in Image.open(tmp_path / "out" / name).convert("RGB").getcolors(10**6)
+        }
+        assert {(0, 114, 178), (213, 94, 0)} <= colours
+
+
+def test_uneven_steps_are_interpolated_never_extended_and_flagged(tmp_path):
+    write_run(tmp_path, [10, 20, 30, 40])
+    write_run(tmp_path, [0, 30], seed=1, every=15)
+    (group,), notes = _runs.find_groups([tmp_path])
+    curve = _statistics.curve(group.runs, "step")
+    assert dict(zip(curve.x, curve.mean)) == {10: 10, 15: 7.5, 20: 15, 30: 30, 40: 40}
+    assert list(curve.complete) == [0, 1, 1, 1, 0]
+    assert list(_statistics.curve(group.runs[:1], "step", smooth=2).mean) == [10, 15, 25, 35]
+    assert [note.split(":")[0] for note in notes] == ["Uneven evaluation steps", "Unequal lengths"]
+
+
+def test_the_interquartile_mean_and_its_interval_match_a_naive_bootstrap():
+    rng = np.random.default_rng(0)
+    tasks = [rng.normal(mean, 0.1, 4) for mean in (0.2, 0.5, 0.6)]
+
+    def naive(samples):
+        return np.sort(np.concatenate(samples))[3:-3].mean()
+
+    value, interval = _statistics.interquartile_mean(tasks)
+    resampled = [naive([rng.choice(task, 4) for task in tasks]) for _ in range(4000)]
+    assert value == pytest.approx(naive(tasks))
+    np.testing.assert_allclose(interval, np.percentile(resampled, [2.5, 97.5]), atol=0.01)
+
+
+def test_tasks_are_scaled_before_they_are_pooled(tmp_path):
+    for seed in range(2):
+        for env, low, high in (("Small", 0, 1), ("Large", -900, -100)):
+            write_run(tmp_path, [low, high], "good", env, seed)
+            write_run(tmp_path, [low, (low + high) / 2], "fair", env, seed)
+    write_run(tmp_path, [1], "partial", "Small")
+    text = reports.write_report(tmp_path, tmp_path / "out")
+    assert "| good | 1.00 | 1.00 to 1.00 |" in text
+    assert "| fair | 0.50 |" in text
+    assert "not compared across them: partial" in text
+
+
+def test_names_stay_text(tmp_path):
+    write_run(tmp_path, [1], agent="_a$\\bad{$", env="=SUM(A1)|<b>$\\bad{$")
+    text = reports.write_report(tmp_path, tmp_path / "out")
+    assert r"| =SUM(A1)\|&lt;b&gt;" in text
+    assert (tmp_path / "out/results.csv").read_text().splitlines()[1].startswith("'=SUM")

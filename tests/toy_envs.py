@@ -1,0 +1,79 @@
+"""Environments that tests load as `tests.toy_envs:name`."""
+
+import os
+import signal
+
+import gym
+import gymnasium
+import numpy as np
+from tf_agents.environments import suite_gym
+
+
+class Walk(gymnasium.Env):
+    """Ends at random. At its `fault_at`-th step it gives NaN, raises, or signals its process."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, fault=None, fault_at=0, reward=1.0):
+        self.fault, self.fault_at, self.reward, self.steps = fault, fault_at, reward, 0
+        if "WALK_FAULT" in os.environ:
+            self.fault, self.fault_at = os.environ["WALK_FAULT"], int(os.environ["WALK_FAULT_AT"])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.np_random.normal(50, 10, 2)
+        return self.position, {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = self.reward * float(action == (self.position[0] > 50)) + self.np_random.normal(
+            0, 0.01
+        )
+        self.position = self.np_random.normal(50, 10, 2)
+        if self.steps == self.fault_at:
+            if self.fault == "raise":
+                raise KeyError("the simulator broke")
+            if self.fault == "nan":
+                self.position[1] = np.nan
+            else:
+                os.kill(os.getpid(), getattr(signal, self.fault))
+        return self.position, reward, self.np_random.random() < 0.1, False, {}
+
+
+def every_space(spaces):
+    return spaces.Dict(
+        {
+            "box": spaces.Box(-1, 1, (2,), np.float32),
+            "discrete": spaces.Discrete(3, start=2),
+            "pair": spaces.Tuple([spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)]),
+        }
+    )
+
+
+class GymnasiumEcho(gymnasium.Env):
+    observation_space = action_space = every_space(gymnasium.spaces)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return action, 0.0, False, False, {}
+
+
+class GymEcho(gym.Env):
+    """Also stands for environments from before `reset` took a seed."""
+
+    observation_space = action_space = every_space(gym.spaces)
+
+    def reset(self):
+        return self.observation_space.sample()
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return action, 0.0, False, {}
+
+
+def agents_cartpole():
+    return suite_gym.load("CartPole-v1", max_episode_steps=7)
