@@ -16,7 +16,7 @@ def microseconds(
     action: Callable[[], Any],
     operations: int = 1,
     finish: Callable[[], Any] = lambda: None,
-    seconds: float = 0.3,
+    seconds: float = 0.15,
 ) -> float:
     """The best of five rounds, for each operation. `finish` runs inside every round."""
     for _ in range(3):
@@ -58,8 +58,8 @@ def print_table(title: str, rows: dict[str, dict[str, float]], columns: Sequence
 
 
 def machine() -> str:
-    from importlib import metadata
     import os
+    from importlib import metadata
 
     return (
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "

@@ -99,27 +99,52 @@ def speed(name: str, rows: int) -> dict[str, float]:
         figures["staggered add, graph"] = add_in_graph(name, rows, STAGGERED_ROWS)
 
     buffer, add = build(name, rows)
-    for row in ROWS * (not is_ours and episodic):
-        add(row)
-    if is_ours or not episodic:
-        fill(add, rows)
-    else:
-        traced = tf.function(add)
-        for row in ROWS * (rows // work.ENVS // len(ROWS)):
-            traced(row)
-    windows = iter(buffer.as_dataset(work.BATCH, work.WINDOW))
-    figures["windows, iterator"] = microseconds(lambda: next(windows))
+    fill(add, rows)
+    figures["windows, iterator"] = from_iterator(buffer.as_dataset(work.BATCH, work.WINDOW))
     if is_ours:
-        figures["windows, sample()"] = microseconds(lambda: buffer.sample(work.BATCH, work.WINDOW))
+        figures["windows, one call"] = microseconds(lambda: buffer.sample(work.BATCH, work.WINDOW))
+    elif not episodic:
+        figures["windows, one call"] = microseconds(
+            tf.function(lambda: buffer.get_next(work.BATCH, work.WINDOW))
+        )
     if episodic:
-        dataset = (
+        whole = (
             buffer.as_dataset(work.BATCH)
             if is_ours
             else buffer.as_dataset().padded_batch(work.BATCH)
         )
-        episodes = iter(dataset)
-        figures["episodes, iterator"] = microseconds(lambda: next(episodes))
+        figures["episodes, iterator"] = from_iterator(whole)
     return figures
+
+
+def from_iterator(dataset: tf.data.Dataset) -> float:
+    """With a prefetch, as pipelines have it. tf.data adds one to stock datasets anyway."""
+    iterator = iter(dataset.prefetch(2))
+    return microseconds(lambda: next(iterator))
+
+
+def scaling(name: str, rows: int) -> dict[str, float]:
+    """The time with ten times the rows, over the time with `rows`."""
+
+    def measure(size: int) -> dict[str, float]:
+        buffer, add = build(name, size)
+        fill(add, size)
+        source = itertools.cycle(ROWS)
+        return {
+            "windows, one call": microseconds(lambda: buffer.sample(work.BATCH, work.WINDOW)),
+            "add, graph": microseconds(adds_in_graph(add, ROWS), work.STEPS_IN_GRAPH),
+            "add, Python": microseconds(lambda: add(next(source)), finish=buffer.num_frames),
+        }
+
+    small, large = measure(rows), measure(10 * rows)
+    return {column: large[column] / small[column] for column in small}
+
+
+def empty_loop() -> dict[str, float]:
+    """What the in-graph figures include besides the add."""
+    sink = tf.Variable(ROWS[0].step_type)
+    loop = adds_in_graph(lambda row: sink.assign(row.step_type, read_value=False), ROWS)
+    return {"add, graph": microseconds(loop, work.STEPS_IN_GRAPH)}
 
 
 def priorities(rows: int) -> dict[str, float]:
@@ -160,12 +185,15 @@ def memory(name: str, rows: int) -> dict[str, float]:
     )
     held = sum(variable.numpy().nbytes for variable in variables)
     source = itertools.cycle(ROWS)
+    # Samples run in a graph, since a million calls from Python would take a quarter of an hour.
+    sink = tf.Variable(0.0)
+    samples = adds_in_graph(lambda _: sink.assign(buffer.sample(1, 2)[0].reward[0, 0]), ROWS)
 
     def resident_after(operations: int) -> float:
-        for step in range(operations):
-            add(next(source))
-            if step % 10 == 0:
-                buffer.sample(work.BATCH, 2)
+        for _ in range(operations // work.STEPS_IN_GRAPH):
+            for _ in range(work.STEPS_IN_GRAPH):
+                add(next(source))
+            samples()
         return psutil.Process().memory_info().rss / 2**20
 
     before = resident_after(20_000)
@@ -207,8 +235,7 @@ def reverb_speed(rows: int) -> dict[str, float]:
         ]
     )
     figures = {"add, Python": microseconds(lambda: [o(r) for o, r in zip(observers, next(source))])}
-    windows = iter(buffer.as_dataset(work.BATCH, work.WINDOW))
-    figures["windows, iterator"] = microseconds(lambda: next(windows))
+    figures["windows, iterator"] = from_iterator(buffer.as_dataset(work.BATCH, work.WINDOW))
     for observer in observers:
         observer.close()
     return figures
@@ -218,7 +245,9 @@ if __name__ == "__main__":
     task, name, size = sys.argv[1], sys.argv[2], int(sys.argv[3])
     if name == "reverb":
         print(json.dumps(reverb_speed(size)))
+    elif name == "empty_loop":
+        print(json.dumps(empty_loop()))
     elif task == "priorities":
         print(json.dumps(priorities(size)))
     else:
-        print(json.dumps({"speed": speed, "memory": memory}[task](name, size)))
+        print(json.dumps({"speed": speed, "scaling": scaling, "memory": memory}[task](name, size)))

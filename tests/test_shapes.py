@@ -152,7 +152,7 @@ def test_other_stock_agents_train_on_one_episode(name):
     shapes.accept_any_outer_dims(agent)
     for actions in (3, 6):
         noise = tf.nest.map_structure(
-            lambda spec: tf.fill([actions + 1, *spec.shape], 0.5), agent.collect_data_spec
+            lambda spec, n=actions: tf.fill([n + 1, *spec.shape], 0.5), agent.collect_data_spec
         )
         episode = R.to_trajectory(R.episode(actions))
         episode = episode._replace(action=noise.action, policy_info=noise.policy_info)

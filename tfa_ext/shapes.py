@@ -1,5 +1,6 @@
 """Adapters between `[T]`, `[B, T]` and lists of episodes, and the mask of real transitions."""
 
+import types
 from collections.abc import Sequence
 from typing import Literal
 
@@ -57,6 +58,7 @@ def accept_any_outer_dims(agent: TFAgent) -> TFAgent:
     if not isinstance(agent, TFAgent):
         raise TypeError(f"accept_any_outer_dims needs a TFAgent, not {type(agent).__name__}.")
     if not isinstance(agent, _batching.AnyOuterDims):
-        stock = type(agent)
-        agent.__class__ = type(stock)(stock.__name__, (_batching.AnyOuterDims, stock), {})
+        agent.__class__ = types.new_class(
+            type(agent).__name__, (_batching.AnyOuterDims, type(agent))
+        )
     return agent

@@ -30,7 +30,7 @@ def play(env, steps, act=lambda t: t // 3 % 2):
 
 
 def plain(library, seed, limit):
-    """`reset()` and `step(action) -> observation, reward, terminated, done` of one bare CartPole."""
+    """`reset()` and `step(action) -> observation, reward, terminated, done` of a bare CartPole."""
     if library == "envpool":
         import envpool
 

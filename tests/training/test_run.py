@@ -179,7 +179,7 @@ policy = tf.saved_model.load(sys.argv[1])
 state, actions = policy.get_initial_state(1), []
 TimeStep = collections.namedtuple("TimeStep", "step_type reward discount observation")
 for t, (observation, reward) in enumerate(json.loads(sys.argv[2])):
-    step = TimeStep(tf.constant([min(t, 1)]), tf.constant([reward]), tf.ones(1), tf.constant([observation]))
+    step = TimeStep(*(tf.constant([value]) for value in (min(t, 1), reward, 1.0, observation)))
     action, state, _ = policy.action(step, state)
     actions.append(action.numpy()[0].tolist())
 print(json.dumps(actions))

@@ -59,9 +59,8 @@ def _main(rest: list[str]) -> None:
         print(f"Stopped at step {run.steps}. The same command resumes the run.", file=sys.stderr)
         raise
     last = _run_files.read_evaluations(folder)[-1]
-    print(
-        f"Return {last.return_mean:.5g} +- {last.return_std:.3g} at step {last.step}. Saved in {folder}"
-    )
+    print(f"Return {last.return_mean:.5g} +- {last.return_std:.3g} at step {last.step}")
+    print(f"Saved in {folder}")
 
 
 def run() -> None:

@@ -114,8 +114,8 @@ class EpisodeWriter:
             message = "add_sequence takes rows of one episode. Split them after each boundary row."
             checks.append(_graph.check(~tf.reduce_any(cut), message))
         with tf.control_dependencies(checks):
-            flags = [tf.reshape(value, [1]) for value in (episode_id, begins, ends)]
-        new_ids, links = self._commit(*flags, self._boundary(fields)[:1], length)
+            ids, begins, ends = (tf.reshape(value, [1]) for value in (episode_id, begins, ends))
+        new_ids, links = self._commit(ids, begins, ends, self._boundary(fields)[:1], length)
         links = tf.concat([links, tf.ones([length - 1], tf.int32)], 0)
         with tf.control_dependencies([links]):
             self._log.write(head + tf.range(length), fields, links)

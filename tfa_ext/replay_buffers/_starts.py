@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
 from tfa_ext.replay_buffers import _storage
 from tfa_ext.replay_buffers._ring import Ring
 

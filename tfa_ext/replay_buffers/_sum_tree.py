@@ -18,7 +18,7 @@ class SumTree:
     """
 
     def __init__(self, size: int) -> None:
-        self.levels = []
+        self.levels: list[tf.Variable] = []
         while not self.levels or size > 1:
             size = math.ceil(size / _FANOUT)
             self.levels.append(_storage.counter("sums", tf.zeros(size * _FANOUT), tf.float32))

@@ -77,7 +77,7 @@ class NormalizingPolicy(TFPolicy):
 
 
 class HistoryPolicy(TFPolicy):
-    """Does the work of `PreviousActionRewardWrapper`, so that `policy` runs on a bare environment."""
+    """Does the work of `PreviousActionRewardWrapper`, so `policy` runs on a bare environment."""
 
     def __init__(self, policy: TFPolicy) -> None:
         spec = _graph.plain(policy.time_step_spec)

@@ -241,7 +241,7 @@ class _Engine:
         )[1:]
 
     def _collect(self, carry: _Carry) -> tuple[_Carry, tf.Tensor, tf.Tensor]:
-        """Returns the carry, the real steps, and the count, returns and lengths of ended episodes."""
+        """Returns the carry, the real steps, and ended episodes' count, returns and lengths."""
         self._observe(carry.time_step)
         action = self._policy.action(carry.time_step, carry.policy_state)
         time_step = self._bridge.step(action.action)

@@ -143,7 +143,7 @@ class Recurrent(OffPolicy):
 class RecurrentDqn(Recurrent, QLearning):
     num_envs: int = 8
     learning_rate: float = 2e-3
-    learning_rate_half_life: int = 60_000
+    learning_rate_half_life: int = 30_000
     updates_per_step: float = 0.0625
     hidden_sizes: Sizes = (64,)
     epsilon: float = 0.2

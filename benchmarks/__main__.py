@@ -1,0 +1,68 @@
+"""Measures tfa_ext beside its peers, and prints Markdown: python -m benchmarks"""
+
+from absl import app, flags
+
+from benchmarks._measure import in_process, machine, print_table
+from benchmarks._workload import ROWS_HELD
+
+PARTS = ["buffers", "capacity", "priorities", "memory", "loops"]
+CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
+PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
+
+OURS = {
+    "`TFUniformReplayBuffer`": "uniform",
+    "`SequenceReplayBuffer`": "sequence",
+    "`EpisodicReplayBuffer`": "episodic",
+    "`StatefulEpisodicReplayBuffer`": "stateful",
+}
+
+
+def of_buffer(task: str, name: str, rows: int = ROWS_HELD) -> dict[str, float]:
+    return in_process("buffers", task, name, str(rows))
+
+
+def buffers() -> None:
+    rows = {label: of_buffer("speed", name) for label, name in OURS.items()}
+    for name in ("stock_uniform", "stock_episodic", "reverb", "empty_loop"):
+        rows[name.replace("_", " ")] = of_buffer("speed", name)
+    rows["flashbax"] = in_process("peers", "flashbax", python=PEERS.value)
+    rows["NumPy ring"] = in_process("peers", "numpy")
+    for kind in ("add", "windows"):
+        columns = dict.fromkeys(
+            c for row in rows.values() for c in row if ("add" in c) == (kind == "add")
+        )
+        shown = {label: row for label, row in rows.items() if not row or columns.keys() & row}
+        print_table("µs", shown, list(columns))
+
+
+def capacity() -> None:
+    rows = {name: of_buffer("scaling", name) for name in ("sequence", "episodic")}
+    print_table("time at ten times the capacity, as a ratio", rows)
+
+
+def priorities() -> None:
+    print_table("µs at a million rows", {"in a graph": of_buffer("priorities", "", 10**6)})
+
+
+def memory() -> None:
+    print_table("memory", {name: of_buffer("memory", name) for name in ("sequence", "episodic")})
+
+
+def loops() -> None:
+    rows: dict[str, dict[str, float]] = {"stock loop": {}, "fused loop": {}}
+    for task in ("dqn", "recurrent_dqn", "recurrent_sac"):
+        rows["stock loop"].update(in_process("agents", "stock", task))
+        rows["fused loop"].update(in_process("agents", "fused", task, "1"))
+    rows["fused loop, 8 updates at once"] = in_process("agents", "fused", "dqn", "8")
+    rows["Stable-Baselines3"] = in_process("peers", "stable_baselines3", python=PEERS.value)
+    print_table("µs for a step and an update", rows)
+
+
+def main(_: list[str]) -> None:
+    print(machine())
+    for part in CHOSEN.value:
+        globals()[part]()
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,49 @@
+"""Each example, and each Python block of the docs, runs as written."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+SHORT = {
+    "dqn_one_import": "--steps=5",
+    "episodic_recurrent_dqn": "--episodes=2",
+    "prioritized_dqn": "--steps=5",
+    "recurrent_dqn": "--updates=5",
+    "recurrent_sac": "--updates=5",
+}
+QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.quick] * (path.stem in QUICK))
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
+def test_example(path, monkeypatch):
+    # The example must choose Keras 2 by itself.
+    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
+    result = subprocess.run(
+        [sys.executable, path, SHORT[path.stem]], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"return -?\d+ while exploring, loss -?\d", result.stdout)
+
+
+def python_blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if python_blocks(page)],
+    ids=lambda page: page.name,
+)
+def test_docs_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})
