@@ -57,6 +57,9 @@ def to_batch_time(nest: Nest, spec: Nest, axis: int = 0) -> Nest:
         _graph.field_names(spec), tf.nest.flatten(spec), leaves_for(nest, spec, exact=False)
     ):
         value = tf.convert_to_tensor(leaf, dtype_hint=leaf_spec.dtype)
+        if value.shape.rank is None:
+            values.append(_of_unknown_rank(value, leaf_spec.shape, axis))
+            continue
         rank = value.shape.rank - leaf_spec.shape.rank
         if not 0 <= rank <= 2 or not value.shape[rank:].is_compatible_with(leaf_spec.shape):
             raise ValueError(
@@ -73,6 +76,14 @@ def to_batch_time(nest: Nest, spec: Nest, axis: int = 0) -> Nest:
             value = tf.expand_dims(value, axis if rank else 0)
         values.append(value)
     return tf.nest.pack_sequence_as(spec, values)
+
+
+def _of_unknown_rank(value: tf.Tensor, inner: tf.TensorShape, axis: int) -> tf.Tensor:
+    """`common.function` forgets the rank once it has seen both `[T]` and `[B, T]`."""
+    outer = tf.shape(value)[: tf.rank(value) - inner.rank]
+    missing = 2 - tf.size(outer)
+    outer = tf.pad(outer, [[missing, 0] if axis == 0 else [0, missing]], constant_values=1)
+    return tf.reshape(value, [outer[0], outer[1], *inner])
 
 
 @_graph.no_autograph
@@ -165,10 +176,10 @@ class AnyOuterDims:
             )
 
     def _check_weights(self, shape: tf.TensorShape, outer: tf.TensorShape) -> None:
-        if shape.rank > 2 or not shape.is_compatible_with(outer[: shape.rank]):
+        if shape.rank not in (0, 1, 2) or not shape.is_compatible_with(outer[: shape.rank]):
             raise ValueError(
                 f"weights has shape {shape}, but experience has [B, T] = {outer.as_list()}. Give "
-                "one weight for each sequence, [B], or for each row, [B, T]."
+                "one weight for each sequence, [B], or for each row, [B, T], and keep to one form."
             )
 
     def _traced(

@@ -36,10 +36,15 @@ def plain(library, seed, limit):
 
         pool = envpool.make_dm("CartPole-v1", num_envs=1, seed=seed, max_episode_steps=limit)
 
+        steps = [0]
+
         def step_pool(action):
             result = pool.step(np.array([action]))
             observation = result.observation.obs[0]
-            fell = abs(observation[2]) > 12 * np.pi / 180
+            steps[0] = 0 if result.last()[0] and steps[0] + 1 < limit else steps[0] + 1
+            # EnvPool counts any end on the limit's own step as a truncation.
+            fell = steps[0] == 0
+            steps[0] %= limit
             return observation, result.reward[0], fell, result.last()[0]
 
         return lambda: pool.reset().observation.obs[0], step_pool
@@ -129,10 +134,7 @@ def test_a_seed_repeats_and_steps_fit_their_spec(name):
 @pytest.mark.parametrize("make", [toy_envs.GymEcho, toy_envs.GymnasiumEcho])
 def test_every_space_passes_both_ways(make):
     env = environments.load(make, 2, seed=0)
-    action = array_spec.sample_spec_nest(
-        env.action_spec(), np.random.RandomState(0), outer_dims=(2,)
-    )
-    env.reset()
+    action = env.reset().observation
     tf.nest.map_structure(np.testing.assert_array_equal, env.step(action).observation, action)
     assert (env.action_spec()["discrete"].minimum, env.action_spec()["discrete"].maximum) == (2, 4)
     utils.validate_py_environment(

@@ -1,5 +1,7 @@
 """The ways in which callers handle episode ids."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,8 +16,13 @@ def add(buffer, rows, ids):
     return buffer.add_batch(R.to_trajectory(rows), tf.constant(ids, tf.int64)).numpy()
 
 
+@functools.lru_cache(1)
+def whole_pass(buffer):
+    return buffer.as_dataset(single_deterministic_pass=True)
+
+
 def episodes_of(buffer):
-    return [list(R.to_rows(rows)) for rows in buffer.as_dataset(single_deterministic_pass=True)]
+    return [list(R.to_rows(rows)) for rows in whole_pass(buffer)]
 
 
 @pytest.mark.parametrize("end", ["terminal", "no_boundary"])
@@ -84,6 +91,17 @@ def test_an_abandoned_episode_ages_out_alone(max_frames):
             writer.add_batch(R.to_trajectory(row))
         assert len(episodes_of(buffer)) == min(number + 2, 4)
     assert [rows[0].episode for rows in episodes_of(buffer)] == [4, 5, 6, 7]
+
+
+def test_an_idle_episode_does_not_pin_the_storage():
+    buffer = EpisodicReplayBuffer(R.SPEC, capacity=4)
+    buffer.add_sequence(R.to_trajectory(R.episode(3)))
+    sizes = []
+    for _ in range(2):
+        R.fill(buffer, [[9]], 1000)
+        buffer.num_frames()
+        sizes.append(sum(variable.numpy().nbytes for variable in buffer.variables))
+    assert sizes[0] == sizes[1]
 
 
 def test_an_episode_that_outgrows_max_frames_fails_at_that_row():

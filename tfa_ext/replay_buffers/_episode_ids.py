@@ -66,7 +66,7 @@ def resolve(
 
     idle = ~tf.reduce_any(matches, axis=0) & (table[:, ID] >= 0)
     restarted = tf.reduce_any(unseen | (ids < 0))
-    table, done = _settle_idle(ledger, table, idle, ~held, restarted, tf.reduce_any(new))
+    table, done = _settle_idle(ledger, table, idle, ~held, restarted)
     table, entries = _allocate(ledger, table, held, tf.argmax(tf.cast(matches, tf.int32), axis=1))
     done = tf.pad(done, [[0, tf.shape(table)[0] - tf.size(done)]])
     return table, Write(entries, new_ids, new, ends, rows_each), done
@@ -82,7 +82,6 @@ def _settle_idle(
     idle: tf.Tensor,
     needs_entry: tf.Tensor,
     restarted: tf.Tensor,
-    any_new: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Decides about open episodes that this add leaves out. Returns the table and `done`."""
     columns = tf.unstack(table, axis=1)
@@ -92,22 +91,14 @@ def _settle_idle(
     left = idle & ledger.ending(columns) & restarted
     columns[COMPLETE] = tf.maximum(columns[COMPLETE], tf.cast(left, tf.int64))
 
-    finished = ledger.finished
-    waiting = idle & ~done
-    running = tf.reduce_sum(tf.cast((columns[ID] >= 0) & ~done, tf.int64))
-    running += tf.reduce_sum(tf.cast(needs_entry, tf.int64))
-    full = running + finished.count - finished.oldest >= ledger.capacity
-    # An abandoned episode ages out when everything else that is held came after it.
-    tail = finished.tail()
-    evicted = waiting & any_new & full & (columns[LAST] < tail) & (tail < NEVER)
-
     # Without step types nothing says that an episode is running, so the stalest makes room.
-    spare = waiting & ~evicted
+    spare = idle & ~done
     if ledger.by_step_type:
         spare &= (columns[COMPLETE] > 0) | tf.equal(columns[LENGTH], 0)
-    excess = running - tf.reduce_sum(tf.cast(evicted, tf.int64)) - ledger.capacity
+    running = tf.reduce_sum(tf.cast((columns[ID] >= 0) & ~done, tf.int32))
+    excess = running + tf.reduce_sum(tf.cast(needs_entry, tf.int32)) - ledger.capacity
     rank = tf.argsort(tf.argsort(tf.where(spare, columns[LAST], NEVER)))
-    evicted |= spare & (tf.cast(rank, tf.int64) < excess)
+    evicted = spare & (rank < excess)
     return tf.where(evicted[:, None], FREE, tf.stack(columns, axis=1)), done
 
 

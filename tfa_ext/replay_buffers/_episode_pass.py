@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers import _base
 from tfa_ext.replay_buffers._access import Access
 from tfa_ext.replay_buffers._episode_reader import EpisodeReader
 from tfa_ext.replay_buffers._ledger import Ledger
-from tfa_ext.replay_buffers._log import FIRST, LENGTH
+from tfa_ext.replay_buffers._log import COMPLETE, FIRST, LAST, LENGTH
 
 
 class EpisodePass:
@@ -36,11 +36,12 @@ class EpisodePass:
         """Whole episodes, or padded windows that stay inside one."""
 
         def plan() -> tf.data.Dataset:
-            records = self._access.run(self._reader.readable, key="readable")
+            records, transitions = self._access.run(self._count_transitions, key="transitions")
             starts = tf.zeros_like(records[:, LENGTH])
             if num_steps is not None:
                 shift = np.int64(self._shift or max(num_steps - 1, 1))
-                ragged = tf.ragged.range(starts, records[:, LENGTH] - min(num_steps - 1, 1), shift)
+                limits = transitions if num_steps > 1 else records[:, LENGTH]
+                ragged = tf.ragged.range(starts, limits, shift)
                 records, starts = tf.gather(records, ragged.value_rowids()), ragged.flat_values
             dataset = tf.data.Dataset.from_tensor_slices((records, starts))
             return dataset.batch(batch_size or 1, self._drop_remainder or batch_size is None)
@@ -82,6 +83,17 @@ class EpisodePass:
                 return self._ledger.log.read(tf.identity(positions))
 
         return self._read_each(plan, read)
+
+    def _count_transitions(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The readable records, and each one's number of real transitions."""
+        records, log = self._reader.readable(), self._ledger.log
+        transitions = records[:, LENGTH] - 1
+        if log.spec.is_trajectory:
+            # A true end that lacks its boundary row is a transition too.
+            last = (log.field(name, records[:, LAST]) for name in ("next_step_type", "discount"))
+            true_end = _padding.is_true_end(*last) & (records[:, COMPLETE] > 0)
+            transitions += tf.cast(true_end, tf.int64)
+        return records, transitions
 
     def _read_each(
         self, plan: Callable[[], tf.data.Dataset], read: Callable[..., Nest]

@@ -209,15 +209,13 @@ class EpisodicReplayBuffer(_base.Buffer):
     def _add_batch(self, items: Nest) -> tf.Tensor:
         return self.add_batch(items)
 
-    def _add_to_lanes(self, batch_size: int, *columns: tf.Tensor) -> tf.Tensor:
-        return self._writer.add_to_lanes(
-            *[
-                column
-                if column.shape[0] == batch_size
-                else tf.ensure_shape(column, [batch_size, *column.shape[1:]])
-                for column in columns
-            ]
-        )
+    def _add_to_lanes(
+        self, size: int, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
+    ) -> tf.Tensor:
+        sized = self._rows.with_batch_size(fields, size)
+        with tf.control_dependencies(sized):
+            begins = tf.ensure_shape(begins, [size])
+        return self._writer.add_to_lanes(begins, tf.ensure_shape(ends, [size]), *sized)
 
     def _add_with_ids(self, ids: tf.Tensor, *columns: tf.Tensor) -> tf.Tensor:
         if ids.shape[0] is None or columns[-1].shape[0] is None:

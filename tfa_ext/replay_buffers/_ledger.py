@@ -127,7 +127,7 @@ class Ledger:
         complete = tf.cast(self.complete(columns) | self.ending(columns), tf.int64)
         retiring = tf.stack([*columns[:COMPLETE], complete], axis=1)
 
-        gone = untouched | done
+        gone = self._aged_out(columns, write) | done
         if self.log.max_frames:
             gone |= (columns[FIRST] < stop - self.log.max_frames) & (columns[LENGTH] > 0)
         table = tf.where(tf.expand_dims(gone, 1), FREE, table)
@@ -172,6 +172,14 @@ class Ledger:
         table = self.table.read_value()
         self.table.assign(tf.where(tf.expand_dims(mask, -1), table * kept.astype(np.int64), table))
         self.writer.assign(NOBODY)
+
+    def _aged_out(self, columns: Sequence[tf.Tensor], write: Write) -> tf.Tensor:
+        """Open episodes whose turn for eviction has come, as all else was written after them."""
+        finished, in_use = self.finished, columns[ID] >= 0
+        held = finished.count - finished.oldest + tf.reduce_sum(tf.cast(in_use, tf.int64))
+        needs_room = tf.reduce_any(write.new) & (held >= self.capacity)
+        tail = finished.tail()
+        return needs_room & (tail < NEVER) & in_use & (columns[LAST] < tail)
 
     def _records_after(
         self, before: tf.Tensor, write: Write, head: tf.Tensor

@@ -1,6 +1,7 @@
 """Checks incoming rows against the data spec, before anything is written."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -76,6 +77,21 @@ class RowSpec:
             with tf.control_dependencies(checks):
                 tensors = [tf.identity(tensor) for tensor in tensors]
         return tensors if outer else [tf.expand_dims(tensor, 0) for tensor in tensors]
+
+    def with_batch_size(self, fields: Sequence[tf.Tensor], size: int) -> list[tf.Tensor]:
+        """Fixes a batch size that is unknown when tracing. No field passes unless all do."""
+        if all(field.shape[0] == size for field in fields):
+            return list(fields)
+        return tf.tuple(
+            [
+                tf.ensure_shape(
+                    field,
+                    (size, *shape),
+                    "batch_size_of_" + re.sub(r"\W", "_", name, flags=re.ASCII),
+                )
+                for field, shape, name in zip(fields, self.shapes, self.names)
+            ]
+        )
 
     def _leaves(self, items: Nest) -> list[Any]:
         try:

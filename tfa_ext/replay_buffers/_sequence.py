@@ -126,27 +126,25 @@ class SequenceReplayBuffer(_base.Buffer):
         return list(self._saved.values())
 
     @_graph.no_autograph
-    def add_batch(self, items: Nest) -> None:
+    def add_batch(self, items: Nest) -> tf.Operation | None:
         """Adds one row for each environment: `[batch_size, ...]`, or unbatched if that is 1."""
         self._add_batch(items)
+        # Some drivers group what their observers return, and cannot take None in a graph.
+        return None if tf.executing_eagerly() else tf.no_op()
 
     def _add_batch(self, items: Nest) -> None:
         eager = tf.executing_eagerly()
         fields = self._rows.arrays(items) if eager else self._rows.tensors(items)
-        wanted = self._ring.batch_size
-        message = (
-            f"The buffer was built with batch_size={wanted}. Make that the number of "
-            "environments, and add one row from each. This batch has the size"
-        )
-        if fields[0].shape[0] is None:
-            size = tf.shape(fields[0])[0]
-            with tf.control_dependencies([_graph.check(tf.equal(size, wanted), message, size)]):
-                fields = [tf.ensure_shape(field, [wanted, *field.shape[1:]]) for field in fields]
-        elif fields[0].shape[0] != wanted:
-            raise ValueError(f"{message} {fields[0].shape[0]}.")
+        size, wanted = fields[0].shape[0], self._ring.batch_size
+        if size not in (None, wanted):
+            raise ValueError(
+                f"This batch has the size {size}, but the buffer was built with batch_size="
+                f"{wanted}. Make that the number of environments, and add one row from each."
+            )
         if eager and self._access.stages:
             self._stage(fields)
         else:
+            fields = self._rows.with_batch_size(fields, wanted)
             self._access.run(lambda *column: self._ring.append(column), *fields, key="add")
 
     def _stage(self, arrays: Sequence[np.ndarray]) -> None:

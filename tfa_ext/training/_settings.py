@@ -159,7 +159,7 @@ class RecurrentSac(Recurrent):
     learning_rate: float = 3e-3
     learning_rate_half_life: int = 25_000
     batch_size: int = 20
-    updates_per_step: float = 0.2
+    updates_per_step: float = 0.1
     reward_scale: float = 0.2
     sequence_length: int = 12
     burn_in: int = 6
