@@ -176,7 +176,7 @@ def priorities(rows: int) -> dict[str, float]:
 
 
 def memory(name: str, rows: int) -> dict[str, float]:
-    """Bytes held against the bytes of the rows, and growth over a million adds and samples."""
+    """Bytes held against the bytes of the rows, and growth over a million adds and windows."""
     buffer, add = build(name, rows)
     fill(add, 3 * rows)
     buffer.sample(work.BATCH, work.WINDOW)
@@ -185,13 +185,12 @@ def memory(name: str, rows: int) -> dict[str, float]:
     )
     held = sum(variable.numpy().nbytes for variable in variables)
     source = itertools.cycle(ROWS)
-    # Samples run in a graph, since a million calls from Python would take a quarter of an hour.
     sink = tf.Variable(0.0)
-    samples = adds_in_graph(lambda _: sink.assign(buffer.sample(1, 2)[0].reward[0, 0]), ROWS)
+    samples = adds_in_graph(lambda _: sink.assign(buffer.sample(10, 2)[0].reward[0, 0]), ROWS)
 
     def resident_after(operations: int) -> float:
-        for _ in range(operations // work.STEPS_IN_GRAPH):
-            for _ in range(work.STEPS_IN_GRAPH):
+        for _ in range(operations // (10 * work.STEPS_IN_GRAPH)):
+            for _ in range(10 * work.STEPS_IN_GRAPH):
                 add(next(source))
             samples()
         return psutil.Process().memory_info().rss / 2**20

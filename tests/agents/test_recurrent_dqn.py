@@ -128,7 +128,8 @@ def test_each_environment_explores_at_its_own_rate_among_legal_actions(network_s
         epsilon_greedy=[0.0, 0.4, 1.0],
     )
     # Every value is negative, and the illegal action's is the highest.
-    agent.policy.variables()[-1].assign([-9, 0, -9, -20][-agent.policy.variables()[-1].shape[0] :])
+    bias = next(v for v in agent.policy.variables() if v.shape in ([3], [4]))
+    bias.assign([-9, 0, -9, -20][-bias.shape[0] :])
     step = restart({"board": tf.zeros([6000, 3]), "mask": tf.tile([[0, 1, 1]], [6000, 1])}, 6000)
     policy = agent.collect_policy
     actions = policy.action(step, policy.get_initial_state(6000)).action.numpy().reshape(2000, 3)

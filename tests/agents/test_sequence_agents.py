@@ -158,14 +158,15 @@ def test_they_learn_what_only_memory_can_tell(name):
             else rng.integers(2, size=data.action.shape)
         )
         data.observation[:, 0, 0], data.reward[:] = 2 * cue - 1, 0
-        data.reward[:, 2] = -3 * np.abs(action[:, 2].reshape(32) - cue)
+        data.reward[:, 2] = 3 * (action[:, 2].reshape(32) - 0.5) * (2 * cue - 1)
         agent.train(data._replace(action=action.astype(data.action.dtype)))
     state = agent.policy.get_initial_state(2)
     for t in range(3):
         observation = np.float32([[-1 * (t == 0), 0, t], [1 * (t == 0), 0, t]])
         step = restart(tf.constant(observation), 2)._replace(step_type=tf.fill([2], min(t, 1)))
         action, state, _ = agent.policy.action(step, state)
-    np.testing.assert_allclose(np.reshape(action, -1), [0, 1], atol=0.3)
+    best = [ACTIONS[name].minimum, ACTIONS[name].maximum]
+    np.testing.assert_allclose(np.reshape(action, -1), best, atol=0.3)
 
 
 @pytest.mark.parametrize(

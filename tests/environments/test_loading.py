@@ -69,10 +69,10 @@ def plain(library, seed, limit):
 @pytest.mark.quick
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_each_member_steps_as_one_plain_environment(library):
-    steps = play(environments.load(f"{library}/CartPole-v1", 3, seed=5, max_episode_steps=15), 400)
+    steps = play(environments.load(f"{library}/CartPole-v1", 3, seed=5, max_episode_steps=20), 400)
     ends = set()
     for member in range(3):
-        reset, step = plain(library, 5 + member, 15)
+        reset, step = plain(library, 5 + member, 20)
         expected, done = [(FIRST, 0, 1, *reset())], False
         for t in range(400):
             if done:

@@ -33,17 +33,19 @@ def to_spec(space: Any) -> Nest:
     if kind == "Discrete":
         return BoundedArraySpec((), np.int64, start, start + space.n - 1)
     if kind == "MultiDiscrete":
-        low, high = _bound(np.asarray(start)), _bound(start + space.nvec - 1)
-        return BoundedArraySpec(space.shape, np.int32, low, high)
+        return _bounded(np.int32, start + 0 * space.nvec, start + space.nvec - 1)
     if space.dtype.kind != "f":
-        return BoundedArraySpec(space.shape, space.dtype, _bound(space.low), _bound(space.high))
+        return _bounded(space.dtype, space.low, space.high)
     limit = np.finfo(np.float32).max
-    low, high = (_bound(np.clip(b.astype(float), -limit, limit)) for b in (space.low, space.high))
-    return BoundedArraySpec(space.shape, np.float32, low, high)
+    low, high = (np.clip(bound.astype(float), -limit, limit) for bound in (space.low, space.high))
+    return _bounded(np.float32, low, high)
 
 
-def _bound(values: np.ndarray) -> Any:
-    return values.flat[0] if values.size and (values == values.flat[0]).all() else values
+def _bounded(dtype: Any, low: np.ndarray, high: np.ndarray) -> BoundedArraySpec:
+    """Stock samplers want both bounds to be scalars, or neither."""
+    if low.size and (low == low.flat[0]).all() and (high == high.flat[0]).all():
+        return BoundedArraySpec(low.shape, dtype, low.flat[0], high.flat[0])
+    return BoundedArraySpec(low.shape, dtype, low, high)
 
 
 def stack(spec: Nest, values: list[Any]) -> Nest:

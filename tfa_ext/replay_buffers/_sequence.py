@@ -126,11 +126,11 @@ class SequenceReplayBuffer(_base.Buffer):
         return list(self._saved.values())
 
     @_graph.no_autograph
-    def add_batch(self, items: Nest) -> tf.Operation | None:
+    def add_batch(self, items: Nest) -> tf.Tensor | None:
         """Adds one row for each environment: `[batch_size, ...]`, or unbatched if that is 1."""
         self._add_batch(items)
         # Some drivers group what their observers return, and cannot take None in a graph.
-        return None if tf.executing_eagerly() else tf.no_op()
+        return None if tf.executing_eagerly() else tf.constant(True)
 
     def _add_batch(self, items: Nest) -> None:
         eager = tf.executing_eagerly()

@@ -113,6 +113,10 @@ class FusedLoop(tf.Module):
         """
         return self._engine.run(steps)
 
+    def build(self) -> None:
+        """Creates the optimisers' variables without training, so that a checkpoint holds them."""
+        self._engine.build()
+
 
 class _Learner:
     """Samples, trains, and hands priorities back."""
@@ -193,6 +197,7 @@ class _Engine:
         self._updates = updates
         self._schedule = schedule
         self._carry: _Carry | None = None
+        self._built = False
         self._graph = tf.function(self._run_until, autograph=False)
 
     def run(self, steps: int) -> Progress:
@@ -211,6 +216,7 @@ class _Engine:
                 f"The loss became NaN or infinite by step {int(self._steps.numpy())}. Lower the "
                 "learning rate, or scale the rewards or observations down."
             )
+        self._built = True
         episodes, returns, lengths = map(float, totals.numpy())
         updates = int(self._updates.numpy()) - before
         return Progress(
@@ -219,6 +225,12 @@ class _Engine:
             lengths / (episodes or np.nan),
             float(loss) / (updates or np.nan),
         )
+
+    def build(self) -> None:
+        if not self._built:
+            count = tf.TensorSpec([], tf.int64)
+            tf.function(self._learner.run, autograph=False).get_concrete_function(count)
+            self._built = True
 
     def _start(self) -> _Carry:
         size = self._bridge.batch_size

@@ -277,6 +277,7 @@ class Run:
             raise FloatingPointError(
                 f"The weights became NaN or infinite by step {self.steps}. Lower the learning rate."
             )
+        self._loop.build()
         state = {"evaluations": self._rows, "seconds": self._seconds}
         _checkpoints.save(folder, self._checkpoint, self.steps, state)
         self._saved_step = self.steps if folder == self.root_dir else None
