@@ -5,7 +5,7 @@ from absl import app, flags
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
 
-PARTS = ["buffers", "capacity", "priorities", "memory", "loops"]
+PARTS = ["buffers", "capacity", "priorities", "memory", "loops", "cache"]
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 
@@ -56,6 +56,11 @@ def loops() -> None:
     rows["fused loop, 8 updates at once"] = in_process("agents", "fused", "dqn", "8")
     rows["Stable-Baselines3"] = in_process("peers", "stable_baselines3", python=PEERS.value)
     print_table("µs for a step and an update", rows)
+
+
+def cache() -> None:
+    rows = {task: in_process("cache", task) for task in ("MinAtar/Breakout-v1", "Janggi-v0")}
+    print_table("one thread", rows)
 
 
 def main(_: list[str]) -> None:

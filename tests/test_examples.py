@@ -11,10 +11,12 @@ ROOT = Path(__file__).parent.parent
 SHORT = {
     "dqn_one_import": "--steps=5",
     "episodic_recurrent_dqn": "--episodes=2",
+    "lambda_dqn": "--rounds=1",
     "prioritized_dqn": "--steps=5",
     "recurrent_dqn": "--updates=5",
     "recurrent_sac": "--updates=5",
 }
+TESTED_ELSEWHERE = ("play_janggi",)
 QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
 
 
@@ -23,6 +25,7 @@ QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
     [
         pytest.param(path, id=path.stem, marks=[pytest.mark.quick] * (path.stem in QUICK))
         for path in sorted(ROOT.glob("examples/*.py"))
+        if path.stem not in TESTED_ELSEWHERE
     ],
 )
 def test_example(path, monkeypatch):

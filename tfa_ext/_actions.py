@@ -7,6 +7,8 @@ from tf_agents.specs import tensor_spec
 from tfa_ext._graph import Nest
 
 _WIDEST_RANGE = 1e30
+# For few actions, a comparison has a cheaper gradient than a gather.
+_MOST_TO_COMPARE = 64
 
 
 def count(action_spec: Nest) -> int:
@@ -33,6 +35,12 @@ def for_actor(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:
 
 def select(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """`values[..., indices]`: from `[..., A]` and `[...]` to `[...]`."""
+    if values.shape[-1] > _MOST_TO_COMPARE:
+        flat = tf.reshape(tf.cast(indices, tf.int32), [-1])
+        places = tf.range(tf.size(flat)) * values.shape[-1] + flat
+        return tf.reshape(
+            tf.gather_nd(tf.reshape(values, [-1]), places[:, None]), tf.shape(indices)
+        )
     chosen = tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), -1), tf.range(values.shape[-1]))
     return tf.reduce_sum(tf.where(chosen, values, 0.0), axis=-1)
 
@@ -42,6 +50,14 @@ def best(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
     if mask is not None:
         values = tf.where(tf.cast(mask, tf.bool), values, values.dtype.min)
     return tf.argmax(values, axis=-1, output_type=tf.int32)
+
+
+def highest(values: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """The highest value among the actions that `mask` allows, or 0 if it allows none."""
+    if mask is None:
+        return tf.reduce_max(values, axis=-1)
+    value = tf.reduce_max(tf.where(tf.cast(mask, tf.bool), values, values.dtype.min), axis=-1)
+    return tf.where(tf.equal(value, values.dtype.min), 0.0, value)
 
 
 def _single(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:

@@ -12,11 +12,75 @@ from tf_agents.trajectories import Trajectory
 from tfa_ext import _graph, shapes
 
 __all__ = [
+    "bounded_lambda_returns",
     "inverse_rescale_value",
+    "lambda_returns",
+    "median_lambda_returns",
     "n_step_returns",
     "n_step_transitions",
     "rescale_value",
 ]
+
+
+_MEDIAN_LAMBDAS = 21
+_BISECTIONS = 7
+
+
+@_graph.no_autograph
+def lambda_returns(rewards: Any, discounts: Any, next_values: Any, lambda_: Any) -> tf.Tensor:
+    """The λ-return of each step, `[B, T]`. The last step bootstraps.
+
+    `G[t] = rewards[t] + discounts[t] * ((1 - λ[t]) * next_values[t] + λ[t] * G[t + 1])`
+
+    `lambda_` is a scalar or `[B, T]`. Make it 0 at a step after which the return must not go on:
+    at a time limit or, for Watkins' return, before an action that is not greedy.
+    """
+    rewards, discounts, next_values, lambda_ = _floats(rewards, discounts, next_values, lambda_)
+    length = tf.shape(rewards)[-1]
+    lambda_ *= tf.cast(tf.range(length) < length - 1, rewards.dtype)
+    own = rewards + discounts * (1 - lambda_) * next_values
+    return _accumulate(own, tf.broadcast_to(discounts * lambda_, tf.shape(own)))
+
+
+@_graph.no_autograph
+def median_lambda_returns(
+    rewards: Any, discounts: Any, next_values: Any, traces: Any = 1.0
+) -> tf.Tensor:
+    """Each step's median return over λ = 0, 1/20, ..., 1, `[B, T]`. `traces` multiplies λ."""
+    rewards, traces = _floats(rewards, traces)
+    lambdas = tf.range(_MEDIAN_LAMBDAS, dtype=rewards.dtype)[:, None, None] / (_MEDIAN_LAMBDAS - 1)
+    candidates = lambda_returns(rewards, discounts, next_values, lambdas * traces)
+    return tf.raw_ops.NthElement(input=tf.transpose(candidates, [1, 2, 0]), n=_MEDIAN_LAMBDAS // 2)
+
+
+@_graph.no_autograph
+def bounded_lambda_returns(
+    rewards: Any,
+    discounts: Any,
+    next_values: Any,
+    values: Any,
+    max_error: float = 0.025,
+    traces: Any = 1.0,
+    valid: Any = None,
+) -> tf.Tensor:
+    """The returns, `[B, T]`, for each sequence's largest λ within `max_error`, or for λ = 0.
+
+    The error is the mean of `(G - values) ** 2` over the `valid` steps. λ is found to within
+    1/128 by bisection, and `traces` multiplies it.
+    """
+    rewards, values, traces = _floats(rewards, values, traces)
+    weights = tf.ones_like(rewards) if valid is None else tf.cast(valid, rewards.dtype)
+    allowed = max_error * tf.reduce_sum(weights, axis=1, keepdims=True)
+
+    def raised(lambda_: tf.Tensor, step: Any) -> tf.Tensor:
+        higher = tf.minimum(lambda_ + step, 1)
+        errors = lambda_returns(rewards, discounts, next_values, higher * traces) - values
+        fits = tf.reduce_sum(weights * errors**2, axis=1, keepdims=True) <= allowed
+        return tf.where(fits, higher, lambda_)
+
+    steps = tf.constant([0.5**halvings for halvings in range(_BISECTIONS + 1)], rewards.dtype)
+    lambda_ = tf.foldl(raised, steps, tf.zeros_like(allowed))
+    return lambda_returns(rewards, discounts, next_values, lambda_ * traces)
 
 
 def n_step_returns(
@@ -88,6 +152,29 @@ def inverse_rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
     slope = 1 + 2 * epsilon
     root = 2 * value / (slope + tf.sqrt(slope**2 + 4 * epsilon * tf.abs(value)))
     return root * (tf.abs(root) + 2)
+
+
+def _floats(first: Any, *others: Any) -> list[tf.Tensor]:
+    """Tensors of `first`'s dtype, or of float32 if that is no float."""
+    first = tf.convert_to_tensor(first)
+    dtype = first.dtype if first.dtype.is_floating else tf.float32
+    return [
+        tf.cast(tf.convert_to_tensor(value, dtype_hint=dtype), dtype) for value in (first, *others)
+    ]
+
+
+def _accumulate(own: tf.Tensor, carried: tf.Tensor) -> tf.Tensor:
+    """Solves `G[t] = own[t] + carried[t] * G[t + 1]` on the last axis, in log T passes."""
+    shape = own.shape
+
+    def double(reach: tf.Tensor, own: tf.Tensor, carried: tf.Tensor) -> Any:
+        # `carried` is 0 wherever the roll wraps around.
+        own += carried * tf.roll(own, -reach, -1)
+        carried *= tf.roll(carried, -reach, -1)
+        return 2 * reach, tf.ensure_shape(own, shape), tf.ensure_shape(carried, shape)
+
+    start = tf.constant(1), own, tf.ensure_shape(carried, shape)
+    return tf.while_loop(lambda reach, *_: reach < tf.shape(own)[-1], double, start)[1]
 
 
 def _next_step(values: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,7 @@ from tf_agents.environments import utils
 from tf_agents.specs import array_spec
 
 from tests import toy_envs
-from tfa_ext import environments
+from tfa_ext import environments, networks
 
 FIRST, MID, LAST = 0, 1, 2
 
@@ -140,6 +140,18 @@ def test_every_space_passes_both_ways(make):
     utils.validate_py_environment(
         environments.GymnasiumWrapper(make(), max_episode_steps=4), episodes=2
     )
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint8", "int16", "uint32", "int64", "float16", "float64"]
+)
+def test_a_network_can_be_built_on_a_box_of_any_dtype(dtype):
+    env = gym.Env()
+    env.observation_space = gym.spaces.Box(0, 1, (2,), dtype)
+    env.action_space = gym.spaces.Discrete(3)
+    env = environments.GymnasiumWrapper(env)
+    network = networks.RecurrentQNetwork(env.observation_spec(), env.action_spec(), rnn_size=())
+    assert network.create_variables().shape == [3]
 
 
 def test_a_users_agents_environment_takes_a_longer_limit():

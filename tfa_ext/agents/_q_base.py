@@ -27,6 +27,8 @@ class QLossInfo(NamedTuple):
 class QAgent(_base.SequenceAgent):
     """Subclasses supply `_loss`."""
 
+    _DEFAULT_NETWORK: tuple[tuple[str, Any], ...] = (("dueling", True),)
+
     def __init__(
         self,
         time_step_spec: TimeStep,
@@ -52,7 +54,7 @@ class QAgent(_base.SequenceAgent):
             if q_network is not None and _graph.plain(q_network.input_tensor_spec) == whole_spec:
                 input_spec, splitter = whole_spec, _keep_whole(splitter)
         if q_network is None:
-            q_network = RecurrentQNetwork(input_spec, action_spec, dueling=True)
+            q_network = RecurrentQNetwork(input_spec, action_spec, **dict(self._DEFAULT_NETWORK))
         output = q_network.create_variables(input_spec)
         if getattr(output, "shape", None) != [num_actions]:
             raise ValueError(f"q_network must give {num_actions} values for a row, not {output}.")
@@ -68,12 +70,17 @@ class QAgent(_base.SequenceAgent):
         self._update_target = common.Periodically(
             lambda: self._copy_to_target(target_update_tau), target_update_period
         )
+        if isinstance(epsilon_greedy, tf.keras.optimizers.schedules.LearningRateSchedule):
+            epsilon_greedy = self._by_updates(epsilon_greedy)
         super().__init__(
             QPolicy(time_step_spec, action_spec, q_network, splitter),
             QPolicy(time_step_spec, action_spec, q_network, splitter, epsilon_greedy),
             **base,
         )
         self._initialize()
+
+    def _by_updates(self, schedule: Any) -> Any:
+        return lambda: schedule(self.train_step_counter)
 
     def _initialize(self) -> None:
         self._copy_to_target(1.0)

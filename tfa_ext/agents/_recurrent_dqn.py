@@ -30,7 +30,8 @@ class RecurrentDqnAgent(QAgent):
       optimizer: By default, Adam at 1e-3.
       observation_and_action_constraint_splitter: Maps an observation to the network's input
         and a mask of legal actions, which holds in acting and in targets.
-      epsilon_greedy: A number, one for each environment, or a function that gives either.
+      epsilon_greedy: A number, one for each environment, a function that gives either, or a
+        Keras `LearningRateSchedule` over the number of updates.
       n_step_update: The rewards in a return. Returns shorten at the end of a sequence.
       burn_in: The rows that only warm up the state, in a window that does not open an episode.
       stored_state: Whether the collect policy records its state for windows to start from.

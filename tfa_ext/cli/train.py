@@ -24,7 +24,7 @@ _setting_flags.define(_FLAGS)
 
 
 def _describe() -> str:
-    defaults = _settings.defaults(_FLAGS.agent)
+    defaults = _settings.defaults(_FLAGS.agent, _FLAGS.env)
     return "\n".join(
         [
             f"{__doc__}\n",

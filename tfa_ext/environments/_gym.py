@@ -1,6 +1,7 @@
 """gym and gymnasium environments as TF-Agents `PyEnvironment`s."""
 
 import inspect
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,7 @@ class GymBatch(PyEnvironment):
         self._action_space = envs[0].action_space
         self._observation_spec = _spaces.to_spec(envs[0].observation_space)
         self._action_spec = _spaces.to_spec(self._action_space)
+        self._metrics: dict[str, tuple[float, int]] = {}
         self.seed(seed)
 
     @property
@@ -97,6 +99,11 @@ class GymBatch(PyEnvironment):
     def get_info(self) -> Any:
         return [member.info for member in self._members]
 
+    def take_metrics(self) -> dict[str, float]:
+        """The means of `info["metrics"]` over the episodes that ended since the last call."""
+        metrics, self._metrics = self._metrics, {}
+        return {name: total / count for name, (total, count) in metrics.items()}
+
     def render(self, mode: str = "rgb_array") -> Any:
         """The first environment's picture."""
         member = self._members[0]
@@ -117,12 +124,22 @@ class GymBatch(PyEnvironment):
 
     def _time_step(self, results: list[tuple[int, float, float, Any]]) -> TimeStep:
         step_types, rewards, discounts, observations = zip(*results)
+        if LAST in step_types:
+            for member, step_type in zip(self._members, step_types):
+                if step_type == LAST:
+                    self._record(member.info.get("metrics"))
         return TimeStep(
             np.array(step_types, np.int32),
             np.array(rewards, np.float32).reshape(-1),
             np.array(discounts, np.float32),
             _spaces.stack(self._observation_spec, list(observations)),
         )
+
+    def _record(self, metrics: Any) -> None:
+        for name, value in metrics.items() if isinstance(metrics, dict) else ():
+            if isinstance(value, numbers.Real):
+                total, count = self._metrics.get(name, (0.0, 0))
+                self._metrics[name] = total + float(value), count + 1
 
 
 class GymnasiumWrapper(PyEnvironment):

@@ -16,8 +16,10 @@ from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TimeLimi
 from tfa_ext import _compat
 from tfa_ext.environments._envpool import EnvPoolBatch
 from tfa_ext.environments._gym import GymBatch
-from tfa_ext.environments._memory_tasks import TASKS
+from tfa_ext.environments._memory_tasks import MEMORY_TASKS
+from tfa_ext.environments.janggi import JanggiEnv
 
+TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv}
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
 _RETIRED_IN_GYM = ("gym.envs.mujoco", "gym.envs.robotics")

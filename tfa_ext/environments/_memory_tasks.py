@@ -36,7 +36,7 @@ class _Partial(gym.ObservationWrapper):
 
 
 # -P keeps the positions, and -V the velocities.
-TASKS: dict[str, Callable[..., gym.Env]] = {
+MEMORY_TASKS: dict[str, Callable[..., gym.Env]] = {
     "Alternation-v0": lambda: gym.wrappers.TimeLimit(Alternation(), 100),
     "CartPole-P": functools.partial(_Partial, "CartPole-v1", [0, 2]),
     "CartPole-V": functools.partial(_Partial, "CartPole-v1", [1, 3]),

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from tf_agents.specs import BoundedArraySpec
+from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tfa_ext._graph import Nest
 
@@ -21,7 +21,7 @@ def _kind(space: Any) -> str:
 
 
 def to_spec(space: Any) -> Nest:
-    """The dtypes follow TF-Agents' `GymWrapper`: floats become float32."""
+    """The dtypes follow TF-Agents' `GymWrapper`: float64 becomes float32."""
     kind = _kind(space)
     if kind == "Dict":
         return {key: to_spec(member) for key, member in space.spaces.items()}
@@ -34,11 +34,16 @@ def to_spec(space: Any) -> Nest:
         return BoundedArraySpec((), np.int64, start, start + space.n - 1)
     if kind == "MultiDiscrete":
         return _bounded(np.int32, start + 0 * space.nvec, start + space.nvec - 1)
+    if space.dtype.kind == "b":
+        return ArraySpec(space.shape, bool)
     if space.dtype.kind != "f":
-        return _bounded(space.dtype, space.low, space.high)
-    limit = np.finfo(np.float32).max
+        # TF-Agents builds a network on a random sample, and can draw only these integers.
+        dtype = next((d for d in (np.uint8, np.int32) if np.can_cast(space.dtype, d)), np.int64)
+        return _bounded(dtype, space.low, space.high)
+    dtype = np.float16 if space.dtype == np.float16 else np.float32
+    limit = float(np.finfo(dtype).max)
     low, high = (np.clip(bound.astype(float), -limit, limit) for bound in (space.low, space.high))
-    return _bounded(np.float32, low, high)
+    return _bounded(dtype, low, high)
 
 
 def _bounded(dtype: Any, low: np.ndarray, high: np.ndarray) -> BoundedArraySpec:

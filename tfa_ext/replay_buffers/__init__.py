@@ -2,12 +2,14 @@
 
 from tfa_ext.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
 from tfa_ext.replay_buffers._episodic import EpisodicReplayBuffer
+from tfa_ext.replay_buffers._lambda_cache import LambdaReturnCache
 from tfa_ext.replay_buffers._prioritized import PrioritizedSequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence import SequenceReplayBuffer, TFUniformReplayBuffer
 from tfa_ext.replay_buffers._stateful import StatefulEpisodicReplayBuffer
 
 __all__ = [
     "EpisodicReplayBuffer",
+    "LambdaReturnCache",
     "PrioritizedSequenceReplayBuffer",
     "SequenceReplayBuffer",
     "StatefulEpisodicReplayBuffer",

@@ -1,7 +1,6 @@
 """What all buffers share: the lock, staging, cheap eager calls, datasets and checkpoints."""
 
 import abc
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from tfa_ext import _graph
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers import _storage
 from tfa_ext.replay_buffers._access import Access
+from tfa_ext.replay_buffers._header import Header
 from tfa_ext.replay_buffers._rows import RowSpec
 
-_FORMAT_VERSION = 1
 PASS_OVERTAKEN = (
     "Rows were overwritten during a deterministic pass. Finish the pass before adding or clearing."
 )
@@ -82,14 +81,17 @@ class Buffer(replay_buffer.ReplayBuffer):
         """`sample`, under its stock name. Without `time_stacked`, a tuple of `num_steps` rows."""
         return self._get_next(sample_batch_size, num_steps, time_stacked)
 
+    @_graph.no_autograph
     def gather_all(self) -> Nest:
         """Every stored row, oldest first, without padding."""
         return self._access.run(self._gather_all, key="gather_all")
 
+    @_graph.no_autograph
     def num_frames(self) -> tf.Tensor:
         """The number of stored rows, over all environments."""
         return self._access.run(self._num_frames, key="num_frames")
 
+    @_graph.no_autograph
     def clear(self) -> None:
         """Forgets every row."""
         self._access.run(self._clear, key="clear")
@@ -158,7 +160,7 @@ class Buffer(replay_buffer.ReplayBuffer):
             name: [spec.dtype.name, spec.shape.as_list()]
             for name, spec in zip(self._rows.names, self._rows.specs)
         }
-        self._header = _Header(layout, self._before_restore)
+        self._header = Header(layout, self._before_restore)
         self._saved = {**variables, "random_state": self._random.state}
 
     def _before_restore(self) -> None:
@@ -179,32 +181,6 @@ class Buffer(replay_buffer.ReplayBuffer):
     @abc.abstractmethod
     def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
         """Writes `[steps, batch, ...]` rows."""
-
-
-class _Header(tf.train.experimental.PythonState):
-    """Stores the format version and layout, and refuses a checkpoint that does not fit."""
-
-    def __init__(self, layout: dict[str, Any], before_restore: Callable[[], None]) -> None:
-        self.layout = layout
-        self._before_restore = before_restore
-
-    def serialize(self) -> str:
-        return json.dumps({"format_version": _FORMAT_VERSION, **self.layout})
-
-    def deserialize(self, string_value: str) -> None:
-        stored = json.loads(string_value)
-        if stored["format_version"] > _FORMAT_VERSION:
-            raise ValueError(
-                f"This buffer was saved in format {stored['format_version']}, but this release "
-                f"reads up to {_FORMAT_VERSION}. Upgrade tfa_ext."
-            )
-        for name, value in self.layout.items():
-            if stored.get(name) != value:
-                raise ValueError(
-                    f"The checkpoint's buffer has {name}={stored.get(name)}, but this one has "
-                    f"{value}. Build the buffer with the saved value."
-                )
-        self._before_restore()
 
 
 def first_of_batch(nest: Nest) -> Nest:

@@ -29,7 +29,7 @@ class Log:
     def __init__(self, spec: RowSpec, max_frames: int | None) -> None:
         self.spec = spec
         self.max_frames = max_frames
-        row_bytes = spec.row_bytes + 4
+        row_bytes = _storage.bytes_per_row(spec.specs) + 4
         if max_frames:
             _storage.check_fits(max_frames, row_bytes, "max_frames")
         # Growing holds the old rows and the new at once.

@@ -34,14 +34,13 @@ class Ring:
         self.size = batch_size * max_length
         self.origins = np.arange(batch_size, dtype=np.int64) * max_length
         self._sparse = list(sparse_fields)
+        self.has_sparse_state = bool(self._sparse)
         self._dense = [index for index in range(len(spec.specs)) if index not in self._sparse]
         # Starts after an episode's first row lie `stride` apart, so each block of `stride`
         # columns needs one slot. Two more take FIRST rows and the rows that start nothing.
         self._blocks = max_length // stride + 2
-        sparse_bytes = sum(
-            int(np.prod(spec.shapes[index])) * spec.dtypes[index].itemsize for index in self._sparse
-        )
-        row_bytes = spec.row_bytes - sparse_bytes + sparse_bytes // stride
+        sparse_bytes = _storage.bytes_per_row([spec.specs[index] for index in self._sparse])
+        row_bytes = _storage.bytes_per_row(spec.specs) - sparse_bytes + sparse_bytes // stride
         _storage.check_fits(self.size, row_bytes, "max_length")
 
         self.head = _storage.counter("head")

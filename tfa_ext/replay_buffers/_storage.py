@@ -1,11 +1,15 @@
 """The storage under every buffer: one flat variable a field."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import psutil
 import tensorflow as tf
+
+from tfa_ext.replay_buffers import _bits
 
 _MAX_ROWS = 2**31 - 2
 
@@ -46,8 +50,15 @@ def counter(
     return tf.Variable(value, dtype=dtype, shape=shape, trainable=False, name=name)
 
 
+def bytes_per_row(specs: Sequence[tf.TensorSpec]) -> int:
+    return sum(
+        math.prod(spec.shape) * np.dtype(spec.dtype.as_numpy_dtype).itemsize
+        for spec in map(_bits.stored_spec, specs)
+    )
+
+
 class Storage:
-    """Rows addressed by their index."""
+    """Rows addressed by their index. Large boolean fields take a bit for each element."""
 
     def __init__(self, specs: Sequence[tf.TensorSpec], rows: int, resizable: bool = False) -> None:
         self._specs = specs
@@ -58,18 +69,18 @@ class Storage:
                 spec.dtype,
                 shape=[None if resizable else rows, *spec.shape],
             )
-            for spec in specs
+            for spec in map(_bits.stored_spec, specs)
         ]
 
     def write(self, rows: tf.Tensor, fields: Sequence[tf.Tensor]) -> None:
-        for variable, values in zip(self.variables, fields):
-            scatter(variable, rows, values)
+        for variable, spec, values in zip(self.variables, self._specs, fields):
+            scatter(variable, rows, _bits.pack(values, spec))
 
     def read(self, rows: tf.Tensor) -> list[tf.Tensor]:
         return [self.read_field(index, rows) for index in range(len(self.variables))]
 
     def read_field(self, index: int, rows: tf.Tensor) -> tf.Tensor:
-        return gather(self.variables[index], rows)
+        return _bits.unpack(gather(self.variables[index], rows), self._specs[index])
 
     def rebuild(self, rows: tf.Tensor) -> None:
         """Replaces the contents by the given rows, which may be more than there were."""

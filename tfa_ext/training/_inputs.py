@@ -51,9 +51,10 @@ class Normalizer(tf.Module):
         leaves = tf.nest.flatten(rows.observation)
         for index, moments in self._moments.items():
             leaf = leaves[int(index)]
-            mean, variance = (tf.cast(moment, leaf.dtype) for moment in moments)
-            scaled = (leaf - mean) * tf.math.rsqrt(variance + 1e-8)
-            leaves[int(index)] = tf.clip_by_value(scaled, -_CLIP, _CLIP)
+            dtype = tf.float64 if leaf.dtype == tf.float64 else tf.float32
+            mean, variance = (tf.cast(moment, dtype) for moment in moments)
+            scaled = (tf.cast(leaf, dtype) - mean) * tf.math.rsqrt(variance + 1e-8)
+            leaves[int(index)] = tf.cast(tf.clip_by_value(scaled, -_CLIP, _CLIP), leaf.dtype)
         return rows._replace(observation=tf.nest.pack_sequence_as(rows.observation, leaves))
 
 

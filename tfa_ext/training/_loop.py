@@ -11,6 +11,8 @@ from tf_agents.trajectories import TimeStep, from_transition
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers import LambdaReturnCache
+from tfa_ext.training import _learners
 from tfa_ext.training._bridge import EnvironmentBridge
 
 
@@ -21,12 +23,6 @@ class Progress(NamedTuple):
     mean_return: float
     mean_length: float
     mean_loss: float
-
-
-class _Schedule(NamedTuple):
-    updates_per_step: float
-    warmup_steps: int
-    updates_at_once: int
 
 
 class _Carry(NamedTuple):
@@ -48,7 +44,8 @@ class FusedLoop(tf.Module):
       env: A batched Python environment.
       agent: Any off-policy `TFAgent`.
       buffer: One of our buffers; `thread_safe=False` is fastest. A prioritized one gets its
-        priorities from the loss info's `priorities`, or else from its `td_error`.
+        priorities from the loss info's `priorities`, or else from its `td_error`. A
+        `LambdaReturnCache` brings its own sizes and schedule, in place of the next four.
       batch_size: The sequences in an update.
       num_steps: The rows in each. By default the agent's `train_sequence_length`, which for a
         recurrent agent is `None`: whole episodes, from an episodic buffer.
@@ -81,18 +78,23 @@ class FusedLoop(tf.Module):
         steps: tf.Variable | None = None,
     ) -> None:
         super().__init__()
-        if not updates_per_step > 0:
-            raise ValueError(f"updates_per_step must be above 0, not {updates_per_step}.")
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False) if steps is None else steps
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
-        learner = _Learner(
-            agent,
-            buffer,
-            batch_size,
-            num_steps or agent.train_sequence_length,
-            prepare,
-            jit_compile,
-        )
+        learner: _learners.Learner
+        if isinstance(buffer, LambdaReturnCache):
+            if prepare is not None or jit_compile:
+                raise ValueError("A cache takes `prepare` itself, and does not compile with XLA.")
+            learner = _learners.CacheLearner(buffer, warmup_steps)
+        else:
+            learner = _learners.ReplayLearner(
+                agent,
+                buffer,
+                batch_size,
+                num_steps or agent.train_sequence_length,
+                _learners.Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
+                prepare or (lambda experience: experience),
+                jit_compile,
+            )
         self._engine = _Engine(
             EnvironmentBridge(env),
             collect_policy or agent.collect_policy,
@@ -100,7 +102,6 @@ class FusedLoop(tf.Module):
             learner,
             self.steps,
             self.updates,
-            _Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
         )
 
     def run(self, steps: int) -> Progress:
@@ -118,64 +119,6 @@ class FusedLoop(tf.Module):
         self._engine.build()
 
 
-class _Learner:
-    """Samples, trains, and hands priorities back."""
-
-    def __init__(
-        self,
-        agent: TFAgent,
-        buffer: Any,
-        batch_size: int,
-        num_steps: int | None,
-        prepare: Callable[[Nest], Nest] | None,
-        jit_compile: bool,
-    ) -> None:
-        if num_steps is None and not hasattr(buffer, "add_sequence"):
-            raise ValueError(
-                "A recurrent agent on a sequence buffer needs num_steps. For whole episodes, use "
-                "an EpisodicReplayBuffer."
-            )
-        if jit_compile and buffer.thread_safe:
-            raise ValueError("XLA cannot compile a lock: build the buffer with thread_safe=False.")
-        self.buffer = buffer
-        self.num_steps = num_steps
-        self._agent = agent
-        self._batch_size = batch_size
-        self._prepare = prepare or (lambda experience: experience)
-        self.run = _graph.compiled(self._run, jit_compile)
-
-    def _run(self, count: tf.Tensor) -> tf.Tensor:
-        """Makes `count` updates, and returns the sum of their losses."""
-        return tf.while_loop(
-            lambda left, _: left > 0,
-            lambda left, loss: (left - 1, loss + self._update()),
-            (count, 0.0),
-            parallel_iterations=1,
-        )[1]
-
-    def _update(self) -> tf.Tensor:
-        experience, info = self.buffer.sample(self._batch_size, self.num_steps)
-        loss, priorities = self._train_on(experience, getattr(info, "weights", None))
-        if priorities is not None:
-            # A NaN loss gets its own error, after the call.
-            priorities = tf.where(tf.math.is_finite(loss), priorities, 0.0)
-            self.buffer.update_priorities(info.keys, priorities)
-        return loss
-
-    def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
-        loss, extra = self._agent.train(self._prepare(experience), weights=weights)
-        if weights is None:
-            return loss, None
-        if hasattr(extra, "priorities"):
-            return loss, extra.priorities
-        if not hasattr(extra, "td_error"):
-            raise ValueError(
-                f"{type(self._agent).__name__} reports neither priorities nor td_error, so it "
-                "cannot use a prioritized buffer."
-            )
-        return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [self._batch_size, -1]), 1)
-
-
 class _Engine:
     """The graph itself, out of sight of checkpoints."""
 
@@ -184,10 +127,9 @@ class _Engine:
         bridge: EnvironmentBridge,
         policy: Any,
         observe: Callable[[TimeStep], None] | None,
-        learner: _Learner,
+        learner: _learners.Learner,
         steps: tf.Variable,
         updates: tf.Variable,
-        schedule: _Schedule,
     ) -> None:
         self._bridge = bridge
         self._policy = policy
@@ -195,7 +137,6 @@ class _Engine:
         self._learner = learner
         self._steps = steps
         self._updates = updates
-        self._schedule = schedule
         self._carry: _Carry | None = None
         self._built = False
         self._graph = tf.function(self._run_until, autograph=False)
@@ -229,7 +170,7 @@ class _Engine:
     def build(self) -> None:
         if not self._built:
             count = tf.TensorSpec([], tf.int64)
-            tf.function(self._learner.run, autograph=False).get_concrete_function(count)
+            tf.function(self._learner.learn, autograph=False).get_concrete_function(count, count)
             self._built = True
 
     def _start(self) -> _Carry:
@@ -257,7 +198,7 @@ class _Engine:
         self._observe(carry.time_step)
         action = self._policy.action(carry.time_step, carry.policy_state)
         time_step = self._bridge.step(action.action)
-        self._learner.buffer.add_batch(from_transition(carry.time_step, action, time_step))
+        self._learner.add(from_transition(carry.time_step, action, time_step))
         real = tf.cast(tf.not_equal(time_step.step_type, _padding.FIRST), tf.float32)
         returns, lengths = (carry.returns + time_step.reward) * real, (carry.lengths + 1) * real
         last = tf.cast(tf.equal(time_step.step_type, _padding.LAST), tf.float32)
@@ -268,13 +209,12 @@ class _Engine:
 
     def _learn(self, steps: tf.Tensor, loss: tf.Tensor) -> tf.Tensor:
         """Runs the updates that are due by `steps`, and adds their losses to `loss`."""
-        learner, schedule = self._learner, self._schedule
-        trained_steps = tf.cast(steps - schedule.warmup_steps, tf.float64)
-        owed = tf.cast(trained_steps * schedule.updates_per_step, tf.int64) - self._updates
+        updates = self._updates.read_value()
 
         def catch_up() -> tf.Tensor:
-            count = tf.where(learner.buffer.can_sample(learner.num_steps), owed, 0)
+            count, added = self._learner.learn(steps, updates)
             self._updates.assign_add(count, read_value=False)
-            return loss + learner.run(count)
+            return loss + added
 
-        return tf.cond(owed >= schedule.updates_at_once, _graph.out_of_line(catch_up), lambda: loss)
+        due = self._learner.is_due(steps, updates)
+        return tf.cond(due, _graph.out_of_line(catch_up), lambda: loss)

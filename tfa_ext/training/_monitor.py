@@ -34,7 +34,9 @@ class Monitor:
         self._rate = math.nan
         self._last_line = time.monotonic()
 
-    def trained(self, step: int, progress: Progress, seconds: float) -> None:
+    def trained(
+        self, step: int, progress: Progress, seconds: float, others: dict[str, float]
+    ) -> None:
         self._rate = (step - self._step) / seconds
         if progress.episodes:
             self._returns["train return"] = f"{progress.mean_return:.4g}"
@@ -48,6 +50,7 @@ class Monitor:
                 "train/episode_length": progress.mean_length,
                 "train/loss": progress.mean_loss,
                 "train/steps_per_second": self._rate,
+                **{f"train/{name}": value for name, value in others.items()},
             },
         )
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:

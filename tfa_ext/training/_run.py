@@ -20,6 +20,7 @@ from tfa_ext.training import _checkpoints, _export, _folder, _inputs, _presets, 
 from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
 from tfa_ext.training._loop import FusedLoop
 from tfa_ext.training._monitor import Monitor
+from tfa_ext.training._parts import Context
 
 _CHUNK_SECONDS = 1.0
 # Checkpoints are spaced so that they take at most this share of the time.
@@ -168,25 +169,19 @@ class Run:
             env = environments.PreviousActionRewardWrapper(env)
         time_step_spec = tensor_spec.from_spec(env.time_step_spec())
         steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        context = _presets.Context(time_step_spec, tensor_spec.from_spec(env.action_spec()), steps)
-        preset = _presets.build(settings, context)
-        self.agent, self.buffer = preset.agent, preset.buffer
-        self.agent.initialize()
         normalizer = _inputs.Normalizer(time_step_spec.observation, settings.normalize_observations)
+        action_spec = tensor_spec.from_spec(env.action_spec())
+        preset = _presets.build(settings, Context(time_step_spec, action_spec, steps, normalizer))
+        self.agent, self.buffer, self._epsilon = preset.agent, preset.buffer, preset.epsilon
+        self.agent.initialize()
         self._loop = FusedLoop(
             env,
             self.agent,
-            self.buffer,
-            batch_size=settings.batch_size,
-            num_steps=preset.num_steps,
-            updates_per_step=settings.updates_per_step,
-            updates_at_once=settings.updates_at_once,
-            warmup_steps=settings.warmup_steps,
+            preset.cache or self.buffer,
             collect_policy=_inputs.NormalizingPolicy(self.agent.collect_policy, normalizer),
-            prepare=lambda experience: normalizer.apply(preset.prepare(experience)),
             observe=normalizer.update,
-            jit_compile=preset.jit_compile,
             steps=steps,
+            **preset.loop_options,
         )
         self.policy = _inputs.NormalizingPolicy(self.agent.policy, normalizer)
         if settings.previous_action_reward:
@@ -201,6 +196,7 @@ class Run:
             loop=self._loop,
             normalizer=normalizer,
             best=self._best,
+            **({"cache": preset.cache} if preset.cache else {}),
         )
         self._seeded = False
 
@@ -247,11 +243,17 @@ class Run:
                 # Results do not depend on where chunks end, so their size may follow the clock.
                 chunk = int(np.clip((self.steps - before) * _CHUNK_SECONDS / seconds, 1, 2 * chunk))
                 self._seconds += seconds
-                monitor.trained(self.steps, progress, seconds)
+                monitor.trained(self.steps, progress, seconds, self._scalars())
             else:
                 monitor.evaluated(self._evaluate_at(milestone))
             if self.root_dir and time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint(self.root_dir)
+
+    def _scalars(self) -> dict[str, float]:
+        scalars = getattr(self._train_env, "take_metrics", dict)()
+        if self._epsilon is not None:
+            scalars["epsilon"] = float(np.mean(self._epsilon()))
+        return scalars
 
     def _evaluate_at(self, step: int) -> EvalRow:
         result = self._evaluator.evaluate(

@@ -1,0 +1,145 @@
+"""DQN(λ), after Daley and Amato (2019)."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.utils import common
+
+from tfa_ext import _actions, _graph, returns, shapes
+from tfa_ext._graph import Nest
+from tfa_ext.agents import _base
+from tfa_ext.agents._q_base import QAgent, QLossInfo
+from tfa_ext.agents._trace import Trace
+from tfa_ext.policies._q import Splitter
+
+
+class LambdaDqnAgent(QAgent):
+    """Q-learning on λ-returns, from windows or from a `LambdaReturnCache`.
+
+    `train` and `loss` take `[T]`, `[B, T]` or a list of episodes from any buffer, and bootstrap
+    from the target network. A cache calls `compute_returns` and `train_on_returns`, which use
+    none. Arguments that are not listed here are those of `RecurrentDqnAgent`.
+
+    Args:
+      q_network: Any TF-Agents Q network, with or without memory. By default, one without.
+      lambda_: A number from 0 to 1; `'median'`, each step's median return over 21 values of λ;
+        or `'bounded'`, the largest λ that keeps a sequence within `max_td_error`.
+      estimator: `'peng'` follows every action. `'watkins'` stops before one that is not greedy.
+      max_td_error: The highest mean squared TD error of a sequence, for `lambda_='bounded'`.
+    """
+
+    _DEFAULT_NETWORK = (("rnn_size", ()),)
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        q_network: Any = None,
+        optimizer: Any = None,
+        *,
+        lambda_: float | Literal["median", "bounded"] = 0.8,
+        estimator: Literal["peng", "watkins"] = "peng",
+        max_td_error: float = 0.025,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+        epsilon_greedy: Any = 0.1,
+        stored_state: bool = True,
+        target_q_network: Any = None,
+        target_update_tau: float = 0.02,
+        target_update_period: int = 1,
+        td_errors_loss_fn: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
+        gamma: float = 0.99,
+        reward_scale_factor: float = 1.0,
+        gradient_clipping: float | None = 10.0,
+        train_step_counter: tf.Variable | None = None,
+        name: str | None = None,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        if not isinstance(lambda_, str):
+            _base.check_range("lambda_", lambda_, 0, 1)
+        elif lambda_ not in ("median", "bounded"):
+            raise ValueError(f"lambda_ must be a number, 'median' or 'bounded', not {lambda_!r}.")
+        if estimator not in ("peng", "watkins"):
+            raise ValueError(f"estimator must be 'peng' or 'watkins', not {estimator!r}.")
+        _base.check_range("max_td_error", max_td_error, 0)
+        _base.check_range("gamma", gamma, 0, 1)
+        self._lambda = lambda_
+        self._estimator = estimator
+        self._max_td_error = max_td_error
+        self._td_errors_loss_fn = td_errors_loss_fn or common.element_wise_squared_loss
+        self._gamma = gamma
+        self._reward_scale_factor = reward_scale_factor
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            q_network,
+            optimizer,
+            splitter=observation_and_action_constraint_splitter,
+            epsilon_greedy=epsilon_greedy,
+            target_q_network=target_q_network,
+            target_update_tau=target_update_tau,
+            target_update_period=target_update_period,
+            stored_state=stored_state,
+            gradient_clipping=gradient_clipping,
+            train_step_counter=train_step_counter,
+        )
+
+    @_graph.no_autograph
+    def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
+        """The returns and TD errors, `[B, T - 1]`, from one pass of the online network."""
+        experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
+        values, _ = self._unroll(self._q_network, experience, self._first_state(experience))
+        taken = _actions.select(values, self._taken(experience))[:, :-1]
+        valid = shapes.valid_mask(experience)[:, :-1]
+        targets = self._returns(experience, values, taken, valid)
+        return targets, tf.where(valid, targets - taken, 0.0)
+
+    @_graph.no_autograph
+    def train_on_returns(self, experience: Trajectory, returns: Any, valid: Any) -> LossInfo:
+        """Moves the values of `[B, T]` rows' actions towards `[B, T]` returns, where `valid`."""
+        experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
+        count = tf.maximum(tf.reduce_sum(tf.cast(valid, tf.float32)), 1.0)
+        with tf.GradientTape() as tape:
+            state = self._first_state(experience)
+            values, _ = self._unroll(self._q_network, experience, state, training=True)
+            taken = _actions.select(values, self._taken(experience))
+            losses = tf.where(valid, self._td_errors_loss_fn(returns, taken), 0.0)
+            loss = tf.reduce_sum(losses) / count + _base.regularization(self._q_network)
+        self._minimize(tape, loss)
+        errors = tf.where(valid, returns - taken, 0.0)
+        return LossInfo(loss, QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1)))
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        trace, state = Trace(experience, weights, burn_in=0), self._first_state(experience)
+        values = self._trace_values(self._q_network, trace, state, training)
+        taken = _actions.select(values, self._taken(trace.rows))[:, :-1]
+        target_values = tf.stop_gradient(self._trace_values(self._target_q_network, trace, state))
+        targets = self._returns(trace.rows, target_values, tf.stop_gradient(taken), trace.valid)
+        loss = trace.mean(self._td_errors_loss_fn(targets, taken))
+        errors = targets - taken
+        return LossInfo(
+            loss + _base.regularization(self._q_network),
+            QLossInfo(trace.in_place(errors), trace.priorities(errors)),
+        )
+
+    def _returns(
+        self, rows: Trajectory, values: tf.Tensor, taken: tf.Tensor, valid: tf.Tensor
+    ) -> tf.Tensor:
+        """`[B, T - 1]` returns that bootstrap from `[B, T, A]` values."""
+        best = _actions.highest(values, self._mask(rows))
+        follows = tf.pad(valid[:, 1:], [[0, 0], [0, 1]])
+        if self._estimator == "watkins":
+            follows &= (_actions.select(values, self._taken(rows)) >= best)[:, 1:]
+        traces = tf.cast(follows, tf.float32)
+        steps = (
+            self._reward_scale_factor * rows.reward[:, :-1],
+            self._gamma * rows.discount[:, :-1],
+            best[:, 1:],
+        )
+        if self._lambda == "median":
+            return returns.median_lambda_returns(*steps, traces)
+        if self._lambda == "bounded":
+            return returns.bounded_lambda_returns(*steps, taken, self._max_td_error, traces, valid)
+        return returns.lambda_returns(*steps, self._lambda * traces)

@@ -1,0 +1,121 @@
+"""What the fused loop does with the rows that it collects."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+from tf_agents.agents import TFAgent
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext import _graph
+from tfa_ext._graph import Nest
+
+
+class Learner(Protocol):
+    """All of it is graph code. `steps` and `updates` are the loop's totals so far."""
+
+    def add(self, rows: Trajectory) -> None: ...
+
+    def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor: ...
+
+    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Makes the updates that are due, and returns their number and their summed loss."""
+
+
+class Schedule(NamedTuple):
+    updates_per_step: float
+    warmup_steps: int
+    updates_at_once: int
+
+
+class ReplayLearner:
+    """Samples, trains, and hands priorities back."""
+
+    def __init__(
+        self,
+        agent: TFAgent,
+        buffer: Any,
+        batch_size: int,
+        num_steps: int | None,
+        schedule: Schedule,
+        prepare: Callable[[Nest], Nest],
+        jit_compile: bool,
+    ) -> None:
+        if not schedule.updates_per_step > 0:
+            raise ValueError(f"updates_per_step must be above 0, not {schedule.updates_per_step}.")
+        if num_steps is None and not hasattr(buffer, "add_sequence"):
+            raise ValueError(
+                "A recurrent agent on a sequence buffer needs num_steps. For whole episodes, use "
+                "an EpisodicReplayBuffer."
+            )
+        if jit_compile and buffer.thread_safe:
+            raise ValueError("XLA cannot compile a lock: build the buffer with thread_safe=False.")
+        self._agent = agent
+        self._buffer = buffer
+        self._batch_size = batch_size
+        self._num_steps = num_steps
+        self._schedule = schedule
+        self._prepare = prepare
+        self._run = _graph.compiled(self._update_often, jit_compile)
+
+    def add(self, rows: Trajectory) -> None:
+        self._buffer.add_batch(rows)
+
+    def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        return self._owed(steps, updates) >= self._schedule.updates_at_once
+
+    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        count = tf.where(self._buffer.can_sample(self._num_steps), self._owed(steps, updates), 0)
+        return count, self._run(count)
+
+    def _owed(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        trained_steps = tf.cast(steps - self._schedule.warmup_steps, tf.float64)
+        return tf.cast(trained_steps * self._schedule.updates_per_step, tf.int64) - updates
+
+    def _update_often(self, count: tf.Tensor) -> tf.Tensor:
+        return tf.while_loop(
+            lambda left, _: left > 0,
+            lambda left, loss: (left - 1, loss + self._update()),
+            (count, 0.0),
+            parallel_iterations=1,
+        )[1]
+
+    def _update(self) -> tf.Tensor:
+        experience, info = self._buffer.sample(self._batch_size, self._num_steps)
+        loss, priorities = self._train_on(experience, getattr(info, "weights", None))
+        if priorities is not None:
+            # A NaN loss gets its own error, after the call.
+            priorities = tf.where(tf.math.is_finite(loss), priorities, 0.0)
+            self._buffer.update_priorities(info.keys, priorities)
+        return loss
+
+    def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
+        loss, extra = self._agent.train(self._prepare(experience), weights=weights)
+        if weights is None:
+            return loss, None
+        if hasattr(extra, "priorities"):
+            return loss, extra.priorities
+        if not hasattr(extra, "td_error"):
+            raise ValueError(
+                f"{type(self._agent).__name__} reports neither priorities nor td_error, so it "
+                "cannot use a prioritized buffer."
+            )
+        return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [self._batch_size, -1]), 1)
+
+
+class CacheLearner:
+    """Follows a `LambdaReturnCache`'s own schedule."""
+
+    def __init__(self, cache: Any, warmup_steps: int) -> None:
+        self._cache = cache
+        self._warmup_steps = warmup_steps
+
+    def add(self, rows: Trajectory) -> None:
+        self._cache.add_batch(rows)
+
+    def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        return self._cache.refresh_due() & (steps >= self._warmup_steps)
+
+    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        count = self._cache.updates_per_refresh
+        return tf.constant(count, tf.int64), self._cache.train() * count

@@ -1,0 +1,93 @@
+"""What the presets share: optimisers, buffers and the loop's options."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.trajectories import TimeStep
+
+from tfa_ext import replay_buffers
+from tfa_ext._graph import Nest
+from tfa_ext.agents._base import adam
+from tfa_ext.training import _settings
+from tfa_ext.training._inputs import Normalizer
+
+
+class Context(NamedTuple):
+    """What a preset builds on. `steps` is the variable that schedules follow."""
+
+    time_step_spec: TimeStep
+    action_spec: Nest
+    steps: tf.Variable
+    normalizer: Normalizer
+
+
+class Preset(NamedTuple):
+    """An agent, and how the loop feeds it. `epsilon` is for the logs."""
+
+    agent: Any
+    buffer: Any
+    loop_options: dict[str, Any]
+    epsilon: Callable[[], tf.Tensor] | None = None
+    cache: Any = None
+
+
+def replay_preset(
+    agent: Any,
+    buffer: Any,
+    num_steps: int | None,
+    settings: _settings.Replay,
+    context: Context,
+    prepare: Callable[[Nest], Nest] = lambda experience: experience,
+    jit_compile: bool = False,
+) -> Preset:
+    if (num_steps or 2) * settings.num_envs > settings.buffer_size:
+        raise ValueError(
+            f"buffer_size={settings.buffer_size} cannot hold a window of {num_steps or 2} rows "
+            f"for each of {settings.num_envs} environments. Raise it."
+        )
+    options = {
+        "batch_size": settings.batch_size,
+        "num_steps": num_steps,
+        "updates_per_step": settings.updates_per_step,
+        "updates_at_once": settings.updates_at_once,
+        "warmup_steps": settings.warmup_steps,
+        "prepare": lambda experience: context.normalizer.apply(prepare(experience)),
+        "jit_compile": jit_compile,
+    }
+    return Preset(agent, buffer, options)
+
+
+def sequence_buffer(
+    agent: Any,
+    settings: _settings.OffPolicy,
+    kind: Any = replay_buffers.SequenceReplayBuffer,
+    **options: Any,
+) -> Any:
+    length = math.ceil(settings.buffer_size / settings.num_envs)
+    return kind(agent.collect_data_spec, settings.num_envs, length, thread_safe=False, **options)
+
+
+def episodic_buffer(agent: Any, settings: _settings.OffPolicy) -> Any:
+    # An episode has at least two rows, so max_frames is what evicts.
+    return replay_buffers.EpisodicReplayBuffer(
+        agent.collect_data_spec,
+        capacity=settings.buffer_size // 2 + settings.num_envs,
+        max_frames=settings.buffer_size,
+        thread_safe=False,
+    )
+
+
+def learning_rate(settings: _settings.Settings, context: Context) -> Any:
+    """The rate stops at a sixteenth. It ignores the run's length, so that a run can be extended."""
+
+    def rate() -> tf.Tensor:
+        halvings = tf.cast(context.steps, tf.float32) / settings.learning_rate_half_life
+        return settings.learning_rate * 0.5 ** tf.minimum(halvings, 4.0)
+
+    return rate if settings.learning_rate_half_life else settings.learning_rate
+
+
+def optimizer(settings: _settings.Settings, context: Context) -> Any:
+    return adam(learning_rate(settings, context))
