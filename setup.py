@@ -9,10 +9,12 @@ EXTRAS = {
     "envpool": ["envpool>=1.2.5", "gymnasium>=1.0"],
     "popgym": ["popgym>=1.0.7"],
     "minatar": ["minatar>=1.0.15", "gymnasium>=1.0"],
+    "portfolio": ["pandas>=2.1"],
     "reports": ["matplotlib>=3.7", "scipy>=1.11"],
 }
 EXTRAS["test"] = [
     *EXTRAS["gymnasium"],
+    *EXTRAS["portfolio"],
     *EXTRAS["reports"],
     "hypothesis>=6.100",
     "pytest>=8",

@@ -13,6 +13,7 @@ from tfa_ext import _graph, shapes
 
 __all__ = [
     "bounded_lambda_returns",
+    "generalized_advantages",
     "inverse_rescale_value",
     "lambda_returns",
     "median_lambda_returns",
@@ -81,6 +82,14 @@ def bounded_lambda_returns(
     steps = tf.constant([0.5**halvings for halvings in range(_BISECTIONS + 1)], rewards.dtype)
     lambda_ = tf.foldl(raised, steps, tf.zeros_like(allowed))
     return lambda_returns(rewards, discounts, next_values, lambda_ * traces)
+
+
+def generalized_advantages(
+    rewards: Any, discounts: Any, values: Any, next_values: Any, lambda_: Any
+) -> tf.Tensor:
+    """GAE, `[B, T]`: each step's λ-return less its value. `lambda_` is as for `lambda_returns`."""
+    returns, values = _floats(lambda_returns(rewards, discounts, next_values, lambda_), values)
+    return returns - values
 
 
 def n_step_returns(

@@ -1,6 +1,7 @@
 """One flag for each field of the agents' settings."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -19,15 +20,21 @@ def define(flag_values: flags.FlagValues, skip: tuple[str, ...] = ()) -> None:
         if name not in skip:
             make = flags.DEFINE_bool if isinstance(example, bool) else flags.DEFINE_string
             make(name, None, _settings.about(name), flag_values=flag_values)
+    flags.DEFINE_string("prices", None, "Portfolio-v0's price file", flag_values=flag_values)
 
 
 def given(flag_values: flags.FlagValues) -> dict[str, Any]:
     """The settings that were on the command line."""
-    return {
+    values = {
         name: parse(name, flag_values[name].value)
         for name in EXAMPLES
         if name in flag_values and flag_values[name].value is not None
     }
+    if flag_values.prices is not None:
+        # Absolute, so that the run can be resumed and scored from anywhere.
+        path = str(Path(flag_values.prices).expanduser().absolute())
+        values["env_options"] = {**values.get("env_options", {}), "prices": path}
+    return values
 
 
 def parse(name: str, text: Any) -> Any:

@@ -7,7 +7,7 @@ from absl import flags
 
 from tfa_ext import _run_files
 from tfa_ext.cli import _common
-from tfa_ext.training import _folder
+from tfa_ext.training import _folder, _settings
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -43,7 +43,7 @@ def _main(rest: list[str]) -> None:
     if settings is None and _FLAGS.env is None:
         raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
     name = _FLAGS.env or settings.env
-    options = dict(settings.env_options) if settings and name == settings.env else {}
+    options = _settings.evaluation_options(settings) if settings and name == settings.env else {}
     limit = _FLAGS.max_episode_steps or (settings and settings.max_episode_steps) or None
 
     _common.import_tensorflow()

@@ -28,7 +28,7 @@ def _describe() -> str:
     return "\n".join(
         [
             f"{__doc__}\n",
-            _common.flag_lines(_FLAGS, ["agent", "steps", "root_dir", "threads"]),
+            _common.flag_lines(_FLAGS, ["agent", "steps", "root_dir", "threads", "prices"]),
             f"\nSettings of {_FLAGS.agent} (for another agent's: --agent=NAME --help):",
             _common.table(
                 {name: (value, _settings.about(name)) for name, value in defaults.items()}

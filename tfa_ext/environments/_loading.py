@@ -18,8 +18,9 @@ from tfa_ext.environments._envpool import EnvPoolBatch
 from tfa_ext.environments._gym import GymBatch
 from tfa_ext.environments._memory_tasks import MEMORY_TASKS
 from tfa_ext.environments.janggi import JanggiEnv
+from tfa_ext.environments.portfolio import PortfolioEnv
 
-TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv}
+TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv, "Portfolio-v0": PortfolioEnv}
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
 _RETIRED_IN_GYM = ("gym.envs.mujoco", "gym.envs.robotics")

@@ -1,6 +1,9 @@
 """LSTM and GRU layers over time-major sequences, with resets inside a sequence."""
 
 import abc
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,17 @@ from tfa_ext import _graph
 State = tuple[tf.Tensor, ...]
 
 _SHUT = -1e4
+_MAY_FUSE = contextvars.ContextVar("may_fuse", default=True)
+
+
+@contextlib.contextmanager
+def twice_differentiable() -> Iterator[None]:
+    """Keeps calls off the fused LSTM op, whose gradient has no gradient."""
+    token = _MAY_FUSE.set(False)
+    try:
+        yield
+    finally:
+        _MAY_FUSE.reset(token)
 
 
 class _Cell(tf.keras.layers.Layer):
@@ -91,7 +105,7 @@ class Lstm(_Cell):
         return tf.sigmoid(leave) * tf.tanh(cell), cell
 
     def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        if not self._fused_kernel:
+        if not (self._fused_kernel and _MAY_FUSE.get()):
             return super()._unroll(inputs, keep, state)
         # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it. So a
         # blank step goes before each later FIRST, with one more input that shuts every gate.

@@ -30,6 +30,9 @@ class EnvironmentBridge:
         self._nested_action = tf.nest.is_nested(self._action_spec)
         self._error: BaseException | None = None
 
+    def batched_spec(self) -> TimeStep:
+        return tensor_spec.add_outer_dims_nest(self._spec, [self.batch_size])
+
     def reset(self) -> TimeStep:
         return tf.nest.pack_sequence_as(self._spec, self._checked(self.env.reset()))
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 from tf_agents.agents import TFAgent
-from tf_agents.trajectories import Trajectory
+from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext import _graph
 from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers import SequenceReplayBuffer
 
 
 class Learner(Protocol):
@@ -18,7 +19,9 @@ class Learner(Protocol):
 
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor: ...
 
-    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def learn(
+        self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes the updates that are due, and returns their number and their summed loss."""
 
 
@@ -64,7 +67,9 @@ class ReplayLearner:
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
         return self._owed(steps, updates) >= self._schedule.updates_at_once
 
-    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def learn(
+        self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         count = tf.where(self._buffer.can_sample(self._num_steps), self._owed(steps, updates), 0)
         return count, self._run(count)
 
@@ -116,6 +121,43 @@ class CacheLearner:
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
         return self._cache.refresh_due() & (steps >= self._warmup_steps)
 
-    def learn(self, steps: tf.Tensor, updates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def learn(
+        self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         count = self._cache.updates_per_refresh
         return tf.constant(count, tf.int64), self._cache.train() * count
+
+
+class RolloutLearner:
+    """Trains an on-policy agent on a full buffer, and empties it."""
+
+    def __init__(self, agent: TFAgent, buffer: Any) -> None:
+        if not isinstance(buffer, SequenceReplayBuffer):
+            raise ValueError(
+                "An on-policy agent needs a SequenceReplayBuffer, whose max_length is the length "
+                "of a rollout."
+            )
+        self._agent = agent
+        self._buffer = buffer
+
+    def add(self, rows: Trajectory) -> None:
+        self._buffer.add_batch(rows)
+
+    def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        return self._buffer.num_frames() >= self._buffer.capacity
+
+    def learn(
+        self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        rows = self._buffer.gather_all()
+        self._buffer.clear()
+        # The row to bootstrap from is made of the present time step. A stored one would have an
+        # action from before this update, and so be off-policy in the next rollout.
+        last = tf.nest.map_structure(lambda field: field[:, -1], rows)
+        last = last._replace(step_type=now.step_type, observation=now.observation)
+        joined = [
+            tf.concat([stored, added[:, None]], axis=1)
+            for stored, added in zip(tf.nest.flatten(rows), tf.nest.flatten(last))
+        ]
+        loss, _ = self._agent.train(tf.nest.pack_sequence_as(rows, joined))
+        return tf.constant(1, tf.int64), loss

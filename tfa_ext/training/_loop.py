@@ -11,6 +11,7 @@ from tf_agents.trajectories import TimeStep, from_transition
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
+from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.replay_buffers import LambdaReturnCache
 from tfa_ext.training import _learners
 from tfa_ext.training._bridge import EnvironmentBridge
@@ -35,14 +36,15 @@ class _Carry(NamedTuple):
 
 
 class FusedLoop(tf.Module):
-    """Trains an off-policy agent with many steps in each call into TensorFlow.
+    """Trains an agent with many steps in each call into TensorFlow.
 
     The time step and the policy's state carry over from call to call. Its variables, `steps`
     and `updates`, can be checkpointed.
 
     Args:
       env: A batched Python environment.
-      agent: Any off-policy `TFAgent`.
+      agent: Any off-policy `TFAgent`, or one of our on-policy agents. Those train whenever a
+        `SequenceReplayBuffer` is full, which the loop then empties.
       buffer: One of our buffers; `thread_safe=False` is fastest. A prioritized one gets its
         priorities from the loss info's `priorities`, or else from its `td_error`. A
         `LambdaReturnCache` brings its own sizes and schedule, in place of the next four.
@@ -85,6 +87,10 @@ class FusedLoop(tf.Module):
             if prepare is not None or jit_compile:
                 raise ValueError("A cache takes `prepare` itself, and does not compile with XLA.")
             learner = _learners.CacheLearner(buffer, warmup_steps)
+        elif isinstance(agent, OnPolicyAgent):
+            if prepare is not None or jit_compile:
+                raise ValueError("An on-policy agent takes no `prepare`, and its own jit_compile.")
+            learner = _learners.RolloutLearner(agent, buffer)
         else:
             learner = _learners.ReplayLearner(
                 agent,
@@ -170,7 +176,8 @@ class _Engine:
     def build(self) -> None:
         if not self._built:
             count = tf.TensorSpec([], tf.int64)
-            tf.function(self._learner.learn, autograph=False).get_concrete_function(count, count)
+            learn = tf.function(self._learner.learn, autograph=False)
+            learn.get_concrete_function(count, count, self._bridge.batched_spec())
             self._built = True
 
     def _start(self) -> _Carry:
@@ -184,7 +191,7 @@ class _Engine:
             carry, taken, ended = self._collect(carry)
             steps += taken
             self._steps.assign(steps, read_value=False)
-            return steps, carry, totals + ended, self._learn(steps, loss)
+            return steps, carry, totals + ended, self._learn(steps, carry.time_step, loss)
 
         return tf.while_loop(
             lambda steps, _, __, loss: (steps < stop) & tf.math.is_finite(loss),
@@ -207,12 +214,12 @@ class _Engine:
         taken = tf.cast(tf.reduce_sum(real), tf.int64)
         return _Carry(time_step, state, returns, lengths), taken, ended
 
-    def _learn(self, steps: tf.Tensor, loss: tf.Tensor) -> tf.Tensor:
+    def _learn(self, steps: tf.Tensor, now: TimeStep, loss: tf.Tensor) -> tf.Tensor:
         """Runs the updates that are due by `steps`, and adds their losses to `loss`."""
         updates = self._updates.read_value()
 
         def catch_up() -> tf.Tensor:
-            count, added = self._learner.learn(steps, updates)
+            count, added = self._learner.learn(steps, updates, now)
             self._updates.assign_add(count, read_value=False)
             return loss + added
 

@@ -9,9 +9,9 @@ from tf_agents.trajectories import TimeStep
 
 from tfa_ext import replay_buffers
 from tfa_ext._graph import Nest
+from tfa_ext._moments import Normalizer
 from tfa_ext.agents._base import adam
 from tfa_ext.training import _settings
-from tfa_ext.training._inputs import Normalizer
 
 
 class Context(NamedTuple):
@@ -79,7 +79,7 @@ def episodic_buffer(agent: Any, settings: _settings.OffPolicy) -> Any:
     )
 
 
-def learning_rate(settings: _settings.Settings, context: Context) -> Any:
+def learning_rate(settings: _settings.OffPolicy, context: Context) -> Any:
     """The rate stops at a sixteenth. It ignores the run's length, so that a run can be extended."""
 
     def rate() -> tf.Tensor:
@@ -89,5 +89,5 @@ def learning_rate(settings: _settings.Settings, context: Context) -> Any:
     return rate if settings.learning_rate_half_life else settings.learning_rate
 
 
-def optimizer(settings: _settings.Settings, context: Context) -> Any:
+def optimizer(settings: _settings.OffPolicy, context: Context) -> Any:
     return adam(learning_rate(settings, context))

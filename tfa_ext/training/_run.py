@@ -15,8 +15,18 @@ from tf_agents.trajectories import TimeStep
 
 from tfa_ext import _batching, _graph, _padding, _run_files, environments
 from tfa_ext._graph import Nest
+from tfa_ext._moments import Normalizer
 from tfa_ext._run_files import EvalRow
-from tfa_ext.training import _checkpoints, _export, _folder, _inputs, _presets, _settings, _signals
+from tfa_ext.training import (
+    _checkpoints,
+    _export,
+    _folder,
+    _inputs,
+    _off_policy_presets,
+    _on_policy_presets,
+    _settings,
+    _signals,
+)
 from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
 from tfa_ext.training._loop import FusedLoop
 from tfa_ext.training._monitor import Monitor
@@ -169,9 +179,15 @@ class Run:
             env = environments.PreviousActionRewardWrapper(env)
         time_step_spec = tensor_spec.from_spec(env.time_step_spec())
         steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        normalizer = _inputs.Normalizer(time_step_spec.observation, settings.normalize_observations)
-        action_spec = tensor_spec.from_spec(env.action_spec())
-        preset = _presets.build(settings, Context(time_step_spec, action_spec, steps, normalizer))
+        on_policy = isinstance(settings, _settings.OnPolicy)
+        # On-policy agents hold their own, which moves only between rollouts.
+        normalizer = Normalizer(
+            time_step_spec.observation, settings.normalize_observations and not on_policy
+        )
+        context = Context(
+            time_step_spec, tensor_spec.from_spec(env.action_spec()), steps, normalizer
+        )
+        preset = (_on_policy_presets if on_policy else _off_policy_presets).build(settings, context)
         self.agent, self.buffer, self._epsilon = preset.agent, preset.buffer, preset.epsilon
         self.agent.initialize()
         self._loop = FusedLoop(
@@ -187,7 +203,7 @@ class Run:
         if settings.previous_action_reward:
             self.policy = _inputs.HistoryPolicy(self.policy)
         self._act = tf.function(self.policy.action, autograph=False, reduce_retracing=True)
-        eval_env = self._load_env(min(settings.eval_episodes, MOST_ENVS))
+        eval_env = self._load_env(min(settings.eval_episodes, MOST_ENVS), evaluation=True)
         self._evaluator = Evaluator(eval_env, self.policy, settings.eval_max_steps)
         self._best = _export.BestWeights(self.policy)
         self._checkpoint = tf.train.Checkpoint(
@@ -200,11 +216,11 @@ class Run:
         )
         self._seeded = False
 
-    def _load_env(self, num_envs: int) -> Any:
-        limit = self.settings.max_episode_steps or None
-        return environments.load(
-            self._env, num_envs, max_episode_steps=limit, **self.settings.env_options
-        )
+    def _load_env(self, num_envs: int, evaluation: bool = False) -> Any:
+        settings = self.settings
+        options = _settings.evaluation_options(settings) if evaluation else settings.env_options
+        limit = settings.max_episode_steps or None
+        return environments.load(self._env, num_envs, max_episode_steps=limit, **options)
 
     def _seed(self, purpose: int, step: int = 0) -> int:
         """Unrelated seeds for each run, purpose and step."""

@@ -2,73 +2,12 @@
 
 import dataclasses
 import difflib
-import math
 from collections.abc import Mapping
 from typing import Any
 
-Sizes = tuple[int, ...]
+from tfa_ext.training import _setting_rules
 
-_ABOUT = {
-    "env": "an environment id, or module:function",
-    "seed": "seeds everything",
-    "num_envs": "environments that step together",
-    "max_episode_steps": "the time limit; 0 keeps the environment's own",
-    "env_options": "the environment's arguments, as JSON",
-    "normalize_observations": "scale observations by their running moments",
-    "previous_action_reward": "add both to the observation",
-    "eval_interval": "steps between evaluations",
-    "eval_episodes": "episodes in each",
-    "eval_max_steps": "cuts an evaluation episode that does not end",
-    "checkpoint_seconds": "the least time between checkpoints",
-    "gamma": "the discount",
-    "learning_rate": "of Adam",
-    "learning_rate_half_life": "steps in which it halves; 0 keeps it constant",
-    "buffer_size": "rows kept, over all environments",
-    "batch_size": "sequences in an update",
-    "updates_per_step": "updates for each environment step",
-    "updates_at_once": "updates wait until this many are due",
-    "warmup_steps": "steps before the first update",
-    "target_tau": "how far targets move in an update",
-    "reward_scale": "multiplies rewards",
-    "hidden_sizes": "dense layers (after the memory, if any); for Janggi, convolutions",
-    "n_step": "rewards in a return",
-    "epsilon": "the final rate of random actions",
-    "epsilon_steps": "steps in which that rate falls from 1",
-    "epsilon_spread": "gives environment i of n the rate epsilon ** (1 + spread * i / (n - 1))",
-    "xla": "compile the update with XLA",
-    "sequence_length": "transitions in a window; 0 trains on whole episodes",
-    "input_sizes": "dense layers before the memory",
-    "rnn_sizes": "recurrent layers; empty gives no memory",
-    "cell": "lstm or gru",
-    "burn_in": "rows before those, which only warm up the state",
-    "stored_state": "start windows from the state that the actor had",
-    "stride": "rows between window starts",
-    "priority_exponent": "0 samples uniformly",
-    "importance_exponent": "1 corrects prioritized sampling in full",
-    "dueling": "use a duelling head",
-    "value_rescaling": "learn R2D2's squashed values",
-    "initial_alpha": "the temperature at the start",
-    "lambda_": "a number from 0 to 1, median or bounded",
-    "estimator": "peng or watkins",
-    "max_td_error": "the mean squared TD error that a bounded lambda allows",
-    "gradient_clipping": "the highest norm of a gradient; 0 for none",
-    "cache_size": "steps whose returns a refresh computes",
-    "block_size": "consecutive steps in a block of the cache",
-    "entry_length": "steps in an entry of the cache; raise it with rnn_sizes",
-    "refresh_period": "steps or episodes between refreshes",
-    "refresh_unit": "steps or episodes",
-    "updates_per_refresh": "0 draws cache_size steps in all",
-    "priorities": "uniform, median or proportional",
-    "priority_strength": "how far the median rule favours large errors",
-    "priority_steps": "steps in which that falls to 0; 0 keeps it",
-    "entropy_share": "discrete target entropy, as a share of the most possible",
-}
-_AT_LEAST_ONE = (
-    "num_envs eval_interval eval_episodes eval_max_steps buffer_size batch_size n_step stride "
-    "updates_at_once cache_size block_size entry_length refresh_period"
-)
-_AT_MOST_ONE = "gamma target_tau epsilon priority_exponent importance_exponent entropy_share"
-_ABOVE_ZERO = "learning_rate updates_per_step initial_alpha"
+Sizes = tuple[int, ...]
 
 FREE_TO_CHANGE = ("checkpoint_seconds",)
 """Settings that do not affect a run's results, and so may differ when it resumes."""
@@ -91,11 +30,11 @@ class Settings:
     checkpoint_seconds: float = 60.0
     gamma: float = 0.99
     learning_rate: float = 1e-3
-    learning_rate_half_life: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class OffPolicy(Settings):
+    learning_rate_half_life: int = 0
     buffer_size: int = 200_000
     batch_size: int = 64
     warmup_steps: int = 1000
@@ -163,6 +102,8 @@ class RecurrentDqn(Recurrent, QLearning):
     learning_rate_half_life: int = 30_000
     updates_per_step: float = 0.0625
     hidden_sizes: Sizes = (64,)
+    # Overlapping windows hold an episode's first steps less often, which are then learned late.
+    stride: int = 16
     epsilon: float = 0.2
     epsilon_spread: float = 2.0
     dueling: bool = True
@@ -230,14 +171,106 @@ class JanggiLambdaDqn(LambdaDqn):
     priority_steps: int = 200_000
 
 
+@dataclasses.dataclass(frozen=True)
+class OnPolicy(Settings):
+    """Apart from `rollout_length`, `rnn_sizes` and `xla`, these are the agents' arguments."""
+
+    num_envs: int = 16
+    normalize_observations: bool = True
+    eval_interval: int = 50_000
+    rollout_length: int = 64
+    learning_rate_steps: int = 3_000_000
+    hidden_sizes: Sizes = (64, 64)
+    rnn_sizes: Sizes = ()
+    gae_lambda: float = 0.95
+    entropy_regularization: float = 0.0
+    value_loss_weight: float = 1.0
+    critic_l2: float = 0.0
+    normalize_returns: bool = True
+    normalize_advantages: bool = True
+    gradient_clipping: float = 0.0
+    xla: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Reinforce(OnPolicy):
+    num_envs: int = 64
+    rollout_length: int = 32
+    gae_lambda: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class A2c(OnPolicy):
+    rollout_length: int = 5
+    learning_rate: float = 7e-4
+    entropy_regularization: float = 0.01
+    value_loss_weight: float = 0.5
+    normalize_advantages: bool = False
+    gradient_clipping: float = 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Ppo(OnPolicy):
+    num_envs: int = 64
+    rollout_length: int = 32
+    learning_rate: float = 3e-4
+    value_loss_weight: float = 0.25
+    normalize_advantages: bool = False
+    gradient_clipping: float = 0.5
+    num_epochs: int = 10
+    minibatch_size: int = 64
+    importance_ratio_clipping: float = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class NaturalGradient(OnPolicy):
+    damping: float = 0.1
+    cg_iterations: int = 10
+    fisher_ratio: float = 1.0
+    critic_iterations: int = 20
+    value_memory: int = 1
+    shuffle_value_memory: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Npg(NaturalGradient):
+    step_size: float = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Trpo(NaturalGradient):
+    max_kl: float = 0.01
+    max_backtracks: int = 10
+    backtrack_ratio: float = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class PortfolioTrpo(Trpo):
+    # A trade reaches the future only through the next one's cost, so far rewards are just noise.
+    gamma: float = 0.8
+    gae_lambda: float = 0.3
+    rollout_length: int = 128
+    critic_l2: float = 0.001
+    fisher_ratio: float = 0.5
+    value_memory: int = 3
+
+
 AGENTS: dict[str, type[Settings]] = {
     "dqn": Dqn,
     "dqn_rnn": DqnRnn,
     "recurrent_dqn": RecurrentDqn,
     "recurrent_sac": RecurrentSac,
     "lambda_dqn": LambdaDqn,
+    "reinforce": Reinforce,
+    "a2c": A2c,
+    "ppo": Ppo,
+    "npg": Npg,
+    "trpo": Trpo,
 }
-_FOR_ENV: dict[tuple[str, Any], type[Settings]] = {("lambda_dqn", "Janggi-v0"): JanggiLambdaDqn}
+_FOR_ENV: dict[tuple[str, Any], type[Settings]] = {
+    ("lambda_dqn", "Janggi-v0"): JanggiLambdaDqn,
+    ("trpo", "Portfolio-v0"): PortfolioTrpo,
+}
 
 
 def _kind(agent: str, env: Any) -> type[Settings]:
@@ -250,8 +283,14 @@ def defaults(agent: str, env: str | None = None) -> dict[str, Any]:
     return dataclasses.asdict(_kind(agent, env)())
 
 
+def evaluation_options(settings: Settings) -> dict[str, Any]:
+    """The environment's arguments for evaluation, which must not see the training data."""
+    held_out = {"period": "test"} if settings.env == "Portfolio-v0" else {}
+    return {**settings.env_options, **held_out}
+
+
 def about(name: str) -> str:
-    return _ABOUT[name]
+    return _setting_rules.ABOUT[name]
 
 
 def build(agent: str, values: Mapping[str, Any]) -> Any:
@@ -262,32 +301,9 @@ def build(agent: str, values: Mapping[str, Any]) -> Any:
             nearest = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {nearest[0]}?" if nearest else f"It has: {', '.join(known)}."
             raise ValueError(f"The agent {agent} has no setting {name}. {hint}")
-    checked = {name: _checked(name, values[name], known[name]) for name in values}
+    checked = {name: _setting_rules.checked(name, values[name], known[name]) for name in values}
     checked["env_options"] = {**known["env_options"], **checked.get("env_options", {})}
-    return _kind(agent, values.get("env"))(**checked)
-
-
-def _checked(name: str, value: Any, default: Any) -> Any:
-    kind = type(default)
-    if name == "lambda_" and value not in ("median", "bounded"):
-        try:
-            return str(float(value))
-        except (TypeError, ValueError):
-            raise ValueError(f"lambda_ must be {about(name)}, not {value!r}.") from None
-    if kind is tuple and isinstance(value, list | tuple):
-        if not all(isinstance(size, int) and size > 0 for size in value):
-            raise ValueError(f"{name} must hold positive whole numbers, not {value}.")
-        return tuple(value)
-    if kind in (int, float) and hasattr(value, "__float__") and not isinstance(value, bool):
-        value = kind(value) if math.isfinite(value) and kind(value) == value else float(value)
-    if type(value) is not kind:
-        raise ValueError(f"{name} must be of type {kind.__name__}, not {value!r}.")
-    if kind in (int, float):
-        low = 1 if name in _AT_LEAST_ONE.split() else 0
-        high = 1 if name in _AT_MOST_ONE.split() else math.inf
-        if name in _ABOVE_ZERO.split() and not value > 0:
-            raise ValueError(f"{name} must be above 0, not {value}.")
-        if not (low <= value <= high and math.isfinite(value)):
-            bounds = f"between {low} and {high}" if high == 1 else f"at least {low}"
-            raise ValueError(f"{name} must be {bounds}, not {value}.")
-    return value
+    settings = _kind(agent, values.get("env"))(**checked)
+    if "prices" in settings.env_options and settings.env == Settings.env:
+        raise ValueError("A price file needs env=Portfolio-v0.")
+    return settings

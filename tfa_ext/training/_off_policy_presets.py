@@ -1,4 +1,4 @@
-"""Builds each agent, its buffer and its loop from its settings."""
+"""Builds each off-policy agent, its buffer and its loop from its settings."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ from tfa_ext.training import _parts, _settings
 from tfa_ext.training._parts import Context, Preset
 
 
-def build(settings: _settings.Settings, context: Context) -> Preset:
+def build(settings: _settings.OffPolicy, context: Context) -> Preset:
     builder = next(_BUILDERS[kind] for kind in type(settings).__mro__ if kind in _BUILDERS)
     return builder(settings, context)
 
@@ -239,8 +239,6 @@ def _recurrent_options(settings: _settings.Recurrent) -> dict[str, Any]:
 
 def _recurrent_preset(agent: Any, settings: _settings.Recurrent, context: Context) -> Preset:
     if not settings.sequence_length:
-        if settings.priority_exponent:
-            raise ValueError("priority_exponent needs windows: set sequence_length above 0.")
         buffer = _parts.episodic_buffer(agent, settings)
         return _parts.replay_preset(agent, buffer, None, settings, context)
     if settings.stride > settings.sequence_length:

@@ -1,0 +1,64 @@
+"""Running means and deviations, and observations scaled by them."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext._graph import Nest
+
+_CLIP = 10.0
+
+
+class Moments(tf.Module):
+    """The mean and variance of everything seen so far. They start as 0 and 1."""
+
+    def __init__(self, shape: Any = ()) -> None:
+        super().__init__()
+        self.count, self.mean, self.variance = (
+            tf.Variable(tf.fill(size, tf.constant(start, tf.float64)), trainable=False)
+            for size, start in (([], 1e-4), (shape, 0.0), (shape, 1.0))
+        )
+
+    def update(self, values: tf.Tensor) -> None:
+        """Takes in `[N, ...]` values."""
+        values = tf.cast(values, tf.float64)
+        size = tf.cast(tf.shape(values)[0], tf.float64)
+        count = self.count.assign_add(size)
+        before = values - self.mean
+        after = values - self.mean.assign_add(tf.reduce_sum(before, 0) / count)
+        change = (tf.reduce_sum(before * after, 0) - size * self.variance) / count
+        self.variance.assign_add(change, read_value=False)
+
+
+class Normalizer(tf.Module):
+    """Scales the float fields of observations by their running mean and deviation.
+
+    TF-Agents' `StreamingTensorNormalizer` turns integer fields into floats, which would undo
+    their one-hot encoding and any action mask.
+    """
+
+    def __init__(self, spec: Nest, enabled: bool) -> None:
+        super().__init__()
+        self._moments = {
+            str(index): Moments(leaf.shape)
+            for index, leaf in enumerate(tf.nest.flatten(spec))
+            if enabled and leaf.dtype.is_floating
+        }
+
+    def update(self, rows: Any, where: tf.Tensor | None = None) -> None:
+        """Takes in the observations of `[B]` rows, or of the `[B, T]` rows that `where` marks."""
+        leaves = tf.nest.flatten(rows.observation)
+        for index, moments in self._moments.items():
+            leaf = leaves[int(index)]
+            moments.update(leaf if where is None else tf.boolean_mask(leaf, where))
+
+    def apply(self, rows: Any) -> Any:
+        """Normalises the `observation` of a time step or a trajectory."""
+        leaves = tf.nest.flatten(rows.observation)
+        for index, moments in self._moments.items():
+            leaf = leaves[int(index)]
+            dtype = tf.float64 if leaf.dtype == tf.float64 else tf.float32
+            mean, variance = tf.cast(moments.mean, dtype), tf.cast(moments.variance, dtype)
+            scaled = (tf.cast(leaf, dtype) - mean) * tf.math.rsqrt(variance + 1e-8)
+            leaves[int(index)] = tf.cast(tf.clip_by_value(scaled, -_CLIP, _CLIP), leaf.dtype)
+        return rows._replace(observation=tf.nest.pack_sequence_as(rows.observation, leaves))

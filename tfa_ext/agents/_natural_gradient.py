@@ -1,0 +1,215 @@
+"""The agents that follow the natural gradient: NPG and TRPO."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import _graph
+from tfa_ext.agents import _base
+from tfa_ext.agents._on_policy import OnPolicyAgent
+from tfa_ext.agents._rollout import Rollout, for_each_row, repeat, unsquashed
+from tfa_ext.agents._value_memory import ValueMemory
+from tfa_ext.networks import _cells
+
+_SMALLEST_RESIDUAL = 1e-10
+
+
+def conjugate_gradients(
+    product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, iterations: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Approaches the `x` with `product(x) = target`, and returns `x` and `x · product(x)`."""
+
+    def improve(solution: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor) -> Any:
+        image, error = tf.ensure_shape(product(direction), target.shape), _dot(residual, residual)
+        length = tf.math.divide_no_nan(error, _dot(direction, image))
+        residual -= length * image
+        turned = residual + _dot(residual, residual) / error * direction
+        return solution + length * direction, residual, turned
+
+    solution, residual, _ = tf.while_loop(
+        lambda _, residual, __: _dot(residual, residual) > _SMALLEST_RESIDUAL,
+        improve,
+        (tf.zeros_like(target), target, target),
+        maximum_iterations=iterations,
+    )
+    return solution, _dot(solution, target - residual)
+
+
+class _NaturalGradientAgent(OnPolicyAgent):
+    """Subclasses supply `_step`. The optimiser serves the critic alone."""
+
+    def __init__(
+        self,
+        *args: Any,
+        damping: float = 0.1,
+        cg_iterations: int = 10,
+        fisher_ratio: float = 1.0,
+        critic_iterations: int = 20,
+        value_memory: int = 1,
+        shuffle_value_memory: bool = True,
+        **shared: Any,
+    ) -> None:
+        _base.check_range("damping", damping, 0)
+        _base.check_range("cg_iterations", cg_iterations, 1)
+        _base.check_range("fisher_ratio", fisher_ratio, 1e-6, 1)
+        _base.check_range("critic_iterations", critic_iterations, 1)
+        _base.check_range("value_memory", value_memory, 1)
+        super().__init__(*args, **shared)
+        in_critic = {variable.ref() for variable in self._critic.trainable_variables}
+        if any(variable.ref() in in_critic for variable in self._actor.trainable_variables):
+            raise ValueError(
+                "Fitting the critic would move the actor past its step: give them separate layers."
+            )
+        self._damping = damping
+        self._cg_iterations = cg_iterations
+        self._fisher_ratio = fisher_ratio
+        self._critic_iterations = critic_iterations
+        self._shuffle = shuffle_value_memory
+        self._memory = None
+        if value_memory > 1:
+            spec = _graph.plain(self.time_step_spec.observation)
+            self._memory = ValueMemory(value_memory, spec, self._critic.state_spec)
+
+    @abc.abstractmethod
+    def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
+        """Moves the actor along the natural gradient `x`, whose `x · Fx` is `curvature`."""
+
+    def _update(self, rollout: Rollout) -> None:
+        units = rollout.units()
+        sample, usable = units, units.usable()
+        if self._fisher_ratio < 1:
+            size = tf.math.ceil(self._fisher_ratio * tf.cast(tf.size(usable), tf.float32))
+            sample = units.take(tf.random.shuffle(usable)[: tf.cast(size, tf.int32)])
+        self._step(units, *self._natural_gradient(units, sample))
+        self._fit_critic(units.take(usable))
+
+    def _natural_gradient(self, rows: Rollout, sample: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+        variables = self._actor.trainable_variables
+
+        def flat_gradient(tape: tf.GradientTape, value: tf.Tensor) -> tf.Tensor:
+            parts = tape.gradient(value, variables, unconnected_gradients="zero")
+            return _flat(parts)
+
+        with tf.GradientTape() as tape:
+            gain = self._gain(rows, self._actions(rows))
+        before = self._actions(sample)
+
+        def fisher_times(vector: tf.Tensor) -> tf.Tensor:
+            # The Fisher matrix is the Hessian of the divergence, where that is 0.
+            with _cells.twice_differentiable(), tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    divergence = _divergence(sample, before, self._actions(sample))
+                slope = _dot(flat_gradient(inner, divergence), vector)
+            return flat_gradient(outer, slope) + self._damping * vector
+
+        return conjugate_gradients(fisher_times, flat_gradient(tape, gain), self._cg_iterations)
+
+    def _gain(self, rows: Rollout, actions: Any) -> tf.Tensor:
+        return rows.mean(self._ratios(rows, actions) * rows.advantages) + self._bonus(rows, actions)
+
+    def _set_actor(self, weights: tf.Tensor) -> None:
+        variables = self._actor.trainable_variables
+        parts = tf.split(weights, [variable.shape.num_elements() for variable in variables])
+        for variable, part in zip(variables, parts):
+            variable.assign(tf.reshape(part, variable.shape), read_value=False)
+
+    def _fit_critic(self, units: Rollout) -> None:
+        """Each step takes as many sequences as the newest batch has."""
+        variables, size = self._critic.trainable_variables, tf.shape(units.valid)[0]
+        if self._memory is not None:
+            units = self._memory.extended_by(units)
+            order = tf.range(tf.shape(units.valid)[0])
+            order = tf.random.shuffle(order) if self._shuffle else order
+
+        def step(index: tf.Tensor) -> None:
+            rows = units
+            if self._memory is not None:
+                # Counting down puts the newest batch last.
+                places = (self._critic_iterations - 1 - index) * size + tf.range(size)
+                rows = units.take(tf.gather(order, places % tf.size(order)))
+            with tf.GradientTape() as tape:
+                loss = self._value_loss(rows, self._values(rows))
+            self._descend(self._optimizer, tape.gradient(loss, variables), variables)
+
+        repeat(self._critic_iterations, step)
+
+
+class NpgAgent(_NaturalGradientAgent):
+    """A step of fixed size along the natural gradient (Kakade, 2001).
+
+    Args:
+      step_size: Multiplies the natural gradient.
+      **shared: The arguments of `TrpoAgent`, but for those of its line search.
+    """
+
+    def __init__(self, *args: Any, step_size: float = 0.1, **shared: Any) -> None:
+        _base.check_range("step_size", step_size, 0)
+        super().__init__(*args, **shared)
+        self._step_size = step_size
+
+    def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
+        self._set_actor(_flat(self._actor.trainable_variables) + self._step_size * direction)
+
+
+class TrpoAgent(_NaturalGradientAgent):
+    """The longest natural-gradient step that gains within a KL limit (Schulman et al., 2015).
+
+    Args:
+      max_kl: The highest mean divergence of the new policy from the old.
+      max_backtracks: The steps to try. If none is accepted, the actor stays as it was.
+      backtrack_ratio: Each try's length, as a share of the one before.
+      **shared: The arguments that all on-policy agents share, and these. `damping` is added to
+        the Fisher matrix's diagonal. `cg_iterations` bounds the conjugate-gradient steps.
+        `fisher_ratio` is the share of the batch that Fisher products use. `critic_iterations`
+        are the critic's steps, on the last `value_memory` batches, which are taken in turn or,
+        with `shuffle_value_memory`, mixed.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        max_kl: float = 0.01,
+        max_backtracks: int = 10,
+        backtrack_ratio: float = 0.8,
+        **shared: Any,
+    ) -> None:
+        _base.check_range("max_kl", max_kl, 0)
+        _base.check_range("max_backtracks", max_backtracks, 1)
+        _base.check_range("backtrack_ratio", backtrack_ratio, 0, 1)
+        super().__init__(*args, **shared)
+        self._max_kl = max_kl
+        self._max_backtracks = max_backtracks
+        self._backtrack_ratio = backtrack_ratio
+
+    def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
+        start, before = _flat(self._actor.trainable_variables), self._actions(rows)
+        first_gain = self._gain(rows, before)
+
+        def attempt(length: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            self._set_actor(start + length * direction)
+            actions = self._actions(rows)
+            within = _divergence(rows, before, actions) <= self._max_kl
+            return length * self._backtrack_ratio, within & (self._gain(rows, actions) > first_gain)
+
+        _, accepted = tf.while_loop(
+            lambda _, accepted: ~accepted,
+            attempt,
+            (tf.sqrt(tf.math.divide_no_nan(2 * self._max_kl, curvature)), tf.constant(False)),
+            parallel_iterations=1,
+            maximum_iterations=self._max_backtracks,
+        )
+        self._set_actor(tf.where(accepted, _flat(self._actor.trainable_variables), start))
+
+
+def _divergence(rows: Rollout, before: Any, after: Any) -> tf.Tensor:
+    return rows.mean(for_each_row(unsquashed(before).kl_divergence(unsquashed(after))))
+
+
+def _flat(tensors: Any) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+
+
+def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(left * right)

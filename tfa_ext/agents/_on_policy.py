@@ -1,0 +1,264 @@
+"""What the on-policy agents share: normalisation, advantages and the critic's loss."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import TimeStep, Trajectory
+
+from tfa_ext import _actions, _graph, returns, shapes
+from tfa_ext._graph import Nest
+from tfa_ext._moments import Moments, Normalizer
+from tfa_ext.agents import _base
+from tfa_ext.agents._rollout import Rollout, for_each_row, unsquashed
+from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
+from tfa_ext.policies._actor_critic import CollectingActorPolicy, GreedyActorPolicy
+
+
+class OnPolicyLossInfo(NamedTuple):
+    """From before the update. `advantages` is `[B, T]`, and 0 where a row is no transition."""
+
+    policy_loss: tf.Tensor
+    value_loss: tf.Tensor
+    entropy: tf.Tensor
+    advantages: tf.Tensor
+
+
+class OnPolicyAgent(_base.SequenceAgent):
+    """Subclasses supply `_update`, and their own defaults.
+
+    `train` takes what `collect_policy` has just collected, as `[T]`, `[B, T]` or a list of
+    episodes. A sequence's last row only gives the observation to bootstrap from.
+
+    Args:
+      time_step_spec: The environment's time steps.
+      action_spec: Floats within finite bounds, or one integer that counts from 0.
+      actor_network: Any network that gives a distribution, with or without memory.
+      critic_network: Any network that gives one value for an observation.
+      optimizer: Replaces the default, and with it `learning_rate` and `learning_rate_steps`.
+      hidden_sizes: The tanh layers of the default networks.
+      rnn_size: Their LSTM layers.
+      learning_rate: The default optimiser's first rate.
+      learning_rate_steps: The transitions over which that falls in a straight line towards 0.
+        It stops at a sixteenth. With 0 it stays.
+      gamma: The discount.
+      gae_lambda: The λ of advantages and of the critic's targets.
+      entropy_regularization: The weight of the entropy bonus.
+      value_loss_weight: The weight of the critic's squared error.
+      critic_l2: The weight of the squares of the critic's kernels.
+      normalize_observations: Scales float fields by moments that each `train` extends.
+      normalize_returns: Has the critic predict returns over their running deviation.
+      normalize_advantages: Gives each batch's advantages mean 0 and deviation 1.
+      gradient_clipping: The highest global norm of a gradient.
+      jit_compile: Compiles updates with XLA, once for each `[B, T]`. A gain for small networks
+        without memory.
+      train_step_counter: Counts calls of `train`. By default, the agent's own variable.
+      name: The agent's name.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        actor_network: Any = None,
+        critic_network: Any = None,
+        optimizer: Any = None,
+        *,
+        hidden_sizes: Sequence[int] = (64, 64),
+        rnn_size: int | Sequence[int] = (),
+        learning_rate: float = 1e-3,
+        learning_rate_steps: int = 3_000_000,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        entropy_regularization: float = 0.0,
+        value_loss_weight: float = 1.0,
+        critic_l2: float = 0.0,
+        normalize_observations: bool = True,
+        normalize_returns: bool = True,
+        normalize_advantages: bool = True,
+        gradient_clipping: float | None = None,
+        jit_compile: bool = False,
+        train_step_counter: tf.Variable | None = None,
+        name: str | None = None,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        _base.check_range("gamma", gamma, 0, 1)
+        _base.check_range("gae_lambda", gae_lambda, 0, 1)
+        _base.check_range("critic_l2", critic_l2, 0)
+        _base.check_range("learning_rate_steps", learning_rate_steps, 0)
+        time_step_spec = tensor_spec.from_spec(time_step_spec)
+        action_spec = _actions.for_actor(action_spec)
+        spec = _graph.plain(time_step_spec.observation)
+        self._actor = actor_network or PolicyNetwork(spec, action_spec, hidden_sizes, rnn_size)
+        self._critic = critic_network or ValueNetwork(spec, hidden_sizes, rnn_size)
+        if isinstance(self._actor.create_variables(spec), tf.TensorSpec):
+            raise ValueError(
+                "actor_network must give a distribution, as ActorDistributionNetwork does."
+            )
+        value = self._critic.create_variables(spec)
+        if getattr(value, "shape", None) not in ([], [1]):
+            raise ValueError(f"critic_network must give one value for a row, not {value}.")
+        state_spec = _graph.plain((self._actor.state_spec, self._critic.state_spec))
+        if not tf.nest.flatten(state_spec):
+            state_spec = ()
+        elif jit_compile:
+            raise ValueError("XLA cannot train a network with memory: pass jit_compile=False.")
+
+        self._gamma = gamma
+        self._gae_lambda = gae_lambda
+        self._entropy_weight = entropy_regularization
+        self._value_loss_weight = value_loss_weight
+        self._critic_l2 = critic_l2
+        self._normalize_returns = normalize_returns
+        self._normalize_advantages = normalize_advantages
+        self._jit_compile = jit_compile
+        self._normalizer = Normalizer(spec, normalize_observations)
+        self._return_moments = Moments()
+        self._optimizer = optimizer or self._default_optimizer(
+            self._decaying(learning_rate, learning_rate_steps)
+        )
+        specs = time_step_spec, action_spec
+        super().__init__(
+            GreedyActorPolicy(*specs, self._actor, state_spec, self._normalizer),
+            CollectingActorPolicy(*specs, self._actor, self._critic, state_spec, self._normalizer),
+            stored_state=False,
+            gradient_clipping=gradient_clipping,
+            train_step_counter=train_step_counter,
+        )
+
+    @abc.abstractmethod
+    def _update(self, rollout: Rollout) -> None:
+        """Improves the actor and the critic."""
+
+    def _default_optimizer(self, learning_rate: Any) -> Any:
+        return _base.adam(learning_rate)
+
+    def _decaying(self, first: float, steps: int) -> Callable[[], tf.Tensor]:
+        def rate() -> tf.Tensor:
+            spent = tf.cast(self._return_moments.count, tf.float32) / (steps or float("inf"))
+            return first * tf.maximum(1 - spent, 1 / 16)
+
+        return rate
+
+    def _initialize(self) -> None:
+        pass
+
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        rollout, info = self._assess(experience, weights)
+        valid = rollout.valid > 0
+        self._return_moments.update(tf.boolean_mask(rollout.targets, valid))
+        # Without a transition, an optimiser's momentum would still move the weights.
+        _graph.when(tf.reduce_any(valid), lambda: self._update(rollout))
+        # Last, so that the update saw observations as the collecting policy did.
+        self._normalizer.update(experience, valid)
+        self._finish_step({name: getattr(info.extra, name) for name in info.extra._fields[:3]})
+        return info
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        return self._assess(experience, weights)[1]
+
+    def _assess(self, experience: Trajectory, weights: Any) -> tuple[Rollout, LossInfo]:
+        valid = tf.cast(shapes.valid_mask(experience), tf.float32)
+        if weights is None:
+            weights = 1.0
+        elif weights.shape.rank == 1:
+            weights = weights[:, None]
+        actor_state, critic_state = self._first_state(experience) or ((), ())
+        rollout = Rollout(
+            self._normalizer.apply(experience).observation,
+            experience.step_type,
+            getattr(experience.policy_info, "info", experience.action),
+            experience.reward,
+            experience.discount,
+            valid,
+            valid * weights,
+            actor_state=actor_state,
+            critic_state=critic_state,
+        )
+        return _graph.compiled(self._with_losses, self._jit_compile)(rollout)
+
+    def _with_losses(self, rollout: Rollout) -> tuple[Rollout, LossInfo]:
+        actions, values = self._actions(rollout), self._values(rollout)
+        rollout = self._with_advantages(rollout, values)
+        rollout = rollout._replace(log_prob=for_each_row(actions.log_prob(rollout.action)))
+        extra = OnPolicyLossInfo(
+            -rollout.mean(rollout.log_prob * rollout.advantages),
+            self._value_loss(rollout, values),
+            self._entropy(rollout, actions),
+            rollout.advantages,
+        )
+        loss = extra.policy_loss + extra.value_loss - self._entropy_weight * extra.entropy
+        return rollout, LossInfo(loss, extra)
+
+    def _with_advantages(self, rollout: Rollout, values: tf.Tensor) -> Rollout:
+        def following(field: tf.Tensor) -> tf.Tensor:
+            return tf.pad(field[:, 1:], [[0, 0], [0, 1]])
+
+        values *= self._return_scale()
+        advantages = rollout.valid * returns.generalized_advantages(
+            rollout.reward,
+            self._gamma * rollout.discount,
+            values,
+            following(values),
+            self._gae_lambda * following(rollout.valid),
+        )
+        targets = values + advantages
+        if self._normalize_advantages:
+            unweighted = rollout._replace(weights=rollout.valid)
+            advantages = (advantages - unweighted.mean(advantages)) * rollout.valid
+            advantages /= tf.sqrt(unweighted.mean(advantages**2)) + 1e-8
+        return rollout._replace(advantages=advantages, targets=targets)
+
+    def _return_scale(self) -> Any:
+        if not self._normalize_returns:
+            return 1.0
+        deviation = tf.cast(tf.sqrt(self._return_moments.variance), tf.float32)
+        # Equal returns have no spread, and must not become infinite targets.
+        size = tf.cast(tf.abs(self._return_moments.mean), tf.float32)
+        return tf.maximum(deviation, 0.1 * size + 1e-8)
+
+    def _actions(self, rows: Rollout) -> Any:
+        return self._actor(
+            rows.observation, step_type=rows.step_type, network_state=rows.actor_state
+        )[0]
+
+    def _values(self, rows: Rollout) -> tf.Tensor:
+        values, _ = self._critic(
+            rows.observation, step_type=rows.step_type, network_state=rows.critic_state
+        )
+        return values[..., 0] if values.shape.rank == 3 else values
+
+    def _entropy(self, rows: Rollout, actions: Any) -> tf.Tensor:
+        return rows.mean(for_each_row(unsquashed(actions).entropy()))
+
+    def _ratios(self, rows: Rollout, actions: Any) -> tf.Tensor:
+        """How much likelier each action has become."""
+        change = for_each_row(actions.log_prob(rows.action)) - rows.log_prob
+        return tf.exp(tf.where(rows.valid > 0, change, 0.0))
+
+    def _bonus(self, rows: Rollout, actions: Any) -> Any:
+        """What the actor gains besides advantages."""
+        entropy = self._entropy_weight and self._entropy_weight * self._entropy(rows, actions)
+        return entropy - _base.regularization(self._actor)
+
+    def _value_loss(self, rows: Rollout, values: tf.Tensor) -> tf.Tensor:
+        errors = values - rows.targets / self._return_scale()
+        loss = self._value_loss_weight * rows.mean(errors**2) + _base.regularization(self._critic)
+        for weights in self._critic.trainable_variables if self._critic_l2 else ():
+            if weights.shape.rank > 1:
+                loss += self._critic_l2 * tf.reduce_sum(weights**2)
+        return loss
+
+    def _descend_together(self, rows: Rollout, gains: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        """One optimiser step for both networks. `gains` maps ratios to what the actor maximises."""
+        with tf.GradientTape() as tape:
+            actions = self._actions(rows)
+            gain = rows.mean(gains(self._ratios(rows, actions))) + self._bonus(rows, actions)
+            loss = self._value_loss(rows, self._values(rows)) - gain
+        # The networks may share layers.
+        variables = [*self._actor.trainable_variables, *self._critic.trainable_variables]
+        variables = list({variable.ref(): variable for variable in variables}.values())
+        self._descend(self._optimizer, tape.gradient(loss, variables), variables)

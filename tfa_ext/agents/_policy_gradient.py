@@ -1,0 +1,112 @@
+"""The agents that follow the plain policy gradient: REINFORCE, A2C and PPO."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext import _graph
+from tfa_ext.agents import _base
+from tfa_ext.agents._on_policy import OnPolicyAgent
+from tfa_ext.agents._rollout import Rollout, repeat
+
+
+class _OneStepAgent(OnPolicyAgent):
+    def _update(self, rollout: Rollout) -> None:
+        def step(rows: Rollout) -> None:
+            self._descend_together(rows, lambda ratios: ratios * rows.advantages)
+
+        _graph.compiled(step, self._jit_compile)(rollout)
+
+
+class ReinforceAgent(_OneStepAgent):
+    """One gradient step on full returns (Williams, 1992).
+
+    The critic is a baseline, and stands in for the rest of a return only at a time limit or a
+    sequence's end. The arguments are those that all on-policy agents share.
+    """
+
+    def __init__(self, *args: Any, gae_lambda: float = 1.0, **shared: Any) -> None:
+        super().__init__(*args, gae_lambda=gae_lambda, **shared)
+
+
+class A2cAgent(_OneStepAgent):
+    """One RMSprop step on short rollouts (Mnih et al., 2016), with the shared arguments."""
+
+    def __init__(self, *args: Any, **shared: Any) -> None:
+        defaults = {
+            "learning_rate": 7e-4,
+            "entropy_regularization": 0.01,
+            "value_loss_weight": 0.5,
+            "normalize_advantages": False,
+            "gradient_clipping": 0.5,
+        }
+        super().__init__(*args, **{**defaults, **shared})
+
+    def _default_optimizer(self, learning_rate: Any) -> Any:
+        return tf.keras.optimizers.legacy.RMSprop(learning_rate, rho=0.99, epsilon=1e-5)
+
+
+class PpoAgent(OnPolicyAgent):
+    """Epochs of minibatch steps on the clipped objective (Schulman et al., 2017).
+
+    Args:
+      num_epochs: The passes over the experience. Each computes the advantages anew.
+      minibatch_size: The transitions in a step. With memory, a step takes whole sequences.
+      importance_ratio_clipping: How far from 1 a ratio may go and still gain.
+      **shared: The arguments that all on-policy agents share.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        num_epochs: int = 10,
+        minibatch_size: int = 64,
+        importance_ratio_clipping: float = 0.2,
+        **shared: Any,
+    ) -> None:
+        _base.check_range("num_epochs", num_epochs, 1)
+        _base.check_range("minibatch_size", minibatch_size, 1)
+        _base.check_range("importance_ratio_clipping", importance_ratio_clipping, 0)
+        defaults = {
+            "learning_rate": 3e-4,
+            "value_loss_weight": 0.25,
+            "normalize_advantages": False,
+            "gradient_clipping": 0.5,
+        }
+        super().__init__(*args, **{**defaults, **shared})
+        self._num_epochs = num_epochs
+        self._minibatch_size = minibatch_size
+        self._clip = importance_ratio_clipping
+
+    def _update(self, rollout: Rollout) -> None:
+        units = rollout.units()
+        usable = units.usable()
+        count, epoch = tf.size(usable), _graph.compiled(self._epoch, self._jit_compile)
+
+        def shuffled_epoch(_: tf.Tensor) -> None:
+            # XLA ignores seeds, so the shuffle stays outside, and compiles anew for each shape.
+            order = tf.pad(tf.random.shuffle(usable), [[0, tf.shape(units.valid)[0] - count]])
+            epoch(rollout, order, count)
+
+        repeat(self._num_epochs, shuffled_epoch)
+
+    def _epoch(self, rollout: Rollout, order: tf.Tensor, count: tf.Tensor) -> None:
+        units = self._with_advantages(rollout, self._values(rollout)).units()
+        size = self._minibatch_size
+        if units.valid.shape[1] != 1:
+            transitions = tf.cast(tf.reduce_sum(units.valid), tf.int32)
+            size = tf.clip_by_value(size * count // transitions, 1, count)
+        batches = (count + size - 1) // size
+
+        def step(index: tf.Tensor) -> None:
+            # Dealt like cards, so that no batch is left with a few noisy rows.
+            places = index + batches * tf.range(size)
+            rows = units.take(tf.gather(order, tf.minimum(places, count - 1)), places < count)
+
+            def gains(ratios: tf.Tensor) -> tf.Tensor:
+                clipped = tf.clip_by_value(ratios, 1 - self._clip, 1 + self._clip)
+                return tf.minimum(ratios * rows.advantages, clipped * rows.advantages)
+
+            self._descend_together(rows, gains)
+
+        repeat(batches, step)

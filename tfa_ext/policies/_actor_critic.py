@@ -1,0 +1,90 @@
+"""The policies of the on-policy agents."""
+
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.utils import common
+
+from tfa_ext import _graph
+from tfa_ext._graph import Nest
+from tfa_ext._moments import Normalizer
+from tfa_ext.policies._state_recording import RecordedInfo
+
+
+class GreedyActorPolicy(TFPolicy):
+    """Takes the actor's most likely action.
+
+    The state is the actor's, then the critic's. The critic's is only passed along, so that one
+    initial state serves this policy and the collecting one.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        actor: Any,
+        state_spec: Nest,
+        normalizer: Normalizer,
+        info_spec: Nest = (),
+    ) -> None:
+        super().__init__(time_step_spec, action_spec, state_spec, info_spec, clip=False)
+        self._actor = actor
+        self._normalizer = normalizer
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        actions, state = self._advance(self._actor, 0, time_step, policy_state)
+        best = self._within_bounds(actions.mode())
+        return PolicyStep(tfp.distributions.Deterministic(best), state, ())
+
+    def _advance(self, network: Any, part: int, time_step: TimeStep, state: Nest) -> Any:
+        parts = list(state or ((), ()))
+        observation = self._normalizer.apply(time_step).observation
+        output, parts[part] = network(
+            observation, step_type=time_step.step_type, network_state=parts[part]
+        )
+        return output, tf.nest.pack_sequence_as(state, tf.nest.flatten(parts))
+
+    def _within_bounds(self, action: tf.Tensor) -> tf.Tensor:
+        spec = self.action_spec
+        action = tf.cast(action, spec.dtype)
+        return action if spec.dtype.is_integer else common.clip_to_spec(action, spec)
+
+
+class CollectingActorPolicy(GreedyActorPolicy):
+    """Samples. Its info is the state from before the step, and the action before clipping."""
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        actor: Any,
+        critic: Any,
+        state_spec: Nest,
+        normalizer: Normalizer,
+    ) -> None:
+        unclipped = tf.TensorSpec(action_spec.shape, action_spec.dtype, "unclipped_action")
+        info_spec = RecordedInfo(_graph.plain(state_spec, tuple), unclipped)
+        super().__init__(time_step_spec, action_spec, actor, state_spec, normalizer, info_spec)
+        self._critic = critic
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+        actions, state = self._advance(self._actor, 0, time_step, policy_state)
+        if tf.nest.flatten(self._critic.state_spec):
+            _, state = self._advance(self._critic, 1, time_step, state)
+        action = tf.cast(_sample(actions, seed), self.action_spec.dtype)
+        info = RecordedInfo(_graph.plain(policy_state, tuple), action)
+        return PolicyStep(self._within_bounds(action), state, info)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        raise NotImplementedError("The collect policy only acts. Call the actor network instead.")
+
+
+def _sample(actions: Any, seed: Any) -> tf.Tensor:
+    if type(actions) is tfp.distributions.Normal and actions.loc.shape == actions.scale.shape:
+        # A few ops in place of some thirty, on every step.
+        noise = tf.random.normal(tf.shape(actions.loc), dtype=actions.dtype, seed=seed)
+        return actions.loc + actions.scale * noise
+    return actions.sample(seed=seed)
