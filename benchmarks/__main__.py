@@ -5,7 +5,7 @@ from absl import app, flags
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
 
-PARTS = ["buffers", "capacity", "priorities", "memory", "loops", "cache"]
+PARTS = ["buffers", "capacity", "priorities", "memory", "loops", "cache", "on_policy", "overhead"]
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 
@@ -61,6 +61,20 @@ def loops() -> None:
 def cache() -> None:
     rows = {task: in_process("cache", task) for task in ("MinAtar/Breakout-v1", "Janggi-v0")}
     print_table("one thread", rows)
+
+
+def on_policy() -> None:
+    rows = {
+        f"{agent}, {task}, {side}": in_process("on_policy", side, agent, task, python=python)
+        for agent in ("ppo", "trpo")
+        for task in ("Hopper-v4", "HalfCheetah-v4", "Pendulum-v1")
+        for side, python in (("ours", ""), ("Stable-Baselines3", PEERS.value))
+    }
+    print_table("one thread", rows)
+
+
+def overhead() -> None:
+    print_table("a run", {"recurrent_dqn on CartPole-P": in_process("overhead")})
 
 
 def main(_: list[str]) -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -23,3 +24,9 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seeded():
     tf.keras.utils.set_random_seed(0)
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each full collection would walk all of TensorFlow again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)

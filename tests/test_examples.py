@@ -16,7 +16,7 @@ SHORT = {
     "recurrent_dqn": "--updates=5",
     "recurrent_sac": "--updates=5",
 }
-TESTED_ELSEWHERE = ("play_janggi",)
+TESTED_ELSEWHERE = ("play_janggi", "portfolio")
 QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
 
 
@@ -36,6 +36,21 @@ def test_example(path, monkeypatch):
     )
     assert result.returncode == 0, result.stderr
     assert re.search(r"return -?\d+ while exploring, loss -?\d", result.stdout)
+
+
+def test_the_portfolio_example(tmp_path):
+    prices = tmp_path / "prices.csv"
+    rows = (f"2024-{1 + n // 28}-{1 + n % 28},{100 + n},{100 + n % 7}" for n in range(100))
+    prices.write_text("\n".join(["date,up,wavy", *rows]))
+    flags = [f"--prices={prices}", f"--root_dir={tmp_path / 'run'}", "--steps=2500"]
+    result = subprocess.run(
+        [sys.executable, ROOT / "examples/portfolio.py", *flags], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    # Bought on day 79 and held until day 99, less the cost.
+    wealth = 0.999 * (199 / 179 + 101 / 102) / 2
+    assert f"buy and hold: wealth {wealth:.2f}" in result.stdout
+    assert (tmp_path / "run/wealth.png").stat().st_size > 10_000
 
 
 def python_blocks(page):

@@ -1,6 +1,7 @@
 """What the commands share: short help, errors without tracebacks, and a quiet start."""
 
 import contextlib
+import gc
 import importlib
 import os
 import re
@@ -76,7 +77,7 @@ def import_tensorflow(threads: int = 0) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
-    with _held_stderr():
+    with _held_stderr(), _no_collection():
         tf = importlib.import_module("tensorflow")
         importlib.import_module("tf_agents")
         tf.get_logger().setLevel("ERROR")
@@ -87,6 +88,17 @@ def import_tensorflow(threads: int = 0) -> None:
         tf.function(lambda value: value + 1, jit_compile=True, autograph=False)(tf.constant(0.0))
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Modules last, so looking for garbage among them only slows the import and later tracing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextlib.contextmanager

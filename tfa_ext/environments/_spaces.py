@@ -38,9 +38,9 @@ def to_spec(space: Any) -> Nest:
         return ArraySpec(space.shape, bool)
     if space.dtype.kind != "f":
         # TF-Agents builds a network on a random sample, and can draw only these integers.
-        dtype = next((d for d in (np.uint8, np.int32) if np.can_cast(space.dtype, d)), np.int64)
-        return _bounded(dtype, space.low, space.high)
-    dtype = np.float16 if space.dtype == np.float16 else np.float32
+        wide = next((d for d in (np.uint8, np.int32) if np.can_cast(space.dtype, d)), np.int64)
+        return _bounded(wide, space.low, space.high)
+    dtype: Any = np.float16 if space.dtype == np.float16 else np.float32
     limit = float(np.finfo(dtype).max)
     low, high = (np.clip(bound.astype(float), -limit, limit) for bound in (space.low, space.high))
     return _bounded(dtype, low, high)

@@ -266,7 +266,7 @@ class Run:
                 self._save_checkpoint(self.root_dir)
 
     def _scalars(self) -> dict[str, float]:
-        scalars = getattr(self._train_env, "take_metrics", dict)()
+        scalars: dict[str, float] = getattr(self._train_env, "take_metrics", dict)()
         if self._epsilon is not None:
             scalars["epsilon"] = float(np.mean(self._epsilon()))
         return scalars

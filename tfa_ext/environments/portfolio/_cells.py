@@ -52,7 +52,7 @@ def read_cells(path: Path) -> pd.DataFrame:
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"it is no table. Check its quotation marks ({error}).") from None
     cells = cells.iloc[1:].fillna("")
-    breaks = sum(cells[column].str.count("\n") for column in cells)
+    breaks = cells.apply(lambda column: column.str.count("\n")).sum(axis=1)
     cells.index += breaks.cumsum().shift(fill_value=0).to_numpy()
     cells = cells.apply(lambda column: column.str.normalize("NFKC").str.strip(" \t\ufeff\u200b"))
     filled = cells != ""

@@ -55,5 +55,5 @@ def _read(cells: pd.Series, decimal: str) -> pd.Series:
 
 def _require(cells: pd.Series, passed: pd.Series, problem: str) -> None:
     if not passed.all():
-        place = passed.idxmin()
-        raise CellError(*place, f"{cells[place]!r} {problem}")
+        line, column = passed.idxmin()
+        raise CellError(line, column, f"{cells[line, column]!r} {problem}")
