@@ -1,5 +1,7 @@
 """Measures tfa_ext beside its peers, and prints Markdown: python -m benchmarks"""
 
+import functools
+
 from absl import app, flags
 
 from benchmarks._measure import in_process, machine, print_table
@@ -49,13 +51,15 @@ def memory() -> None:
 
 
 def loops() -> None:
-    rows: dict[str, dict[str, float]] = {"stock loop": {}, "fused loop": {}}
-    for task in ("dqn", "recurrent_dqn", "recurrent_sac"):
-        rows["stock loop"].update(in_process("agents", "stock", task))
-        rows["fused loop"].update(in_process("agents", "fused", task, "1"))
-    rows["fused loop, 8 updates at once"] = in_process("agents", "fused", "dqn", "8")
-    rows["Stable-Baselines3"] = in_process("peers", "stable_baselines3", python=PEERS.value)
-    print_table("µs for a step and an update", rows)
+    for threads in (1, 0):
+        run = functools.partial(in_process, threads=threads)
+        rows: dict[str, dict[str, float]] = {"stock loop": {}, "fused loop": {}}
+        for task in ("dqn", "recurrent_dqn", "recurrent_sac"):
+            rows["stock loop"].update(run("agents", "stock", task))
+            rows["fused loop"].update(run("agents", "fused", task, "1"))
+        rows["fused loop, 8 updates at once"] = run("agents", "fused", "dqn", "8")
+        rows["Stable-Baselines3"] = run("peers", "stable_baselines3", python=PEERS.value)
+        print_table(f"µs a step, {'one thread' if threads else 'all cores'}", rows)
 
 
 def cache() -> None:

@@ -1,15 +1,18 @@
 """Timing and tables for the benchmarks."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 ROUNDS = 5
+_THREAD_LIMITS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 
 
 def microseconds(
@@ -33,13 +36,15 @@ def microseconds(
     return best * 1e6 / operations
 
 
-def in_process(module: str, *arguments: str, python: str = "") -> dict[str, Any]:
+def in_process(module: str, *arguments: str, python: str = "", threads: int = 0) -> dict[str, Any]:
     """Runs a module that prints one JSON line, so that libraries share no threads or memory."""
+    limits = dict.fromkeys(_THREAD_LIMITS if threads else (), str(threads))
     result = subprocess.run(
         [python or sys.executable, "-m", f"benchmarks.{module}", *arguments],
         cwd=Path(__file__).parent.parent,
         capture_output=True,
         text=True,
+        env={**os.environ, **limits},
     )
     if result.returncode:
         raise RuntimeError(f"{module} {arguments} failed:\n{result.stderr[-3000:]}")
@@ -58,9 +63,6 @@ def print_table(title: str, rows: dict[str, dict[str, float]], columns: Sequence
 
 
 def machine() -> str:
-    import os
-    from importlib import metadata
-
     return (
         f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
         f"TensorFlow {metadata.version('tensorflow')}"

@@ -35,6 +35,7 @@ def test_example(path, monkeypatch):
         [sys.executable, path, SHORT[path.stem]], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
+    assert "AutoGraph" not in result.stderr
     assert re.search(r"return -?\d+ while exploring, loss -?\d", result.stdout)
 
 

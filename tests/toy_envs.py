@@ -6,6 +6,7 @@ import signal
 import gym
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from tf_agents.environments import suite_gym
 
 
@@ -39,6 +40,18 @@ class Walk(gymnasium.Env):
             else:
                 os.kill(os.getpid(), getattr(signal, self.fault))
         return self.position, reward, self.np_random.random() < 0.1, False, {}
+
+
+class GraphWalk(Walk):
+    """Calls TensorFlow from inside its step."""
+
+    def step(self, action):
+        return super().step(int(_identity(tf.constant(action))))
+
+
+@tf.function
+def _identity(value):
+    return tf.identity(value)
 
 
 def every_space(spaces):

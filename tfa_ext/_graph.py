@@ -17,7 +17,7 @@ def no_autograph(function: _Function) -> _Function:
     unconverted = tf.autograph.experimental.do_not_convert(function)
 
     # Only a trace needs TensorFlow's wrapper, which costs more than a staged add.
-    @functools.wraps(function)
+    @functools.wraps(unconverted)
     def call(*args: Any, **kwargs: Any) -> Any:
         return (function if tf.executing_eagerly() else unconverted)(*args, **kwargs)
 

@@ -194,10 +194,12 @@ print(json.dumps(actions))
         ),
         ("recurrent_sac", "Pendulum-V", {"sequence_length": 0, "priority_exponent": 0}),
         ("dqn_rnn", "CartPole-V", {"normalize_observations": True, "sequence_length": 4}),
+        ("a2c", "Pendulum-v1", {"xla": False, "learning_rate": 0.05}),
     ],
 )
 def test_exports_act_alike_with_tensorflow_alone_and_in_tflite(agent, env_name, settings, tmp_path):
-    run = Run(agent, env_name, tmp_path, **QUICK, **settings).learn(200)
+    sizes = {"verbose": False} if agent == "a2c" else QUICK
+    run = Run(agent, env_name, tmp_path, **sizes, **settings).learn(200)
     env = environments.load(env_name, seed=0)
     step, state, inputs, actions = env.reset(), None, [], []
     for _ in range(8):
@@ -225,7 +227,7 @@ def test_exports_act_alike_with_tensorflow_alone_and_in_tflite(agent, env_name, 
 def test_normalised_observations_have_the_moments_of_those_seen():
     from tf_agents.trajectories import restart
 
-    from tfa_ext.training._inputs import Normalizer
+    from tfa_ext._moments import Normalizer
 
     spec = {"count": tf.TensorSpec([], tf.int32), "value": tf.TensorSpec([2])}
     normalizer, values = (

@@ -72,7 +72,7 @@ def folder_name(text: str) -> str:
     return name if name == text else f"{name}-{zlib.crc32(text.encode()):08x}"
 
 
-def import_tensorflow(threads: int = 0) -> None:
+def import_tensorflow(threads: int = 0, env_may_call_it: bool = False) -> None:
     """Imports TensorFlow and TF-Agents without their notices. 0 threads means all cores."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if threads:
@@ -83,7 +83,9 @@ def import_tensorflow(threads: int = 0) -> None:
         tf.get_logger().setLevel("ERROR")
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
-            tf.config.threading.set_inter_op_parallelism_threads(threads)
+        if threads or os.cpu_count() == 1:
+            # An environment steps on one of these threads, and its own call would wait for it.
+            tf.config.threading.set_inter_op_parallelism_threads(max(threads, 1 + env_may_call_it))
         # Looking for devices, and the first compilation, each print a line on some versions.
         tf.function(lambda value: value + 1, jit_compile=True, autograph=False)(tf.constant(0.0))
     warnings.filterwarnings("ignore", category=DeprecationWarning)

@@ -46,7 +46,7 @@ def _main(rest: list[str]) -> None:
     options = _settings.evaluation_options(settings) if settings and name == settings.env else {}
     limit = _FLAGS.max_episode_steps or (settings and settings.max_episode_steps) or None
 
-    _common.import_tensorflow()
+    _common.import_tensorflow(env_may_call_it=True)
     from tfa_ext.training import _playback
 
     playback = _playback.Playback(export, name, {"max_episode_steps": limit, **options})

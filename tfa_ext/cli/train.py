@@ -49,7 +49,8 @@ def _main(rest: list[str]) -> None:
     if folder.exists():
         _folder.lock(folder).release()
 
-    _common.import_tensorflow(_FLAGS.threads)
+    runs_users_code = ":" in settings.env or "opponent" in settings.env_options
+    _common.import_tensorflow(_FLAGS.threads, env_may_call_it=runs_users_code)
     run = training.Run(_FLAGS.agent, root_dir=folder, **{**values, "env": settings.env})
     if run.steps:
         print(f"Resuming {folder} from step {run.steps}.", file=sys.stderr)

@@ -61,9 +61,6 @@ class Log:
 
     def write(self, positions: tf.Tensor, fields: Sequence[tf.Tensor], links: Any) -> None:
         self._storage.write(positions % self.size(), fields)
-        self.link(positions, links)
-
-    def link(self, positions: tf.Tensor, links: Any) -> None:
         _storage.scatter(self._storage.variables[-1], positions % self.size(), links)
 
     def read(self, positions: tf.Tensor) -> Nest:

@@ -159,7 +159,7 @@ class JanggiLambdaDqn(LambdaDqn):
     gamma: float = 0.8
     learning_rate: float = 2e-3
     learning_rate_half_life: int = 100_000
-    buffer_size: int = 1_000_000
+    buffer_size: int = 250_000
     hidden_sizes: Sizes = (32, 32)
     epsilon_steps: int = 50_000
     lambda_: str = "median"
