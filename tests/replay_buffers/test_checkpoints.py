@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tests import rows as R
 from tfa_ext import replay_buffers as rb
-from tfa_ext.replay_buffers import _base
+from tfa_ext.replay_buffers import _header
 
 PLANS = [[9, 2], [4, (3, "limit")]]
 KINDS = {
@@ -42,7 +42,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, monkeypatch):
     added = R.fill(other, [[4]] * 3, 2)
     with pytest.raises(ValueError, match="batch_size=2.*3"):
         tf.train.Checkpoint(b=other).restore(path)
-    monkeypatch.setattr(_base, "_FORMAT_VERSION", 0)
+    monkeypatch.setattr(_header, "_FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade"):
         tf.train.Checkpoint(b=other).restore(path)
     assert R.to_rows(other.gather_all()) == tuple(zip(*added))

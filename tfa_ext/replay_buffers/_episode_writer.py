@@ -56,7 +56,8 @@ class EpisodeWriter:
         def commit() -> tuple[tf.Tensor, tf.Tensor]:
             # Restoring the checkpoint of an unused buffer takes the lanes away again.
             self._add_lanes(batch_size - tf.size(ledger.lanes))
-            lanes = tf.ensure_shape(ledger.lanes, [batch_size])
+            # With ensure_shape, the optimiser would take that for the size above too.
+            lanes = tf.reshape(ledger.lanes, [batch_size])
             write = ledger.continuing(lanes, begins, ends)
             links = ledger.commit(ledger.table.read_value(), write)
             with tf.control_dependencies([links]):
