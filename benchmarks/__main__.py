@@ -2,10 +2,10 @@
 
 import functools
 
-from absl import app, flags
-
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
+
+from absl import app, flags
 
 PARTS = ["buffers", "capacity", "priorities", "memory", "loops", "cache", "on_policy", "overhead"]
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")

@@ -4,11 +4,10 @@ import json
 import sys
 from typing import Any
 
-import tensorflow as tf
-
+from benchmarks._measure import microseconds
 from tfa_ext import agents, environments, networks, replay_buffers, training
 
-# isort: split
+import tensorflow as tf
 from tf_agents.agents import DqnAgent, SacAgent
 from tf_agents.agents.ddpg.critic_rnn_network import CriticRnnNetwork
 from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
@@ -20,8 +19,6 @@ from tf_agents.networks.q_rnn_network import QRnnNetwork
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import TFUniformReplayBuffer
 from tf_agents.specs import from_spec
 from tf_agents.utils import common
-
-from benchmarks._measure import microseconds
 
 # The environment, the batch size and the rows of a sequence.
 TASKS = {

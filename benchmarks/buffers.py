@@ -5,17 +5,14 @@ import json
 import sys
 from typing import Any
 
-import psutil
-import tensorflow as tf
-
 import tfa_ext
-
-# isort: split
-from tf_agents.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
-from tf_agents.trajectories import Trajectory
-
 from benchmarks import _workload as work
 from benchmarks._measure import microseconds
+
+import psutil
+import tensorflow as tf
+from tf_agents.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
+from tf_agents.trajectories import Trajectory
 
 ours = tfa_ext.replay_buffers
 ROWS = [Trajectory(policy_info=(), **row) for row in work.cycle()]

@@ -4,11 +4,11 @@ import importlib.util
 import json
 import sys
 
-import numpy as np
-import tensorflow as tf
-
 from benchmarks._measure import microseconds
 from tfa_ext import environments, replay_buffers, training
+
+import numpy as np
+import tensorflow as tf
 
 STATES, BLOCK = 10_000, 100
 

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from benchmarks._measure import print_table
+from tfa_ext import environments, training
+
 import numpy as np
 import tensorflow as tf
 from absl import app, flags
-
-from benchmarks._measure import print_table
-from tfa_ext import environments, training
 
 GAMES = flags.DEFINE_integer("games", 200, "Against each opponent, half of them on each side.")
 SEED = flags.DEFINE_integer("seed", 2**31, "The first game's. Runs only use seeds below 2**31.")

@@ -34,9 +34,9 @@ class TimedPool:
 
 
 def ours(agent: str, task: str) -> tuple[Callable[[int], Any], TimedPool]:
-    import tensorflow as tf
-
     from tfa_ext import training
+
+    import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)

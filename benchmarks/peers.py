@@ -7,10 +7,10 @@ import sys
 import time
 from typing import Any
 
-import numpy as np
-
 from benchmarks import _workload as work
 from benchmarks._measure import microseconds
+
+import numpy as np
 
 
 def numpy_ring() -> dict[str, float]:

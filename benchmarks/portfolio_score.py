@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
 from benchmarks._measure import print_table
 from tfa_ext import environments
+
+import numpy as np
+import tensorflow as tf
 
 # Runs only use seeds below this one.
 FIRST_SEED, YEARS = 2**31, 100

@@ -1,12 +1,10 @@
 """TF-Agents' usual DQN loop on CartPole. Only the buffer's import is ours."""
 
-import tensorflow as tf
-from absl import app, flags
-
 # Was: from tf_agents.replay_buffers import tf_uniform_replay_buffer
 from tfa_ext.replay_buffers import tf_uniform_replay_buffer
 
-# isort: split
+import tensorflow as tf
+from absl import app, flags
 from tf_agents.agents import DqnAgent
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment, suite_gym

@@ -4,13 +4,11 @@ This is the pipeline that ends in "must have two outer dimensions" on stock TF-A
 differ from it: the buffer's import, and `accept_any_outer_dims`.
 """
 
-import tensorflow as tf
-from absl import app, flags
-
 from tfa_ext import environments, shapes
 from tfa_ext.replay_buffers import episodic_replay_buffer
 
-# isort: split
+import tensorflow as tf
+from absl import app, flags
 from tf_agents.agents import DqnAgent
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.networks.q_rnn_network import QRnnNetwork

@@ -1,11 +1,9 @@
 """DQN(λ) under a stock driver, from a refreshed cache of returns or directly on windows."""
 
-import tensorflow as tf
-from absl import app, flags
-
 from tfa_ext import agents, environments, replay_buffers
 
-# isort: split
+import tensorflow as tf
+from absl import app, flags
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.metrics.tf_metrics import AverageReturnMetric

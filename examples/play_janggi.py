@@ -1,8 +1,8 @@
 """Play Janggi in the terminal, against a saved policy."""
 
-from absl import app, flags
-
 from tfa_ext.environments.janggi import JanggiEnv
+
+from absl import app, flags
 
 OPPONENT = flags.DEFINE_string("opponent", "greedy", "A run's folder, an export, greedy or random.")
 SIDE = flags.DEFINE_enum("side", "cho", ["cho", "han"], "Your side. Cho moves first.")

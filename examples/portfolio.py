@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from tfa_ext.environments.portfolio import PortfolioEnv
+from tfa_ext.training import Run
+
 import numpy as np
 from absl import app, flags
 from matplotlib.figure import Figure
-
-from tfa_ext.environments.portfolio import PortfolioEnv
-from tfa_ext.training import Run
 
 PRICES = flags.DEFINE_string("prices", None, "A price file. Without one, a synthetic market.")
 STEPS = flags.DEFINE_integer("steps", 500_000, "Steps to train. Ctrl-C saves, and goes on to test.")

@@ -1,12 +1,10 @@
 """Prioritized replay for the stock DqnAgent, with no server: windows of two rows."""
 
-import tensorflow as tf
-from absl import app, flags
-
 from tfa_ext import environments
 from tfa_ext.replay_buffers import PrioritizedSequenceReplayBuffer
 
-# isort: split
+import tensorflow as tf
+from absl import app, flags
 from tf_agents.agents import DqnAgent
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment

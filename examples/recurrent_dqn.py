@@ -1,11 +1,9 @@
 """RecurrentDqnAgent under a stock driver: stored state, burn-in and prioritized windows."""
 
-import tensorflow as tf
-from absl import app, flags
-
 from tfa_ext import agents, environments, networks, replay_buffers
 
-# isort: split
+import tensorflow as tf
+from absl import app, flags
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.metrics.tf_metrics import AverageReturnMetric

@@ -3,11 +3,12 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+import tfa_ext  # noqa: F401  (selects Keras 2, so it comes before TensorFlow)
+
+# isort: split
 import hypothesis
 import pytest
 import tensorflow as tf
-
-import tfa_ext  # noqa: F401  (selects Keras 2 before any test imports tf_agents)
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import sys
+import warnings
 from importlib import metadata
 from typing import Any
 
@@ -14,6 +16,12 @@ def select_keras_2() -> None:
         return
     # Beside Keras 2 the variable is harmful: TensorFlow 2.15 then demands tf-keras.
     if major >= 3:
+        if "tensorflow" in sys.modules and "TF_USE_LEGACY_KERAS" not in os.environ:
+            warnings.warn(
+                "TensorFlow was imported first, so tf.keras may be Keras 3, on which TF-Agents' "
+                "networks and agents fail. Put `import tfa_ext` before `import tensorflow`.",
+                stacklevel=3,
+            )
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 
 

@@ -53,19 +53,21 @@ class EpisodeWriter:
         ledger, batch_size = self._ledger, fields[0].shape[0]
         head = ledger.head.read_value()
 
+        def read_lanes() -> tf.Tensor:
+            # With ensure_shape, the graph optimiser would take the variable to have that size.
+            return _storage.gather(ledger.lanes, np.arange(batch_size))
+
         def commit() -> tuple[tf.Tensor, tf.Tensor]:
             # Restoring the checkpoint of an unused buffer takes the lanes away again.
             self._add_lanes(batch_size - tf.size(ledger.lanes))
-            # With ensure_shape, the optimiser would take that for the size above too.
-            lanes = tf.reshape(ledger.lanes, [batch_size])
-            write = ledger.continuing(lanes, begins, ends)
+            write = ledger.continuing(read_lanes(), begins, ends)
             links = ledger.commit(ledger.table.read_value(), write)
             with tf.control_dependencies([links]):
                 ledger.writer.assign(WITHOUT_IDS, read_value=False)
             return write.ids, links
 
         def advance() -> tuple[tf.Tensor, tf.Tensor]:
-            lanes = ledger.lanes.read_value()
+            lanes = read_lanes()
             ledger.advance(lanes, batch_size)
             return _storage.gather(ledger.table, lanes)[:, ID], tf.fill([batch_size], batch_size)
 
