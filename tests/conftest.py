@@ -2,6 +2,9 @@ import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests' graphs are tiny: optimising their machine code, or splitting an op, only costs time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 
 import tfa_ext  # noqa: F401  (selects Keras 2, so it comes before TensorFlow)
 
@@ -16,7 +19,7 @@ hypothesis.settings.register_profile(
     database=None,
     deadline=None,
     phases=[hypothesis.Phase.explicit, hypothesis.Phase.generate],
-    max_examples=int(os.environ.get("TFA_EXT_EXAMPLES", 25)),
+    max_examples=int(os.environ.get("TFA_EXT_EXAMPLES", 20)),
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")

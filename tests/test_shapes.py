@@ -160,7 +160,6 @@ def test_other_stock_agents_train_on_one_episode(name):
     assert agent.train_step_counter == 2
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("fix", ["batch size", "adapter"])
 def test_the_pipeline_that_users_get_stuck_on(fix):
     agent = stock_dqn(recurrent_network())

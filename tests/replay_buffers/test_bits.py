@@ -8,7 +8,6 @@ from tfa_ext.replay_buffers import EpisodicReplayBuffer, SequenceReplayBuffer
 SPEC = R.SPEC._replace(observation=tf.TensorSpec([27, 30], tf.bool))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("kind", [SequenceReplayBuffer, EpisodicReplayBuffer])
 def test_booleans_come_back_on_every_path(kind):
     buffer = kind(SPEC, 1)

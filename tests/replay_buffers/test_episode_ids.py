@@ -113,7 +113,6 @@ def test_an_episode_that_outgrows_max_frames_fails_at_that_row():
     assert episodes_of(buffer) == [rows[:10]]
 
 
-@pytest.mark.quick
 def test_sequences_mix_with_batches():
     buffer = EpisodicReplayBuffer(R.SPEC, completed_only=True)
     running, whole, pieces = (R.episode(4, number=number) for number in range(3))

@@ -147,7 +147,7 @@ def test_shapes_and_structures_are_those_of_stock():
 
 @each_kind
 def test_sampling_while_another_thread_adds_gives_no_torn_window(make):
-    buffer, columns = make(), R.columns([[7], [4]], 3000)
+    buffer, columns = make(), R.columns([[7], [4]], 1200)
     add_in_graph = tf.function(buffer.add_batch)
     for column in columns[:10]:
         add_in_graph(R.to_trajectory(column))

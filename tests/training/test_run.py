@@ -33,7 +33,6 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished.root_dir, tmp_path / "copy")
 
 
-@pytest.mark.quick
 def test_a_run_learns_and_leaves_a_whole_folder(finished):
     folder = finished.root_dir
     assert (folder / "eval.csv").read_text().startswith("step,return_mean,return_std,seconds\n")
