@@ -22,6 +22,7 @@ _SUBMODULES = (
     "training",
 )
 
+_compat.check_numpy()
 _compat.select_keras_2()
 
 

@@ -25,6 +25,21 @@ def select_keras_2() -> None:
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 
 
+def check_numpy() -> None:
+    """Installers accept this pair, which crashes the process at its first tensor."""
+    try:
+        tensorflow, numpy = (
+            tuple(map(int, metadata.version(name).split(".")[:2]))
+            for name in ("tensorflow", "numpy")
+        )
+    except metadata.PackageNotFoundError:
+        return
+    if tensorflow >= (2, 22) and numpy < (2, 0):
+        raise ImportError(
+            "TensorFlow 2.22 crashes beside NumPy 1. Run: pip install 'numpy>=2,<2.4'"
+        )
+
+
 def require(module: str, extra: str) -> Any:
     """Imports an optional module, or raises an error that names the extra to install."""
     try:
