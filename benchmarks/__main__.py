@@ -47,7 +47,11 @@ def priorities() -> None:
 
 
 def memory() -> None:
-    print_table("memory", {name: of_buffer("memory", name) for name in ("sequence", "episodic")})
+    rows = {
+        name: of_buffer("footprint", name) | of_buffer("growth", name)
+        for name in ("sequence", "episodic")
+    }
+    print_table("memory", rows)
 
 
 def loops() -> None:

@@ -1,5 +1,6 @@
 """Adds and samples of one TensorFlow buffer. Prints one JSON line of microseconds."""
 
+import gc
 import itertools
 import json
 import sys
@@ -172,15 +173,20 @@ def priorities(rows: int) -> dict[str, float]:
     }
 
 
-def memory(name: str, rows: int) -> dict[str, float]:
-    """Bytes held against the bytes of the rows, and growth over a million adds and windows."""
+def footprint(name: str, rows: int) -> dict[str, float]:
+    """The bytes of every variable in the process, against those of the rows."""
     buffer, add = build(name, rows)
     fill(add, 3 * rows)
     buffer.sample(work.BATCH, work.WINDOW)
-    variables = (
-        tf.function(lambda: (add(ROWS[0]), buffer.sample(1, 2))).get_concrete_function().variables
-    )
+    variables = [each for each in gc.get_objects() if issubclass(type(each), tf.Variable)]
     held = sum(variable.numpy().nbytes for variable in variables)
+    return {"bytes held / bytes of rows": held / (int(buffer.num_frames()) * ROW_BYTES)}
+
+
+def growth(name: str, rows: int) -> dict[str, float]:
+    """The process's memory before and after a million adds and windows."""
+    buffer, add = build(name, rows)
+    fill(add, 3 * rows)
     source = itertools.cycle(ROWS)
     sink = tf.Variable(0.0)
     samples = adds_in_graph(lambda _: sink.assign(buffer.sample(10, 2)[0].reward[0, 0]), ROWS)
@@ -194,7 +200,6 @@ def memory(name: str, rows: int) -> dict[str, float]:
 
     before = resident_after(20_000)
     return {
-        "bytes held / bytes of rows": held / (int(buffer.num_frames()) * ROW_BYTES),
         "MiB before": before,
         "MiB after": resident_after(1_000_000),
     }
@@ -246,4 +251,5 @@ if __name__ == "__main__":
     elif task == "priorities":
         print(json.dumps(priorities(size)))
     else:
-        print(json.dumps({"speed": speed, "scaling": scaling, "memory": memory}[task](name, size)))
+        tasks = {each.__name__: each for each in (speed, scaling, footprint, growth)}
+        print(json.dumps(tasks[task](name, size)))

@@ -14,7 +14,7 @@ from tfa_ext.replay_buffers._header import Header
 from tfa_ext.replay_buffers._sequence import SequenceReplayBuffer
 
 # Enough rows to hide the cost of an op, and few enough for the processor's cache.
-_STATES_AT_ONCE = 512
+_STATES_AT_ONCE, _BYTES_AT_ONCE = 512, 2**20
 # Keeps proportional sampling defined when every error is 0.
 _LEAST_WEIGHT = 1e-6
 
@@ -219,7 +219,8 @@ class LambdaReturnCache(tf.Module):
     def _evaluate(self, origins: tf.Tensor, columns: tf.Tensor) -> list[tf.Tensor]:
         """Returns, TD errors and validity, `[blocks, block_size]`, a few blocks at a time."""
         blocks = self._size // self._block_size
-        at_once = max(_STATES_AT_ONCE // self._block_size, 1)
+        states = min(_STATES_AT_ONCE, _BYTES_AT_ONCE // self._ring.spec.row_bytes)
+        at_once = max(states // self._block_size, 1)
 
         def body(index: tf.Tensor, results: list[tf.TensorArray]) -> Any:
             chunk = slice(index * at_once, (index + 1) * at_once)
