@@ -33,6 +33,12 @@ def for_actor(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:
     return spec
 
 
+def centre_and_half_range(spec: tensor_spec.BoundedTensorSpec) -> tuple[np.ndarray, np.ndarray]:
+    """Of float actions, each in the action's shape."""
+    low, high = (np.broadcast_to(bound, spec.shape) for bound in (spec.minimum, spec.maximum))
+    return np.asarray(low / 2 + high / 2), np.asarray(high / 2 - low / 2)
+
+
 def select(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
     """`values[..., indices]`: from `[..., A]` and `[...]` to `[...]`."""
     if values.shape[-1] > _MOST_TO_COMPARE:

@@ -242,5 +242,5 @@ class RecurrentSacAgent(_base.SequenceAgent):
 def _default_entropy(spec: tensor_spec.BoundedTensorSpec) -> float:
     if spec.dtype.is_integer:
         return 0.7 * math.log(_actions.count(spec))
-    half_range = np.broadcast_to((spec.maximum - spec.minimum) / 2, spec.shape)
+    _, half_range = _actions.centre_and_half_range(spec)
     return float(np.sum(np.log(half_range) - 1))

@@ -52,6 +52,8 @@ def _main(rest: list[str]) -> None:
     playback = _playback.Playback(export, name, {"max_episode_steps": limit, **options})
     result = playback.evaluate(_FLAGS.episodes, _FLAGS.seed)
     print(f"Return {result.mean:.5g} +- {result.std:.3g} over {_FLAGS.episodes} episodes of {name}")
+    if result.success_rate is not None:
+        print(f"Success in {result.success_rate:.0%} of them")
     if _FLAGS.gif:
         frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
         print(f"Saved {frames} frames to {_FLAGS.gif}")

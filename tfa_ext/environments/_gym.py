@@ -63,6 +63,13 @@ def _without_time_limit(env: Any) -> Any:
     return env
 
 
+def _reward_function(env: Any) -> Any:
+    """The outermost `compute_reward` of a goal environment and its wrappers, or `None`."""
+    while not hasattr(env, "compute_reward") and "env" in vars(env):
+        env = env.env
+    return getattr(env, "compute_reward", None)
+
+
 class GymBatch(PyEnvironment):
     """Several gym or gymnasium environments, stepped in turn."""
 
@@ -75,6 +82,8 @@ class GymBatch(PyEnvironment):
         self._observation_spec = _spaces.to_spec(envs[0].observation_space)
         self._action_spec = _spaces.to_spec(self._action_space)
         self._metrics: dict[str, tuple[float, int]] = {}
+        self._first_successes: dict[int, Any] = {}
+        self.compute_reward = _reward_function(envs[0])
         self.seed(seed)
 
     @property
@@ -104,6 +113,11 @@ class GymBatch(PyEnvironment):
         metrics, self._metrics = self._metrics, {}
         return {name: total / count for name, (total, count) in metrics.items()}
 
+    def first_successes(self) -> list[bool | None]:
+        """`info["is_success"]` at the end of each environment's first episode since `reset`."""
+        flags = map(self._first_successes.get, range(self.batch_size))
+        return [None if flag is None else bool(flag) for flag in flags]
+
     def render(self, mode: str = "rgb_array") -> Any:
         """The first environment's picture."""
         member = self._members[0]
@@ -114,6 +128,7 @@ class GymBatch(PyEnvironment):
             member.env.close()
 
     def _reset(self) -> TimeStep:
+        self._first_successes.clear()
         return self._time_step([member.reset() for member in self._members])
 
     def _step(self, action: Nest) -> TimeStep:
@@ -125,8 +140,9 @@ class GymBatch(PyEnvironment):
     def _time_step(self, results: list[tuple[int, float, float, Any]]) -> TimeStep:
         step_types, rewards, discounts, observations = zip(*results)
         if LAST in step_types:
-            for member, step_type in zip(self._members, step_types):
-                if step_type == LAST:
+            for index, member in enumerate(self._members):
+                if step_types[index] == LAST:
+                    self._first_successes.setdefault(index, member.info.get("is_success"))
                     self._record(member.info.get("metrics"))
         return TimeStep(
             np.array(step_types, np.int32),

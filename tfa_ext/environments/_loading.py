@@ -5,6 +5,7 @@ import difflib
 import functools
 import importlib
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv, "Portfolio-v0": PortfolioEnv}
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
 _RETIRED_IN_GYM = ("gym.envs.mujoco", "gym.envs.robotics")
+_ROBOTICS = ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "Franka")
 
 
 def load(
@@ -79,6 +81,7 @@ class _AgentsBatch(BatchedPyEnvironment):
         if limit is not None:
             envs = [TimeLimit(_unlimited(env), limit) for env in envs]
         super().__init__(envs, multithreading=False)
+        self.compute_reward = getattr(envs[0], "compute_reward", None)
         self.seed(seed)
 
     def seed(self, seed: int | None) -> None:
@@ -130,6 +133,8 @@ def _find(name: str) -> tuple[str, str]:
     message = f"No environment is called {name!r}."
     if nearest:
         message += f" The nearest names: {', '.join(by_lower_case[key] for key in nearest)}."
+    if env_id.startswith(_ROBOTICS) and not importlib.util.find_spec("gymnasium_robotics"):
+        missing.append("robotics")
     if missing:
         message += f" For more environments, run: pip install 'tfa-ext[{','.join(missing)}]'"
     raise ValueError(message)
@@ -151,6 +156,10 @@ def _register_suite(env_id: str) -> None:
     """Some suites add their ids to gymnasium only when they are imported."""
     if env_id.startswith("popgym-"):
         _compat.require("popgym", "popgym")
+    elif env_id.startswith(_ROBOTICS) and importlib.util.find_spec("gymnasium_robotics"):
+        # It prints a notice about tasks that the user did not ask for.
+        with contextlib.redirect_stderr(io.StringIO()):
+            importlib.import_module("gymnasium_robotics")
     elif env_id.startswith("MinAtar/"):
         minatar = _compat.require("minatar.gym", "minatar")
         if not any(known.startswith("MinAtar/") for known in _ids("gymnasium")):

@@ -66,10 +66,9 @@ class RecurrentCriticNetwork(network.Network):
         outer = tf.shape(features)[:-1]
         rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
         if not spec.dtype.is_integer:
-            centred = (action - (spec.maximum + spec.minimum) / 2) * (
-                2 / (spec.maximum - spec.minimum)
-            )
-            centred = tf.reshape(tf.cast(centred, tf.float32), [-1, math.prod(spec.shape)])
+            centre, half_range = _actions.centre_and_half_range(spec)
+            centred = tf.cast((action - centre) * (1 / half_range), tf.float32)
+            centred = tf.reshape(centred, [-1, math.prod(spec.shape)])
             values = _encoder.apply(self._head, tf.concat([rows, centred], axis=1))
         else:
             values = _encoder.apply(self._head, rows)

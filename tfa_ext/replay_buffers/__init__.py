@@ -2,6 +2,7 @@
 
 from tfa_ext.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
 from tfa_ext.replay_buffers._episodic import EpisodicReplayBuffer
+from tfa_ext.replay_buffers._hindsight import HindsightReplayBuffer
 from tfa_ext.replay_buffers._lambda_cache import LambdaReturnCache
 from tfa_ext.replay_buffers._prioritized import PrioritizedSequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence import SequenceReplayBuffer, TFUniformReplayBuffer
@@ -9,6 +10,7 @@ from tfa_ext.replay_buffers._stateful import StatefulEpisodicReplayBuffer
 
 __all__ = [
     "EpisodicReplayBuffer",
+    "HindsightReplayBuffer",
     "LambdaReturnCache",
     "PrioritizedSequenceReplayBuffer",
     "SequenceReplayBuffer",

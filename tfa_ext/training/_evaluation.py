@@ -14,11 +14,15 @@ MOST_ENVS = 16
 
 
 class Evaluation(NamedTuple):
-    """The returns of some episodes, their mean and their (population) deviation."""
+    """The returns of some episodes, their mean and their (population) deviation.
+
+    `success_rate` is the share that ended with `info["is_success"]`, where that is reported.
+    """
 
     mean: float
     std: float
     returns: tuple[float, ...]
+    success_rate: float | None = None
 
 
 class Evaluator:
@@ -35,12 +39,15 @@ class Evaluator:
         if episodes < 1:
             raise ValueError(f"episodes must be at least 1, not {episodes}.")
         returns: list[float] = []
+        successes: list[bool | None] = []
         while len(returns) < episodes:
             self._bridge.env.seed(seed + len(returns))
             time_step = tf.nest.map_structure(tf.constant, self._bridge.reset())
             returns += self._bridge.call(self._play, time_step).numpy().tolist()
-        returns = returns[:episodes]
-        return Evaluation(float(np.mean(returns)), float(np.std(returns)), tuple(returns))
+            successes += getattr(self._bridge.env, "first_successes", list)()
+        returns, successes = returns[:episodes], successes[:episodes]
+        rate = successes.count(True) / episodes if set(successes) - {None} else None
+        return Evaluation(float(np.mean(returns)), float(np.std(returns)), tuple(returns), rate)
 
     def _play_once(self, time_step: Any) -> tf.Tensor:
         size = self._bridge.batch_size

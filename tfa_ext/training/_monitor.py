@@ -56,8 +56,11 @@ class Monitor:
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._print_line()
 
-    def evaluated(self, row: EvalRow) -> None:
+    def evaluated(self, row: EvalRow, success_rate: float | None) -> None:
         self._returns["eval return"] = f"{row.return_mean:.4g} +- {row.return_std:.3g}"
+        if success_rate is not None:
+            self._returns["eval success"] = f"{success_rate:.0%}"
+            self._scalars(row.step, {"eval/success_rate": success_rate})
         self._bar.set_postfix(self._returns)
         self._scalars(
             row.step, {"eval/return_mean": row.return_mean, "eval/return_std": row.return_std}

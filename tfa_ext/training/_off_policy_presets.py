@@ -15,7 +15,7 @@ from tf_agents.utils import common
 from tfa_ext import _actions, agents, networks, replay_buffers, returns
 from tfa_ext._graph import Nest
 from tfa_ext.networks._board import BoardQNetwork
-from tfa_ext.training import _parts, _settings
+from tfa_ext.training import _control_presets, _parts, _settings
 from tfa_ext.training._parts import Context, Preset
 
 
@@ -31,12 +31,13 @@ def _dqn(settings: _settings.Dqn, context: Context) -> Preset:
     agent = _stock_dqn(DdqnAgent, network, epsilon, splitter, settings, context)
     return _parts.replay_preset(
         agent,
-        _parts.sequence_buffer(agent, settings),
+        _parts.sequence_buffer(agent, settings, context),
         settings.n_step + 1,
         settings,
         context,
         functools.partial(returns.n_step_transitions, gamma=settings.gamma),
-        settings.xla,
+        # XLA cannot call a reward function.
+        settings.xla and not settings.her,
     )._replace(epsilon=epsilon)
 
 
@@ -58,7 +59,7 @@ def _lambda_dqn(settings: _settings.LambdaDqn, context: Context) -> Preset:
         gradient_clipping=settings.gradient_clipping or None,
         **choices,
     )
-    buffer = _parts.sequence_buffer(agent, settings)
+    buffer = _parts.sequence_buffer(agent, settings, context)
     names = (
         "cache_size block_size batch_size refresh_period refresh_unit priorities "
         "priority_strength priority_steps"
@@ -96,7 +97,11 @@ def _dqn_rnn(settings: _settings.DqnRnn, context: Context) -> Preset:
     epsilon = _epsilon(np.float32(settings.epsilon), settings, context)
     agent = _stock_dqn(DqnAgent, network, epsilon, _splitter(context), settings, context)
     num_steps = settings.sequence_length + 1 if settings.sequence_length else None
-    buffer = (_parts.sequence_buffer if num_steps else _parts.episodic_buffer)(agent, settings)
+    buffer = (
+        _parts.sequence_buffer(agent, settings, context)
+        if num_steps
+        else _parts.episodic_buffer(agent, settings)
+    )
     preset = _parts.replay_preset(agent, buffer, num_steps, settings, context)
     return preset._replace(epsilon=epsilon)
 
@@ -146,6 +151,7 @@ _BUILDERS: dict[type, Callable[[Any, Context], Preset]] = {
     _settings.RecurrentDqn: _recurrent_dqn,
     _settings.RecurrentSac: _recurrent_sac,
     _settings.LambdaDqn: _lambda_dqn,
+    _settings.Control: _control_presets.build,
 }
 
 
@@ -247,17 +253,10 @@ def _recurrent_preset(agent: Any, settings: _settings.Recurrent, context: Contex
             "some steps would never be trained on. Lower stride."
         )
     records_state = bool(tf.nest.flatten(agent.collect_policy.info_spec))
-    options: dict[str, Any] = {
-        "stride": settings.stride,
-        "sparse_state": records_state and settings.stride > 1,
-    }
-    if settings.priority_exponent:
-        options.update(
-            kind=replay_buffers.PrioritizedSequenceReplayBuffer,
-            priority_exponent=settings.priority_exponent,
-            importance_exponent=settings.importance_exponent,
-        )
-    buffer = _parts.sequence_buffer(agent, settings, **options)
+    sparse = records_state and settings.stride > 1
+    buffer = _parts.sequence_buffer(
+        agent, settings, context, stride=settings.stride, sparse_state=sparse
+    )
     num_steps = settings.burn_in + settings.sequence_length + 1
     return _parts.replay_preset(agent, buffer, num_steps, settings, context)
 

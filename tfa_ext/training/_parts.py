@@ -11,6 +11,10 @@ from tfa_ext import replay_buffers
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Normalizer
 from tfa_ext.agents._base import adam
+from tfa_ext.replay_buffers._hindsight import (
+    HindsightReplayBuffer,
+    PrioritizedHindsightReplayBuffer,
+)
 from tfa_ext.training import _settings
 
 
@@ -21,16 +25,22 @@ class Context(NamedTuple):
     action_spec: Nest
     steps: tf.Variable
     normalizer: Normalizer
+    compute_reward: Callable[..., Any] | None
 
 
 class Preset(NamedTuple):
-    """An agent, and how the loop feeds it. `epsilon` is for the logs."""
+    """An agent, and how the loop feeds it. `epsilon` is for the logs.
+
+    The two policies are given where they are not the agent's own.
+    """
 
     agent: Any
     buffer: Any
     loop_options: dict[str, Any]
     epsilon: Callable[[], tf.Tensor] | None = None
     cache: Any = None
+    policy: Any = None
+    collect_policy: Any = None
 
 
 def replay_preset(
@@ -59,17 +69,33 @@ def replay_preset(
     return Preset(agent, buffer, options)
 
 
-def sequence_buffer(
-    agent: Any,
-    settings: _settings.OffPolicy,
-    kind: Any = replay_buffers.SequenceReplayBuffer,
-    **options: Any,
-) -> Any:
+def sequence_buffer(agent: Any, settings: Any, context: Context, **options: Any) -> Any:
+    prioritized, hindsight = getattr(settings, "priority_exponent", 0), getattr(settings, "her", 0)
+    kind: Any = replay_buffers.SequenceReplayBuffer
+    if prioritized:
+        kind = replay_buffers.PrioritizedSequenceReplayBuffer
+        options.update(
+            priority_exponent=prioritized, importance_exponent=settings.importance_exponent
+        )
+    if hindsight:
+        if context.compute_reward is None:
+            raise ValueError(
+                f"her needs the environment's compute_reward, which {settings.env} lacks. Use a "
+                "gym or gymnasium goal environment; for Fetch: pip install 'tfa-ext[robotics]'"
+            )
+        kind = PrioritizedHindsightReplayBuffer if prioritized else HindsightReplayBuffer
+        options.update(
+            compute_reward=context.compute_reward,
+            strategy=settings.her_strategy,
+            goals_per_real=settings.her_goals,
+        )
     length = math.ceil(settings.buffer_size / settings.num_envs)
     return kind(agent.collect_data_spec, settings.num_envs, length, thread_safe=False, **options)
 
 
-def episodic_buffer(agent: Any, settings: _settings.OffPolicy) -> Any:
+def episodic_buffer(agent: Any, settings: _settings.Replay) -> Any:
+    if settings.her or settings.priority_exponent:
+        raise ValueError("her and priority_exponent work on windows: set sequence_length above 0.")
     # An episode has at least two rows, so max_frames is what evicts.
     return replay_buffers.EpisodicReplayBuffer(
         agent.collect_data_spec,

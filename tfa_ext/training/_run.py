@@ -184,9 +184,9 @@ class Run:
         normalizer = Normalizer(
             time_step_spec.observation, settings.normalize_observations and not on_policy
         )
-        context = Context(
-            time_step_spec, tensor_spec.from_spec(env.action_spec()), steps, normalizer
-        )
+        action_spec = tensor_spec.from_spec(env.action_spec())
+        compute_reward = getattr(self._train_env, "compute_reward", None)
+        context = Context(time_step_spec, action_spec, steps, normalizer, compute_reward)
         preset = (_on_policy_presets if on_policy else _off_policy_presets).build(settings, context)
         self.agent, self.buffer, self._epsilon = preset.agent, preset.buffer, preset.epsilon
         self.agent.initialize()
@@ -194,12 +194,14 @@ class Run:
             env,
             self.agent,
             preset.cache or self.buffer,
-            collect_policy=_inputs.NormalizingPolicy(self.agent.collect_policy, normalizer),
+            collect_policy=_inputs.NormalizingPolicy(
+                preset.collect_policy or self.agent.collect_policy, normalizer
+            ),
             observe=normalizer.update,
             steps=steps,
             **preset.loop_options,
         )
-        self.policy = _inputs.NormalizingPolicy(self.agent.policy, normalizer)
+        self.policy = _inputs.NormalizingPolicy(preset.policy or self.agent.policy, normalizer)
         if settings.previous_action_reward:
             self.policy = _inputs.HistoryPolicy(self.policy)
         self._act = tf.function(self.policy.action, autograph=False, reduce_retracing=True)
@@ -261,7 +263,7 @@ class Run:
                 self._seconds += seconds
                 monitor.trained(self.steps, progress, seconds, self._scalars())
             else:
-                monitor.evaluated(self._evaluate_at(milestone))
+                monitor.evaluated(*self._evaluate_at(milestone))
             if self.root_dir and time.monotonic() >= self._next_checkpoint:
                 self._save_checkpoint(self.root_dir)
 
@@ -271,7 +273,7 @@ class Run:
             scalars["epsilon"] = float(np.mean(self._epsilon()))
         return scalars
 
-    def _evaluate_at(self, step: int) -> EvalRow:
+    def _evaluate_at(self, step: int) -> tuple[EvalRow, float | None]:
         result = self._evaluator.evaluate(
             self.settings.eval_episodes, self._seed(_EVALUATION, step)
         )
@@ -281,7 +283,7 @@ class Run:
         self._saved_step = None
         if self.root_dir:
             _run_files.write_evaluations(self.root_dir, self._rows)
-        return self._rows[-1]
+        return self._rows[-1], result.success_rate
 
     def _describe(self, folder: Path, stop: int, finished: bool) -> None:
         _folder.write_config(folder, self._agent_name, self.settings, stop, finished)

@@ -43,6 +43,14 @@ ABOUT = {
     "dueling": "use a duelling head",
     "value_rescaling": "learn R2D2's squashed values",
     "initial_alpha": "the temperature at the start",
+    "tune_alpha": "tune it towards an entropy of -1 for each action",
+    "exploration_noise": "the deviation of action noise, as a share of half the range",
+    "target_noise": "the same, for the target's action",
+    "target_noise_clip": "the most that this noise may be",
+    "actor_update_period": "the critics' updates for one of the actor and the targets",
+    "her": "relabel goals in hindsight",
+    "her_strategy": "future, final or episode",
+    "her_goals": "relabelled windows for each real one",
     "lambda_": "a number from 0 to 1, median or bounded",
     "estimator": "peng or watkins",
     "max_td_error": "the mean squared TD error that a bounded lambda allows",
@@ -81,7 +89,8 @@ ABOUT = {
 }
 _AT_LEAST_ONE = (
     "num_envs eval_interval eval_episodes eval_max_steps buffer_size batch_size n_step stride "
-    "updates_at_once cache_size block_size entry_length refresh_period rollout_length"
+    "updates_at_once cache_size block_size entry_length refresh_period rollout_length "
+    "actor_update_period"
 )
 _AT_MOST_ONE = "gamma target_tau epsilon priority_exponent importance_exponent entropy_share"
 _ABOVE_ZERO = "learning_rate updates_per_step initial_alpha"

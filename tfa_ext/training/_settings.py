@@ -47,6 +47,11 @@ class Replay(OffPolicy):
     updates_per_step: float = 0.5
     updates_at_once: int = 1
     target_tau: float = 0.02
+    priority_exponent: float = 0.0
+    importance_exponent: float = 0.6
+    her: bool = False
+    her_strategy: str = "future"
+    her_goals: int = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,8 +96,6 @@ class Recurrent(Replay):
     stored_state: bool = True
     stride: int = 4
     n_step: int = 3
-    priority_exponent: float = 0.0
-    importance_exponent: float = 0.6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,6 +127,50 @@ class RecurrentSac(Recurrent):
     stride: int = 2
     initial_alpha: float = 0.1
     entropy_share: float = 0.7
+
+
+@dataclasses.dataclass(frozen=True)
+class Control(Replay):
+    """Actions are uniformly random during `warmup_steps`."""
+
+    eval_interval: int = 10_000
+    buffer_size: int = 1_000_000
+    batch_size: int = 256
+    warmup_steps: int = 25_000
+    hidden_sizes: Sizes = (256, 256)
+    updates_per_step: float = 1.0
+    target_tau: float = 0.005
+    n_step: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Ddpg(Control):
+    exploration_noise: float = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class FetchDdpg(Ddpg):
+    normalize_observations: bool = True
+    eval_interval: int = 5000
+    gamma: float = 0.95
+    batch_size: int = 512
+    updates_per_step: float = 0.2
+    her_goals: int = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Td3(Ddpg):
+    learning_rate: float = 3e-4
+    target_noise: float = 0.2
+    target_noise_clip: float = 0.5
+    actor_update_period: int = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Sac(Control):
+    warmup_steps: int = 10_000
+    initial_alpha: float = 0.2
+    tune_alpha: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -266,10 +313,14 @@ AGENTS: dict[str, type[Settings]] = {
     "ppo": Ppo,
     "npg": Npg,
     "trpo": Trpo,
+    "ddpg": Ddpg,
+    "td3": Td3,
+    "sac": Sac,
 }
 _FOR_ENV: dict[tuple[str, Any], type[Settings]] = {
     ("lambda_dqn", "Janggi-v0"): JanggiLambdaDqn,
     ("trpo", "Portfolio-v0"): PortfolioTrpo,
+    ("ddpg", "FetchReach-v4"): FetchDdpg,
 }
 
 

@@ -1,0 +1,71 @@
+"""TF-Agents' DDPG, TD3 and SAC, made to report their TD errors for prioritized replay."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tf_agents import agents
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.trajectories import TimeStep, Trajectory
+
+from tfa_ext import _graph
+
+
+class ActorCriticLossInfo(NamedTuple):
+    """`priorities` is `[B]`: the absolute TD error, as a mean over the critics."""
+
+    actor_loss: tf.Tensor
+    critic_loss: tf.Tensor
+    priorities: tf.Tensor
+
+
+class _SquaredErrors:
+    """A loss function that notes its errors. A plain object, so checkpoints pass it by."""
+
+    def __init__(self) -> None:
+        self.errors: list[tf.Tensor] = []
+
+    def __call__(self, targets: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+        self.errors.append(targets - values)
+        return tf.square(self.errors[-1])
+
+
+class _ReportsPriorities:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        squared_errors = _SquaredErrors()
+        super().__init__(*args, td_errors_loss_fn=squared_errors, **kwargs)  # type: ignore[call-arg]
+        self._squared_errors = squared_errors
+
+    @_graph.no_autograph
+    def _train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
+        errors = self._squared_errors.errors = []
+        loss, extra = super()._train(experience, weights)  # type: ignore[misc]
+        priorities = tf.add_n([tf.abs(error) for error in errors]) / len(errors)
+        return LossInfo(loss, ActorCriticLossInfo(extra.actor_loss, extra.critic_loss, priorities))
+
+
+class Ddpg(_ReportsPriorities, agents.DdpgAgent):
+    def actor_loss(
+        self, time_steps: TimeStep, weights: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        # The stock loss is `[B, ...action]`, so `[B]` weights would land on the action's axis.
+        if weights is not None:
+            weights = tf.reshape(weights, [-1] + [1] * self.action_spec.shape.rank)
+        return super().actor_loss(time_steps, weights, training)
+
+
+class Td3(_ReportsPriorities, agents.Td3Agent):
+    pass
+
+
+class Sac(_ReportsPriorities, agents.SacAgent):
+    pass
+
+
+class FixedTemperatureSac(Sac):
+    """Give it an optimiser with the rate 0. Its temperature's loss costs no pass of the actor."""
+
+    def alpha_loss(
+        self, time_steps: TimeStep, weights: Any = None, training: bool = False
+    ) -> tf.Tensor:
+        (log_alpha,) = tf.nest.flatten(self._log_alpha)
+        return 0.0 * log_alpha

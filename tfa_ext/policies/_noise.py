@@ -1,0 +1,34 @@
+"""Exploration for float actions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+
+from tfa_ext import _actions
+from tfa_ext._graph import Nest
+
+
+class NoisyPolicy(TFPolicy):
+    """Acts uniformly while `warming_up()`, and then adds normal noise to `policy`'s action.
+
+    `noise` is a share of half the action's range. Each environment gets its own draw, which the
+    stock `GaussianPolicy` and `OUNoisePolicy` do not give.
+    """
+
+    def __init__(self, policy: TFPolicy, noise: float, warming_up: Callable[[], tf.Tensor]) -> None:
+        super().__init__(policy.time_step_spec, policy.action_spec, automatic_state_reset=False)
+        self._policy = policy
+        self._noise = noise
+        self._warming_up = warming_up
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+        action = self._policy.action(time_step, policy_state, seed).action
+        centre, half_range = _actions.centre_and_half_range(self.action_spec)
+        shape, dtype = tf.shape(action), action.dtype
+        if self._noise:
+            action += tf.random.normal(shape, 0, self._noise, dtype, seed) * half_range
+        uniform = tf.random.uniform(shape, -1, 1, dtype, seed) * half_range + centre
+        return PolicyStep(tf.where(self._warming_up(), uniform, action), policy_state, ())
