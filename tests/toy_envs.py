@@ -90,3 +90,42 @@ class GymEcho(gym.Env):
 
 def agents_cartpole():
     return suite_gym.load("CartPole-v1", max_episode_steps=7)
+
+
+class Reach(gymnasium.Env):
+    """A point must get close to a goal within 8 steps. Chance seldom finds the reward."""
+
+    _POINT = gymnasium.spaces.Box(-3, 3, (3,), np.float32)
+    observation_space = gymnasium.spaces.Dict({"achieved_goal": _POINT, "desired_goal": _POINT})
+    action_space = gymnasium.spaces.Box(-0.3, 0.3, (3,), np.float32)
+
+    def compute_reward(self, achieved, desired, info):
+        return -(np.linalg.norm(achieved - desired, axis=-1) > 0.2).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position, self.goal = self.np_random.uniform(-0.6, 0.6, (2, 3))
+        self.steps = 0
+        return {"achieved_goal": self.position, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.position, self.steps = self.position + action, self.steps + 1
+        reward = self.compute_reward(self.position, self.goal, {})
+        seen = {"achieved_goal": self.position, "desired_goal": self.goal}
+        return seen, reward, False, self.steps == 8, {"is_success": reward == 0}
+
+
+class Aim(gymnasium.Env):
+    """One step, whose best action is `10 + 2 * observation`. Half the rows are boundary rows."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,), np.float32)
+    action_space = gymnasium.spaces.Box(7, 13, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = self.np_random.uniform(-1, 1, 1)
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.seen, -float(np.abs(action - 10 - 2 * self.seen)[0]), True, False, {}
