@@ -21,7 +21,7 @@ import numpy as np
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "sac": {"learning_rate": 1e-3, "ent_coef": 0.2, "learning_starts": 10_000},
-    "td3": {"learning_rate": 3e-4, "policy_delay": 2, "learning_starts": 25_000},
+    "td3": {"learning_rate": 3e-4, "policy_delay": 2, "learning_starts": 10_000},
 }
 SHORT_WARMUP = 1000
 EVAL_INTERVAL, EVAL_EPISODES = 10_000, 10

@@ -13,6 +13,11 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
+# The second device is for replicas, and for buffers that are not on the first.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -48,3 +48,15 @@ def require(module: str, extra: str) -> Any:
         raise ImportError(
             f"This needs {error.name}, which is not installed. Run: pip install 'tfa-ext[{extra}]'"
         ) from error
+
+
+def require_reverb() -> Any:
+    try:
+        return require("reverb", "reverb")
+    except Exception as error:
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        raise ImportError(
+            f"Reverb does not load here: {error}. It needs Linux, Python 3.10 or 3.11, and "
+            "TensorFlow 2.15."
+        ) from error

@@ -1,5 +1,6 @@
 """Small helpers for code that builds TensorFlow graphs."""
 
+import concurrent.futures
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
@@ -143,13 +144,26 @@ def pick_seed(seed: int | None) -> int:
         return int(tf.random.uniform([], maxval=2**62, dtype=tf.int64))
 
 
+def local_variable(name: str, value: Any, dtype: tf.DType, shape: Any = None) -> tf.Variable:
+    """An untrained variable on the current device, which no strategy mirrors."""
+    if not tf.distribute.has_strategy():
+        return tf.Variable(value, dtype=dtype, shape=shape, trainable=False, name=name)
+    value = tf.identity(tf.convert_to_tensor(value, dtype))
+
+    def create() -> tf.Variable:
+        with tf.device(value.device):
+            return local_variable(name, value, dtype, shape)
+
+    # A strategy's scope holds for one thread, and has no public way out.
+    with concurrent.futures.ThreadPoolExecutor(1) as other_thread:
+        return other_thread.submit(create).result()
+
+
 class RandomStream:
     """Random numbers that repeat under a seed, also under XLA and after a checkpoint."""
 
     def __init__(self, seed: int | None) -> None:
-        self.state = tf.Variable(
-            [pick_seed(seed), 0], dtype=tf.int64, trainable=False, name="random_state"
-        )
+        self.state = local_variable("random_state", [pick_seed(seed), 0], tf.int64)
 
     def uniform(self, shape: Any) -> tf.Tensor:
         """Floats in [0, 1)."""

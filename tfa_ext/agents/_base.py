@@ -7,9 +7,11 @@ import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import Trajectory
+from tf_agents.utils import common
 
 from tfa_ext import _batching, _graph
 from tfa_ext._graph import Nest
+from tfa_ext.agents import _replicas
 from tfa_ext.policies import StateRecordingPolicy
 
 
@@ -73,8 +75,19 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
 
     def _descend(self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
         if self._gradient_clipping is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._gradient_clipping)
-        optimizer.apply_gradients(zip(gradients, variables))
+            gradients = _replicas.clip_by_global_norm(gradients, self._gradient_clipping)
+        _replicas.apply_gradients(optimizer, gradients, variables)
+
+    def _follow(self, online: Any, targets: Any, tau: float, period: int) -> None:
+        """Moves `targets` towards `online`, after every `period`-th update."""
+
+        def move() -> None:
+            common.soft_variables_update(online, targets, tau, tau_non_trainable=1.0)
+
+        def move_if_due() -> None:
+            _graph.when(tf.equal(self.train_step_counter % period, 0), move)
+
+        _replicas.once(move if period == 1 else move_if_due)
 
     def _finish_step(self, losses: dict[str, tf.Tensor]) -> None:
         if self.summaries_enabled:
@@ -87,4 +100,4 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
 def regularization(*networks: Any) -> Any:
     """The networks' own losses, as this replica's share."""
     losses = [loss for network in networks for loss in network.losses]
-    return tf.nn.scale_regularization_loss(tf.add_n(losses)) if losses else 0.0
+    return tf.add_n(losses) / _replicas.count() if losses else 0.0

@@ -10,7 +10,7 @@ from tf_agents.utils import common
 
 from tfa_ext import _actions, _graph, returns, shapes
 from tfa_ext._graph import Nest
-from tfa_ext.agents import _base
+from tfa_ext.agents import _base, _replicas
 from tfa_ext.agents._q_base import QAgent, QLossInfo
 from tfa_ext.agents._trace import Trace
 from tfa_ext.policies._q import Splitter
@@ -100,7 +100,7 @@ class LambdaDqnAgent(QAgent):
     def train_on_returns(self, experience: Trajectory, returns: Any, valid: Any) -> LossInfo:
         """Moves the values of `[B, T]` rows' actions towards `[B, T]` returns, where `valid`."""
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
-        count = tf.maximum(tf.reduce_sum(tf.cast(valid, tf.float32)), 1.0)
+        count = tf.maximum(_replicas.total(tf.reduce_sum(tf.cast(valid, tf.float32))), 1.0)
         with tf.GradientTape() as tape:
             state = self._first_state(experience)
             values, _ = self._unroll(self._q_network, experience, state, training=True)

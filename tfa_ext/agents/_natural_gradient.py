@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext import _graph
-from tfa_ext.agents import _base
+from tfa_ext.agents import _base, _replicas
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.agents._rollout import Rollout, for_each_row, repeat, unsquashed
 from tfa_ext.agents._value_memory import ValueMemory
@@ -89,7 +89,7 @@ class _NaturalGradientAgent(OnPolicyAgent):
         variables = self._actor.trainable_variables
 
         def flat_gradient(tape: tf.GradientTape, value: tf.Tensor) -> tf.Tensor:
-            parts = tape.gradient(value, variables, unconnected_gradients="zero")
+            parts = _replicas.gradient(tape, value, variables, unconnected_gradients="zero")
             return _flat(parts)
 
         with tf.GradientTape() as tape:
@@ -131,7 +131,7 @@ class _NaturalGradientAgent(OnPolicyAgent):
                 rows = units.take(tf.gather(order, places % tf.size(order)))
             with tf.GradientTape() as tape:
                 loss = self._value_loss(rows, self._values(rows))
-            self._descend(self._optimizer, tape.gradient(loss, variables), variables)
+            self._descend(self._optimizer, _replicas.gradient(tape, loss, variables), variables)
 
         repeat(self._critic_iterations, step)
 

@@ -12,7 +12,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext import _actions, _graph, returns, shapes
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Moments, Normalizer
-from tfa_ext.agents import _base
+from tfa_ext.agents import _base, _replicas
 from tfa_ext.agents._rollout import Rollout, for_each_row, unsquashed
 from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
 from tfa_ext.policies._actor_critic import CollectingActorPolicy, GreedyActorPolicy
@@ -114,7 +114,7 @@ class OnPolicyAgent(_base.SequenceAgent):
         self._critic_l2 = critic_l2
         self._normalize_returns = normalize_returns
         self._normalize_advantages = normalize_advantages
-        self._jit_compile = jit_compile
+        self._jit_compile = jit_compile and not tf.distribute.has_strategy()
         self._normalizer = Normalizer(spec, normalize_observations)
         self._return_moments = Moments()
         self._optimizer = optimizer or self._default_optimizer(
@@ -147,6 +147,23 @@ class OnPolicyAgent(_base.SequenceAgent):
         pass
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        info = self._on_whole_batch(self._improve, experience, weights)
+        self._finish_step({name: getattr(info.extra, name) for name in info.extra._fields[:3]})
+        return info
+
+    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+        return self._on_whole_batch(lambda *batch: self._assess(*batch)[1], experience, weights)
+
+    def _on_whole_batch(self, compute: Any, experience: Trajectory, weights: Any) -> LossInfo:
+        """An update loops over its whole batch, and replicas cannot meet inside a loop."""
+        if weights is None:
+            weights = 1.0
+        elif weights.shape.rank == 1:
+            weights = weights[:, None]
+        weights *= tf.ones_like(experience.discount)
+        return _replicas.on_whole_batch(compute, experience, weights)
+
+    def _improve(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
         rollout, info = self._assess(experience, weights)
         valid = rollout.valid > 0
         self._return_moments.update(tf.boolean_mask(rollout.targets, valid))
@@ -154,18 +171,10 @@ class OnPolicyAgent(_base.SequenceAgent):
         _graph.when(tf.reduce_any(valid), lambda: self._update(rollout))
         # Last, so that the update saw observations as the collecting policy did.
         self._normalizer.update(experience, valid)
-        self._finish_step({name: getattr(info.extra, name) for name in info.extra._fields[:3]})
         return info
-
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        return self._assess(experience, weights)[1]
 
     def _assess(self, experience: Trajectory, weights: Any) -> tuple[Rollout, LossInfo]:
         valid = tf.cast(shapes.valid_mask(experience), tf.float32)
-        if weights is None:
-            weights = 1.0
-        elif weights.shape.rank == 1:
-            weights = weights[:, None]
         actor_state, critic_state = self._first_state(experience) or ((), ())
         rollout = Rollout(
             self._normalizer.apply(experience).observation,
@@ -261,4 +270,4 @@ class OnPolicyAgent(_base.SequenceAgent):
         # The networks may share layers.
         variables = [*self._actor.trainable_variables, *self._critic.trainable_variables]
         variables = list({variable.ref(): variable for variable in variables}.values())
-        self._descend(self._optimizer, tape.gradient(loss, variables), variables)
+        self._descend(self._optimizer, _replicas.gradient(tape, loss, variables), variables)

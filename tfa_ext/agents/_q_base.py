@@ -67,9 +67,7 @@ class QAgent(_base.SequenceAgent):
             q_network, target_q_network, input_spec=input_spec, name="TargetQNetwork"
         )
         self._optimizer = optimizer or _base.adam(1e-3)
-        self._update_target = common.Periodically(
-            lambda: self._copy_to_target(target_update_tau), target_update_period
-        )
+        self._target_update = target_update_tau, target_update_period
         if isinstance(epsilon_greedy, tf.keras.optimizers.schedules.LearningRateSchedule):
             epsilon_greedy = self._by_updates(epsilon_greedy)
         super().__init__(
@@ -83,18 +81,14 @@ class QAgent(_base.SequenceAgent):
         return lambda: schedule(self.train_step_counter)
 
     def _initialize(self) -> None:
-        self._copy_to_target(1.0)
-
-    def _copy_to_target(self, tau: float) -> Any:
-        return common.soft_variables_update(
-            self._q_network.variables, self._target_q_network.variables, tau, tau_non_trainable=1.0
-        )
+        common.soft_variables_update(self._q_network.variables, self._target_q_network.variables)
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
         with tf.GradientTape() as tape:
             info = self._loss(experience, weights, training=True)
         self._minimize(tape, info.loss)
-        self._update_target()
+        online, target = self._q_network.variables, self._target_q_network.variables
+        self._follow(online, target, *self._target_update)
         return info
 
     def _minimize(self, tape: tf.GradientTape, loss: tf.Tensor) -> None:

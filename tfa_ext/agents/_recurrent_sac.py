@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.distributions.utils import SquashToSpecNormal
 from tf_agents.policies import ActorPolicy, GreedyPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep, Trajectory
@@ -15,7 +16,8 @@ from tf_agents.utils import common
 
 from tfa_ext import _actions, _graph, returns
 from tfa_ext._graph import Nest
-from tfa_ext.agents import _base, _critics
+from tfa_ext.agents import _base, _critics, _replicas
+from tfa_ext.agents._rollout import for_each_row
 from tfa_ext.agents._trace import Trace
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
 
@@ -93,6 +95,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         _base.check_range("burn_in", burn_in, 0)
         _base.check_range("gamma", gamma, 0, 1)
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
+        _base.check_range("target_update_period", target_update_period, 1)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = _actions.for_actor(action_spec)
         observation_spec = _graph.plain(time_step_spec.observation)
@@ -112,9 +115,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         self._actor_optimizer = actor_optimizer or _base.adam(1e-3)
         self._critic_optimizer = critic_optimizer or _base.adam(1e-3)
         self._alpha_optimizer = alpha_optimizer or _base.adam(3e-3)
-        self._update_targets = common.Periodically(
-            lambda: self._copy_to_targets(target_update_tau), target_update_period
-        )
+        self._target_update = target_update_tau, target_update_period
         self._n_step_update = n_step_update
         self._burn_in = burn_in
         self._gamma = gamma
@@ -134,14 +135,14 @@ class RecurrentSacAgent(_base.SequenceAgent):
         self._initialize()
 
     def _initialize(self) -> None:
-        self._copy_to_targets(1.0)
+        common.soft_variables_update(*self._critic_variables())
 
-    def _copy_to_targets(self, tau: float) -> Any:
+    def _critic_variables(self) -> tuple[list[tf.Variable], list[tf.Variable]]:
         online, target = (
             [variable for critic in critics for variable in critic.variables]
             for critics in (self._critics, self._target_critics)
         )
-        return common.soft_variables_update(online, target, tau, tau_non_trainable=1.0)
+        return online, target
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
         critic_variables = [v for critic in self._critics for v in critic.trainable_variables]
@@ -156,7 +157,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         self._descend(self._actor_optimizer, actor_gradients, actor_variables)
         self._descend(self._alpha_optimizer, [alpha_gradient], [self._log_alpha])
         self._finish_step(dict(zip(SacLossInfo._fields[:3], info.extra)))
-        self._update_targets()
+        self._follow(*self._critic_variables(), *self._target_update)
         return info
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
@@ -216,11 +217,14 @@ class RecurrentSacAgent(_base.SequenceAgent):
     def _over_a_sample(self, distribution: Any) -> tuple[_ValueUnder, tf.Tensor]:
         """The policy's value under a pair of critics, as a function, and its entropy."""
         # The draw depends on the step count alone, so `loss` and `train` see the same actions.
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        step = tf.cast(self.train_step_counter, tf.int64)
-        seed = tf.stack([self._seed + tf.cast(replica, tf.int64), step])
-        actions = distribution.sample(seed=tf.cast(seed % 2**31, tf.int32))
-        log_probability = common.log_probability(distribution, actions, self.action_spec)
+        seed = tf.stack([self._seed, tf.cast(self.train_step_counter, tf.int64)])
+        seed = tf.cast(seed % 2**31, tf.int32)
+        if isinstance(distribution, SquashToSpecNormal):
+            actions, log_probability = _squashed_sample(distribution, self.action_spec, seed)
+        else:
+            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+            actions = distribution.sample(seed=seed + [replica, 0])
+            log_probability = common.log_probability(distribution, actions, self.action_spec)
         return (
             lambda critics: tf.minimum(*[critic.score(actions) for critic in critics]),
             -tf.cast(log_probability, tf.float32),
@@ -237,6 +241,18 @@ class RecurrentSacAgent(_base.SequenceAgent):
             return tf.reduce_sum(policy * tf.stop_gradient(values), axis=-1)
 
         return value_under, -tf.reduce_sum(policy * log_policy, axis=-1)
+
+
+def _squashed_sample(distribution: Any, spec: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Actions, and their `[B, L]` log densities. Replicas draw what one device would."""
+    normal = distribution.input_distribution
+    mean, deviation = normal.mean(), normal.stddev()
+    noise = _replicas.normal_like(mean, seed)
+    raw = mean + deviation * noise
+    centre, half_range = _actions.centre_and_half_range(spec)
+    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw)) + np.log(half_range)
+    log_density = -0.5 * (noise**2 + math.log(2 * math.pi)) - tf.math.log(deviation) - log_slope
+    return centre + half_range * tf.tanh(raw), for_each_row(log_density)
 
 
 def _default_entropy(spec: tensor_spec.BoundedTensorSpec) -> float:

@@ -8,6 +8,7 @@ from tf_agents.trajectories import Trajectory
 
 from tfa_ext import _graph, _padding, shapes
 from tfa_ext._graph import Nest
+from tfa_ext.agents import _replicas
 
 
 class Trace:
@@ -44,10 +45,8 @@ class Trace:
         if weights is not None:
             per_row = weights.shape.rank == 2
             self._weights = shifted(weights)[:, :-1] if per_row else tf.reshape(weights, [-1, 1])
-        self._count = tf.reduce_sum(self._mask)
-        if tf.distribute.has_strategy() and tf.distribute.get_replica_context():
-            # Gradients are summed over replicas, which may hold different amounts of padding.
-            self._count = tf.distribute.get_replica_context().all_reduce("sum", self._count)
+        # Gradients are summed over replicas, which may hold different amounts of padding.
+        self._count = _replicas.total(tf.reduce_sum(self._mask))
 
     def warm_up(self, unroll: Callable[[Trajectory, Nest], Nest], state: Nest) -> Nest:
         """The state at the trace's first row. `unroll(rows, state)` gives the state after rows."""

@@ -5,6 +5,8 @@ from tfa_ext.replay_buffers._episodic import EpisodicReplayBuffer
 from tfa_ext.replay_buffers._hindsight import HindsightReplayBuffer
 from tfa_ext.replay_buffers._lambda_cache import LambdaReturnCache
 from tfa_ext.replay_buffers._prioritized import PrioritizedSequenceReplayBuffer
+from tfa_ext.replay_buffers._reverb_buffer import ReverbReplayBuffer
+from tfa_ext.replay_buffers._reverb_observer import ReverbObserver
 from tfa_ext.replay_buffers._sequence import SequenceReplayBuffer, TFUniformReplayBuffer
 from tfa_ext.replay_buffers._stateful import StatefulEpisodicReplayBuffer
 
@@ -13,6 +15,8 @@ __all__ = [
     "HindsightReplayBuffer",
     "LambdaReturnCache",
     "PrioritizedSequenceReplayBuffer",
+    "ReverbObserver",
+    "ReverbReplayBuffer",
     "SequenceReplayBuffer",
     "StatefulEpisodicReplayBuffer",
     "TFUniformReplayBuffer",

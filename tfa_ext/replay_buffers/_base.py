@@ -113,17 +113,12 @@ class Buffer(replay_buffer.ReplayBuffer):
             raise NotImplementedError("sequence_preprocess_fn is not supported: use `dataset.map`.")
         if single_deterministic_pass:
             sizes = self._check_sizes(sample_batch_size, num_steps)
-            dataset = self._single_deterministic_pass_dataset(*sizes)
-        else:
-            dataset = self._as_dataset(*self._check_request(sample_batch_size, num_steps))
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False
-        return dataset.with_options(options)
+            return without_prefetch(self._single_deterministic_pass_dataset(*sizes))
+        return self._as_dataset(*self._check_request(sample_batch_size, num_steps))
 
     def _as_dataset(self, sample_batch_size: Any, num_steps: Any) -> tf.data.Dataset:
-        return map_dataset(
-            tf.data.Dataset.from_tensors(0).repeat(),
-            lambda _: self._dataset_element(*self.sample(sample_batch_size, num_steps)),
+        return endless_dataset(
+            lambda: self._dataset_element(*self.sample(sample_batch_size, num_steps))
         )
 
     def _dataset_element(self, experience: Nest, info: Any) -> tuple[Nest, Any]:
@@ -190,6 +185,16 @@ def first_of_batch(nest: Nest) -> Nest:
 def map_dataset(dataset: tf.data.Dataset, read: Callable[..., Nest]) -> tf.data.Dataset:
     """`dataset.map(read)`, with lists turned into tuples: tf.data would stack a list."""
     return dataset.map(_graph.no_autograph(lambda *args: _graph.plain(read(*args), tuple)))
+
+
+def without_prefetch(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(options)
+
+
+def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:
+    return without_prefetch(map_dataset(tf.data.Dataset.from_tensors(0).repeat(), lambda _: draw()))
 
 
 def planned_dataset(plan: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
+from tfa_ext import _graph
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers._episode_bounds import EpisodeBounds
 from tfa_ext.replay_buffers._prioritized import PrioritizedSequenceReplayBuffer

@@ -12,7 +12,10 @@ from tfa_ext.replay_buffers._sequence import SequenceReplayBuffer
 from tfa_ext.replay_buffers._sum_tree import SumTree
 
 # Keeps a window whose error was once 0 within reach, and the total above 0.
-_LOWEST_PRIORITY = 1e-6
+LOWEST_PRIORITY = 1e-6
+UNUSABLE_PRIORITIES = (
+    "priorities must be finite and not negative (use the absolute TD error), but are"
+)
 
 
 class PrioritizedInfo(NamedTuple):
@@ -77,24 +80,13 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
     @_graph.no_autograph
     def update_priorities(self, keys: Any, priorities: Any) -> None:
         """Sets the priorities of sampled windows. Keys that were overwritten are ignored."""
-        keys = tf.convert_to_tensor(keys, tf.int64)
-        priorities = tf.convert_to_tensor(priorities, dtype_hint=tf.float32)
-        if priorities.dtype != tf.float32:
-            priorities = tf.cast(priorities, tf.float32)
-        if not keys.shape.is_compatible_with(priorities.shape):
-            raise ValueError(
-                f"keys has shape {keys.shape}, but priorities has {priorities.shape}. Give one "
-                "priority for each key."
-            )
-        if keys.shape.rank != 1:
-            keys, priorities = tf.reshape(keys, [-1]), tf.reshape(priorities, [-1])
-        self._access.run(self._update, keys, priorities, key="update")
+        self._access.run(self._update, *keys_and_priorities(keys, priorities), key="update")
 
     def _update(self, keys: tf.Tensor, priorities: tf.Tensor) -> None:
         ring = self._ring
         usable = tf.math.is_finite(priorities) & (priorities >= 0)
-        message = "priorities must be finite and not negative (use the absolute TD error), but are"
-        with tf.control_dependencies([_graph.check(tf.reduce_all(usable), message, priorities)]):
+        checked = _graph.check(tf.reduce_all(usable), UNUSABLE_PRIORITIES, priorities)
+        with tf.control_dependencies([checked]):
             keys -= self._saved["first_key"]
         head = self._weigh_new_rows()
         columns = keys // ring.batch_size
@@ -103,7 +95,7 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         live = (
             (columns >= ring.oldest(head)) & (columns < head) & (self._tree.get(rows) > 0) & usable
         )
-        weights = tf.maximum(priorities, _LOWEST_PRIORITY) ** self._priority_exponent
+        weights = tf.maximum(priorities, LOWEST_PRIORITY) ** self._priority_exponent
         weights = tf.where(live, weights, 0.0)
         self._tree.set(tf.where(live, rows, ring.size), weights)
         highest = self._saved["highest_weight"]
@@ -140,12 +132,11 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         environments, starts = rows // ring.max_length, ring.column_of(rows, head)
         experience, columns = self._windows(environments * ring.max_length, starts, num_steps, head)
         weights = self._tree.get(rows)
-        exponent = tf.cast(self._importance_exponent(), tf.float32)
         return experience, PrioritizedInfo(
             ids=columns,
             probabilities=weights / total,
             keys=self._saved["first_key"] + starts * ring.batch_size + environments,
-            weights=(tf.reduce_min(weights) / weights) ** exponent,
+            weights=importance_weights(weights, self._importance_exponent()),
         )
 
     def _clear(self) -> None:
@@ -155,3 +146,23 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         self._saved["highest_weight"].assign(1.0)
         self._tree.clear()
         super()._clear()
+
+
+def keys_and_priorities(keys: Any, priorities: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Both as vectors, of int64 and float32."""
+    keys = tf.convert_to_tensor(keys, tf.int64)
+    priorities = tf.convert_to_tensor(priorities, dtype_hint=tf.float32)
+    if priorities.dtype != tf.float32:
+        priorities = tf.cast(priorities, tf.float32)
+    if not keys.shape.is_compatible_with(priorities.shape):
+        raise ValueError(
+            f"keys has shape {keys.shape}, but priorities has {priorities.shape}. Give one "
+            "priority for each key."
+        )
+    if keys.shape.rank != 1:
+        keys, priorities = tf.reshape(keys, [-1]), tf.reshape(priorities, [-1])
+    return keys, priorities
+
+
+def importance_weights(probabilities: tf.Tensor, exponent: Any) -> tf.Tensor:
+    return (tf.reduce_min(probabilities) / probabilities) ** tf.cast(exponent, tf.float32)

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
+from tfa_ext import _graph
 from tfa_ext.replay_buffers import _bits
 
 _MAX_ROWS = 2**31 - 2
@@ -47,7 +48,7 @@ def counter(
     name: str, value: Any = 0, dtype: tf.DType = tf.int64, shape: Any = None
 ) -> tf.Variable:
     """A bookkeeping variable."""
-    return tf.Variable(value, dtype=dtype, shape=shape, trainable=False, name=name)
+    return _graph.local_variable(name, value, dtype, shape)
 
 
 def bytes_per_row(specs: Sequence[tf.TensorSpec]) -> int:

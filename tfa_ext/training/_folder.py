@@ -16,28 +16,42 @@ from tfa_ext import _run_files
 from tfa_ext.training import _settings
 
 EXPORTS = {"final": "policy", "best": "best_policy"}
+SERVER_FOLDER, SERVER_CONFIG = "replay", "server.json"
 _PACKAGES = ("tensorflow", "tf-agents", "numpy", "gym", "gymnasium", "envpool")
 
 
-def stored_settings(folder: Path) -> tuple[str, Any]:
+def stored_settings(folder: Path, name: str = _run_files.CONFIG) -> tuple[str, Any]:
     """The agent's name and settings of the run in `folder`."""
-    path = folder / _run_files.CONFIG
+    path = folder / name
     if not path.exists():
-        raise FileNotFoundError(f"{folder} holds no run: it has no {_run_files.CONFIG}.")
+        raise FileNotFoundError(f"{folder} holds no run: it has no {name}.")
     config = _run_files.read_versioned(path)
     return config["agent"], _settings.build(config["agent"], config["settings"])
 
 
-def check_same_run(folder: Path, agent: str, settings: Any) -> None:
+def has_actors(folder: Path) -> bool | None:
+    """Whether actors feed the run in `folder`, or `None` if it holds no run."""
+    path = folder / _run_files.CONFIG
+    return _run_files.read_versioned(path).get("actors", False) if path.exists() else None
+
+
+def check_same_replay(folder: Path, actors: bool) -> None:
+    if has_actors(folder) is (not actors):
+        held, fix = ("its checkpoints", "without") if actors else ("a Reverb server", "with")
+        raise ValueError(
+            f"The run in {folder} keeps its experience in {held}. Resume it {fix} --actors or "
+            "--role, or choose another root_dir."
+        )
+
+
+def check_same_run(folder: Path, agent: str, settings: Any, file: str = _run_files.CONFIG) -> None:
     """Refuses a folder that holds another run, or anything else that we might overwrite."""
-    if not (folder / _run_files.CONFIG).exists():
+    if not (folder / file).exists():
         ours = (_run_files.EVALUATIONS, "checkpoints", *EXPORTS.values())
         if found := [name for name in ours if (folder / name).exists()]:
-            raise ValueError(
-                f"{folder} has {found[0]} but no {_run_files.CONFIG}. Choose another root_dir."
-            )
+            raise ValueError(f"{folder} has {found[0]} but no {file}. Choose another root_dir.")
         return
-    stored_agent, stored = stored_settings(folder)
+    stored_agent, stored = stored_settings(folder, file)
     before = {"agent": stored_agent, **_as_json(stored)}
     now = {"agent": agent, **_as_json(settings)}
     names = ["agent"] if agent != stored_agent else now
@@ -66,23 +80,15 @@ def lock(folder: Path) -> filelock.BaseFileLock:
     return held
 
 
-def write_config(folder: Path, agent: str, settings: Any, steps: int, finished: bool) -> None:
+def write_config(folder: Path, agent: str, settings: Any, file: str, **state: Any) -> None:
     versions = {"python": platform.python_version(), "tfa-ext": tfa_ext.__version__}
     for package in _PACKAGES:
         try:
             versions[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
-    _run_files.write_versioned(
-        folder / _run_files.CONFIG,
-        {
-            "agent": agent,
-            "steps": steps,
-            "finished": finished,
-            "settings": _as_json(settings),
-            "versions": versions,
-        },
-    )
+    content = {"agent": agent, **state, "settings": _as_json(settings), "versions": versions}
+    _run_files.write_versioned(folder / file, content)
 
 
 def replace_directory(target: Path, write: Callable[[Path], None]) -> None:

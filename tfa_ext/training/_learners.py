@@ -51,7 +51,7 @@ class ReplayLearner:
                 "A recurrent agent on a sequence buffer needs num_steps. For whole episodes, use "
                 "an EpisodicReplayBuffer."
             )
-        if jit_compile and buffer.thread_safe:
+        if jit_compile and getattr(buffer, "thread_safe", True):
             raise ValueError("XLA cannot compile a lock: build the buffer with thread_safe=False.")
         self._agent = agent
         self._buffer = buffer
@@ -87,25 +87,29 @@ class ReplayLearner:
 
     def _update(self) -> tf.Tensor:
         experience, info = self._buffer.sample(self._batch_size, self._num_steps)
-        loss, priorities = self._train_on(experience, getattr(info, "weights", None))
+        loss, priorities = train_on(
+            self._agent, self._prepare(experience), getattr(info, "weights", None)
+        )
         if priorities is not None:
             # A NaN loss gets its own error, after the call.
             priorities = tf.where(tf.math.is_finite(loss), priorities, 0.0)
             self._buffer.update_priorities(info.keys, priorities)
         return loss
 
-    def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
-        loss, extra = self._agent.train(self._prepare(experience), weights=weights)
-        if weights is None:
-            return loss, None
-        if hasattr(extra, "priorities"):
-            return loss, extra.priorities
-        if not hasattr(extra, "td_error"):
-            raise ValueError(
-                f"{type(self._agent).__name__} reports neither priorities nor td_error, so it "
-                "cannot use a prioritized buffer."
-            )
-        return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [self._batch_size, -1]), 1)
+
+def train_on(agent: TFAgent, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
+    """The loss and, where there are importance weights, the new priorities."""
+    loss, extra = agent.train(experience, weights=weights)
+    if weights is None:
+        return loss, None
+    if hasattr(extra, "priorities"):
+        return loss, extra.priorities
+    if not hasattr(extra, "td_error"):
+        raise ValueError(
+            f"{type(agent).__name__} reports neither priorities nor td_error, so it cannot use a "
+            "prioritized buffer."
+        )
+    return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [weights.shape[0], -1]), 1)
 
 
 class CacheLearner:

@@ -1,6 +1,7 @@
 """Acting, stepping, adding, sampling and training in one graph."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,28 @@ class Progress(NamedTuple):
     mean_loss: float
 
 
+def summarize(
+    episodes: float, returns: float, lengths: float, loss: float, updates: int
+) -> Progress:
+    """From sums to means."""
+    ended = episodes or np.nan
+    return Progress(int(episodes), returns / ended, lengths / ended, loss / (updates or np.nan))
+
+
+@contextlib.contextmanager
+def nan_as_error(steps: tf.Variable) -> Iterator[None]:
+    """Explains a bare `FloatingPointError`, and the error of a stock agent's own check."""
+    try:
+        yield
+    except (FloatingPointError, tf.errors.InvalidArgumentError) as error:
+        if error.args and "inf or nan" not in getattr(error, "message", ""):
+            raise
+        raise FloatingPointError(
+            f"The loss became NaN or infinite by step {int(steps.numpy())}. Lower the learning "
+            "rate, or scale the rewards or observations down."
+        ) from None
+
+
 class _Carry(NamedTuple):
     """What lasts from one call to the next. The last two are of the running episodes."""
 
@@ -35,7 +58,31 @@ class _Carry(NamedTuple):
     lengths: tf.Tensor
 
 
-class FusedLoop(tf.Module):
+class Counters(tf.Module):
+    """The variables of a loop, around an engine that is given `updates` and does the work."""
+
+    def __init__(self, steps: tf.Variable | None, engine: Callable[[tf.Variable], Any]) -> None:
+        super().__init__()
+        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False) if steps is None else steps
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._engine = engine(self.updates)
+
+    def run(self, steps: int) -> Progress:
+        """Takes `steps` more steps, summed over the batch, so up to `batch - 1` too many.
+
+        A step that only resets an environment does not count.
+
+        Raises:
+          FloatingPointError: If the environment or the loss gives NaN or infinity.
+        """
+        return self._engine.run(steps)
+
+    def build(self) -> None:
+        """Creates the optimisers' variables without training, so that a checkpoint holds them."""
+        self._engine.build()
+
+
+class FusedLoop(Counters):
     """Trains an agent with many steps in each call into TensorFlow.
 
     The time step and the policy's state carry over from call to call. Its variables, `steps`
@@ -79,9 +126,6 @@ class FusedLoop(tf.Module):
         jit_compile: bool = False,
         steps: tf.Variable | None = None,
     ) -> None:
-        super().__init__()
-        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False) if steps is None else steps
-        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         learner: _learners.Learner
         if isinstance(buffer, LambdaReturnCache):
             if prepare is not None or jit_compile:
@@ -101,31 +145,13 @@ class FusedLoop(tf.Module):
                 prepare or (lambda experience: experience),
                 jit_compile,
             )
-        self._engine = _Engine(
-            EnvironmentBridge(env),
-            collect_policy or agent.collect_policy,
-            observe,
-            learner,
-            self.steps,
-            self.updates,
+        bridge, policy = EnvironmentBridge(env), collect_policy or agent.collect_policy
+        super().__init__(
+            steps, lambda updates: Engine(bridge, policy, observe, learner, self.steps, updates)
         )
 
-    def run(self, steps: int) -> Progress:
-        """Takes `steps` more steps, summed over the batch, so up to `batch - 1` too many.
 
-        A step that only resets an environment does not count.
-
-        Raises:
-          FloatingPointError: If the environment or the loss gives NaN or infinity.
-        """
-        return self._engine.run(steps)
-
-    def build(self) -> None:
-        """Creates the optimisers' variables without training, so that a checkpoint holds them."""
-        self._engine.build()
-
-
-class _Engine:
+class Engine:
     """The graph itself, out of sight of checkpoints."""
 
     def __init__(
@@ -151,27 +177,13 @@ class _Engine:
         carry, self._carry = self._carry or self._start(), None
         stop = tf.constant(int(self._steps.numpy()) + steps, tf.int64)
         before = int(self._updates.numpy())
-        try:
-            self._carry, totals, loss = self._bridge.call(self._graph, stop, carry)
-        except tf.errors.InvalidArgumentError as error:
-            # Stock agents check their own loss.
-            if "inf or nan" not in error.message:
-                raise
-            loss = np.nan
-        if not np.isfinite(loss):
-            raise FloatingPointError(
-                f"The loss became NaN or infinite by step {int(self._steps.numpy())}. Lower the "
-                "learning rate, or scale the rewards or observations down."
-            )
-        self._built = True
+        with nan_as_error(self._steps):
+            carry, totals, loss = self._bridge.call(self._graph, stop, carry)
+            if not np.isfinite(loss):
+                raise FloatingPointError
+        self._carry, self._built = carry, True
         episodes, returns, lengths = map(float, totals.numpy())
-        updates = int(self._updates.numpy()) - before
-        return Progress(
-            int(episodes),
-            returns / (episodes or np.nan),
-            lengths / (episodes or np.nan),
-            float(loss) / (updates or np.nan),
-        )
+        return summarize(episodes, returns, lengths, float(loss), int(self._updates) - before)
 
     def build(self) -> None:
         if not self._built:

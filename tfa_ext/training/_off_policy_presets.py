@@ -100,7 +100,7 @@ def _dqn_rnn(settings: _settings.DqnRnn, context: Context) -> Preset:
     buffer = (
         _parts.sequence_buffer(agent, settings, context)
         if num_steps
-        else _parts.episodic_buffer(agent, settings)
+        else _parts.episodic_buffer(agent, settings, context)
     )
     preset = _parts.replay_preset(agent, buffer, num_steps, settings, context)
     return preset._replace(epsilon=epsilon)
@@ -245,7 +245,7 @@ def _recurrent_options(settings: _settings.Recurrent) -> dict[str, Any]:
 
 def _recurrent_preset(agent: Any, settings: _settings.Recurrent, context: Context) -> Preset:
     if not settings.sequence_length:
-        buffer = _parts.episodic_buffer(agent, settings)
+        buffer = _parts.episodic_buffer(agent, settings, context)
         return _parts.replay_preset(agent, buffer, None, settings, context)
     if settings.stride > settings.sequence_length:
         raise ValueError(

@@ -26,6 +26,7 @@ class Context(NamedTuple):
     steps: tf.Variable
     normalizer: Normalizer
     compute_reward: Callable[..., Any] | None
+    local_buffer: bool
 
 
 class Preset(NamedTuple):
@@ -70,6 +71,8 @@ def replay_preset(
 
 
 def sequence_buffer(agent: Any, settings: Any, context: Context, **options: Any) -> Any:
+    if not context.local_buffer:
+        return None
     prioritized, hindsight = getattr(settings, "priority_exponent", 0), getattr(settings, "her", 0)
     kind: Any = replay_buffers.SequenceReplayBuffer
     if prioritized:
@@ -93,7 +96,9 @@ def sequence_buffer(agent: Any, settings: Any, context: Context, **options: Any)
     return kind(agent.collect_data_spec, settings.num_envs, length, thread_safe=False, **options)
 
 
-def episodic_buffer(agent: Any, settings: _settings.Replay) -> Any:
+def episodic_buffer(agent: Any, settings: _settings.Replay, context: Context) -> Any:
+    if not context.local_buffer:
+        return None
     if settings.her or settings.priority_exponent:
         raise ValueError("her and priority_exponent work on windows: set sequence_length above 0.")
     # An episode has at least two rows, so max_frames is what evicts.

@@ -10,32 +10,27 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _batching, _graph, _padding, _run_files, environments
+from tfa_ext import _batching, _graph, _padding, _run_files
 from tfa_ext._graph import Nest
-from tfa_ext._moments import Normalizer
 from tfa_ext._run_files import EvalRow
 from tfa_ext.training import (
+    _assembly,
     _checkpoints,
     _export,
     _folder,
-    _inputs,
-    _off_policy_presets,
-    _on_policy_presets,
     _settings,
     _signals,
 )
+from tfa_ext.training._assembly import Assembly
 from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
-from tfa_ext.training._loop import FusedLoop
+from tfa_ext.training._loop import Counters, FusedLoop
 from tfa_ext.training._monitor import Monitor
-from tfa_ext.training._parts import Context
 
 _CHUNK_SECONDS = 1.0
 # Checkpoints are spaced so that they take at most this share of the time.
 _CHECKPOINT_SHARE = 0.02
-_NETWORKS, _TRAINING, _EVALUATION, _TEST = range(4)
 
 
 class Run:
@@ -108,7 +103,7 @@ class Run:
             folder = self.root_dir
             if folder:
                 stack.callback(_folder.lock(folder).release)
-                _folder.check_same_run(folder, self._agent_name, self.settings)
+                self._check_same_run(folder)
                 if _checkpoints.newest_step(folder) > self.steps:
                     self._restore(folder)
             stop = max(int(steps), self._rows[-1].step if self._rows else 0)
@@ -123,7 +118,9 @@ class Run:
 
     def evaluate(self, episodes: int = 10, seed: int | None = None) -> Evaluation:
         """Plays the greedy policy, by default on episodes that `learn` never evaluates on."""
-        return self._evaluator.evaluate(episodes, self._seed(_TEST) if seed is None else seed)
+        return self._evaluator.evaluate(
+            episodes, self._seed(_assembly.TEST) if seed is None else seed
+        )
 
     def predict(self, observation: Nest, state: Any = None, reward: Any = 0.0) -> tuple[Nest, Any]:
         """The greedy action for one observation or a batch, and the state to pass next time.
@@ -163,7 +160,7 @@ class Run:
         self._check_usable()
         with contextlib.ExitStack() as stack:
             stack.callback(_folder.lock(folder).release)
-            _folder.check_same_run(folder, self._agent_name, self.settings)
+            self._check_same_run(folder)
             if _checkpoints.newest_step(folder) > self.steps:
                 raise ValueError(f"{folder} holds a later checkpoint. Save to another folder.")
             stop = self._rows[-1].step if self._rows else 0
@@ -171,63 +168,48 @@ class Run:
             self._saved_step = None
             self._write(folder, stop)
 
+    def _has_actors(self) -> bool:
+        return bool(self.root_dir and _folder.has_actors(self.root_dir))
+
     def _build(self) -> None:
-        settings = self.settings
-        tf.keras.utils.set_random_seed(self._seed(_NETWORKS))
-        env = self._train_env = self._load_env(settings.num_envs)
-        if settings.previous_action_reward:
-            env = environments.PreviousActionRewardWrapper(env)
-        time_step_spec = tensor_spec.from_spec(env.time_step_spec())
-        steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        on_policy = isinstance(settings, _settings.OnPolicy)
-        # On-policy agents hold their own, which moves only between rollouts.
-        normalizer = Normalizer(
-            time_step_spec.observation, settings.normalize_observations and not on_policy
-        )
-        action_spec = tensor_spec.from_spec(env.action_spec())
-        compute_reward = getattr(self._train_env, "compute_reward", None)
-        context = Context(time_step_spec, action_spec, steps, normalizer, compute_reward)
-        preset = (_on_policy_presets if on_policy else _off_policy_presets).build(settings, context)
-        self.agent, self.buffer, self._epsilon = preset.agent, preset.buffer, preset.epsilon
-        self.agent.initialize()
-        self._loop = FusedLoop(
-            env,
-            self.agent,
-            preset.cache or self.buffer,
-            collect_policy=_inputs.NormalizingPolicy(
-                preset.collect_policy or self.agent.collect_policy, normalizer
-            ),
-            observe=normalizer.update,
-            steps=steps,
-            **preset.loop_options,
-        )
-        self.policy = _inputs.NormalizingPolicy(preset.policy or self.agent.policy, normalizer)
-        if settings.previous_action_reward:
-            self.policy = _inputs.HistoryPolicy(self.policy)
+        settings, self._actors = self.settings, self._has_actors()
+        parts = self._parts = Assembly(self._env, settings, local_buffer=not self._actors)
+        self.agent, self.buffer, self.policy = parts.preset.agent, parts.preset.buffer, parts.policy
+        self._loop = self._build_loop(parts)
         self._act = tf.function(self.policy.action, autograph=False, reduce_retracing=True)
-        eval_env = self._load_env(min(settings.eval_episodes, MOST_ENVS), evaluation=True)
+        size = min(settings.eval_episodes, MOST_ENVS)
+        eval_env = _assembly.load_env(self._env, settings, size, evaluation=True)
         self._evaluator = Evaluator(eval_env, self.policy, settings.eval_max_steps)
         self._best = _export.BestWeights(self.policy)
+        optional = {"buffer": self.buffer, "cache": parts.preset.cache}
         self._checkpoint = tf.train.Checkpoint(
             agent=self.agent,
-            buffer=self.buffer,
             loop=self._loop,
-            normalizer=normalizer,
+            normalizer=parts.normalizer,
             best=self._best,
-            **({"cache": preset.cache} if preset.cache else {}),
+            **{name: part for name, part in optional.items() if part is not None},
         )
         self._seeded = False
 
-    def _load_env(self, num_envs: int, evaluation: bool = False) -> Any:
-        settings = self.settings
-        options = _settings.evaluation_options(settings) if evaluation else settings.env_options
-        limit = settings.max_episode_steps or None
-        return environments.load(self._env, num_envs, max_episode_steps=limit, **options)
+    def _build_loop(self, parts: Assembly) -> Counters:
+        if self._actors:
+            return Counters(parts.steps, lambda _: None)
+        return FusedLoop(
+            parts.env,
+            self.agent,
+            parts.preset.cache or self.buffer,
+            collect_policy=parts.collect_policy,
+            observe=parts.normalizer.update,
+            steps=parts.steps,
+            **parts.preset.loop_options,
+        )
 
     def _seed(self, purpose: int, step: int = 0) -> int:
-        """Unrelated seeds for each run, purpose and step."""
-        sequence = np.random.SeedSequence([self.settings.seed, purpose, step])
-        return int(sequence.generate_state(1)[0] % 2**30)
+        return _assembly.seed_for(self.settings, purpose, step)
+
+    def _check_same_run(self, folder: Path) -> None:
+        _folder.check_same_run(folder, self._agent_name, self.settings)
+        _folder.check_same_replay(folder, self._actors)
 
     def _restore(self, folder: Path) -> None:
         state = _checkpoints.restore(folder, self._checkpoint)
@@ -236,6 +218,11 @@ class Run:
             self._seconds, self._saved_step = state["seconds"], self.steps
 
     def _check_usable(self) -> None:
+        if self._actors and type(self) is Run:
+            raise ValueError(
+                "Actors feed this run, so here it can only predict and evaluate. Resume it with "
+                "tfa-train and --actors or --role."
+            )
         if self._failed:
             raise RuntimeError(
                 "This run stopped on an error, so its weights cannot be trusted. Use Run.load to "
@@ -244,9 +231,7 @@ class Run:
 
     def _train_until(self, stop: int, monitor: Monitor, signals: list[int]) -> None:
         if not self._seeded:
-            # By the step too, or a resumed run would repeat its first episodes and random actions.
-            tf.keras.utils.set_random_seed(self._seed(_TRAINING, self.steps))
-            self._train_env.seed(self._seed(_TRAINING, self.steps))
+            self._parts.seed_collection()
             self._seeded = True
         interval, chunk = self.settings.eval_interval, 50
         self._next_checkpoint = time.monotonic() + self.settings.checkpoint_seconds
@@ -268,14 +253,14 @@ class Run:
                 self._save_checkpoint(self.root_dir)
 
     def _scalars(self) -> dict[str, float]:
-        scalars: dict[str, float] = getattr(self._train_env, "take_metrics", dict)()
-        if self._epsilon is not None:
-            scalars["epsilon"] = float(np.mean(self._epsilon()))
+        scalars: dict[str, float] = getattr(self._parts.bare_env, "take_metrics", dict)()
+        if self._parts.preset.epsilon is not None:
+            scalars["epsilon"] = float(np.mean(self._parts.preset.epsilon()))
         return scalars
 
     def _evaluate_at(self, step: int) -> tuple[EvalRow, float | None]:
         result = self._evaluator.evaluate(
-            self.settings.eval_episodes, self._seed(_EVALUATION, step)
+            self.settings.eval_episodes, self._seed(_assembly.EVALUATION, step)
         )
         if all(result.mean >= row.return_mean for row in self._rows):
             self._best.remember()
@@ -286,7 +271,8 @@ class Run:
         return self._rows[-1], result.success_rate
 
     def _describe(self, folder: Path, stop: int, finished: bool) -> None:
-        _folder.write_config(folder, self._agent_name, self.settings, stop, finished)
+        state = {"steps": stop, "finished": finished, "actors": self._actors}
+        _folder.write_config(folder, self._agent_name, self.settings, _run_files.CONFIG, **state)
         # Rows from after the checkpoint go, and are measured again.
         _run_files.write_evaluations(folder, self._rows)
 

@@ -150,17 +150,19 @@ class Ddpg(Control):
 
 @dataclasses.dataclass(frozen=True)
 class FetchDdpg(Ddpg):
+    num_envs: int = 4
     normalize_observations: bool = True
     eval_interval: int = 5000
     gamma: float = 0.95
     batch_size: int = 512
-    updates_per_step: float = 0.2
+    updates_per_step: float = 0.1
     her_goals: int = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Td3(Ddpg):
     learning_rate: float = 3e-4
+    warmup_steps: int = 10_000
     target_noise: float = 0.2
     target_noise_clip: float = 0.5
     actor_update_period: int = 2

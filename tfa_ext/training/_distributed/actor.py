@@ -1,0 +1,85 @@
+"""Collects with the learner's newest weights, and writes to the server."""
+
+import functools
+import secrets
+import sys
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import TimeStep, Trajectory
+
+from tfa_ext import _connection
+from tfa_ext.replay_buffers import ReverbObserver
+from tfa_ext.training._assembly import Assembly
+from tfa_ext.training._bridge import EnvironmentBridge
+from tfa_ext.training._distributed import tables
+from tfa_ext.training._loop import Engine
+
+_STEPS_BETWEEN_PULLS = 25
+_PAUSE_SECONDS = 0.5
+
+
+class _Collector:
+    """A learner that only hands rows to the host, where a blocked write can be interrupted."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[np.ndarray, ...]] = []
+
+    def add(self, rows: Trajectory) -> None:
+        def keep(*fields: np.ndarray) -> None:
+            self.rows.append(tuple(map(np.array, fields)))
+
+        tf.numpy_function(keep, tf.nest.flatten(rows), [])
+
+    def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        return tf.constant(False)
+
+    def learn(self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep) -> Any:
+        return tf.constant(0, tf.int64), tf.constant(0.0)
+
+
+def act(settings: Any, address: str, stop: int) -> None:
+    """Collects until the learner has counted `stop` steps."""
+    parts = Assembly(settings.env, settings, local_buffer=False)
+    weights, reports = tables.Weights(parts, address), tables.Reports(address)
+    spec, (length, stride) = parts.preset.agent.collect_data_spec, tables.window(parts)
+    priority = functools.partial(float, weights.highest_priority)
+    observer = ReverbObserver(
+        spec, tables.EXPERIENCE, length, address, stride=stride, priority=priority
+    )
+    collector, updates = _Collector(), tf.Variable(0, dtype=tf.int64)
+    engine = Engine(
+        EnvironmentBridge(parts.env), parts.collect_policy, None, collector, parts.steps, updates
+    )
+
+    def send(report: tables.Report) -> None:
+        for fields in collector.rows:
+            observer(tf.nest.pack_sequence_as(spec, fields))
+        collector.rows.clear()
+        observer.flush()
+        reports.send(report)
+
+    def pull_steps() -> int:
+        weights.pull()
+        return int(parts.steps.numpy())
+
+    for waits in range(sys.maxsize):
+        if weights.exist():
+            break
+        if waits == 120:
+            print(f"Waiting for a learner to join {address}.", file=sys.stderr)
+        time.sleep(_PAUSE_SECONDS)
+    # Actors share their flags, and must not share their episodes.
+    parts.seed_collection(secrets.randbits(32))
+    while (before := pull_steps()) < stop:
+        progress = engine.run(_STEPS_BETWEEN_PULLS * settings.num_envs)
+        sums = np.nan_to_num([1, progress.mean_return, progress.mean_length]) * progress.episodes
+        report = tables.Report(int(parts.steps.numpy()) - before, *sums)
+        sending = _connection.in_background(functools.partial(send, report))
+        # Once the learner is done, the rate limiter lets nothing more in.
+        while not _connection.is_done(sending, _PAUSE_SECONDS):
+            if pull_steps() >= stop:
+                return
+        sending.result()
