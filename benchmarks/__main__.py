@@ -7,7 +7,18 @@ from benchmarks._workload import ROWS_HELD
 
 from absl import app, flags
 
-PARTS = ["buffers", "capacity", "priorities", "memory", "loops", "cache", "on_policy", "overhead"]
+PARTS = [
+    "buffers",
+    "capacity",
+    "priorities",
+    "memory",
+    "loops",
+    "cache",
+    "on_policy",
+    "off_policy",
+    "actors",
+    "overhead",
+]
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 
@@ -79,6 +90,24 @@ def on_policy() -> None:
         for side, python in (("ours", ""), ("Stable-Baselines3", PEERS.value))
     }
     print_table("one thread", rows)
+
+
+def off_policy() -> None:
+    rows = {
+        f"{agent}, {side}": in_process(
+            "off_policy", "speed", side, agent, "HalfCheetah-v4", python=python, threads=1
+        )
+        for agent in ("sac", "td3")
+        for side, python in (("ours", ""), ("Stable-Baselines3", PEERS.value))
+    }
+    print_table("HalfCheetah, one thread", rows)
+
+
+def actors() -> None:
+    tasks = {"recurrent_dqn": "CartPole-P", "sac": "Pendulum-v1"}
+    rows = {agent: in_process("actors", "costs", agent, env) for agent, env in tasks.items()}
+    print_table("µs of processor time for a window", rows)
+    print_table("steps a second", {"10 ms a step": in_process("actors", "scaling")})
 
 
 def overhead() -> None:

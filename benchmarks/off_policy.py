@@ -3,7 +3,7 @@
 Both sides have one thread and one environment. `speed` makes one update a step. `learn` trains
 Stable-Baselines3's SAC with one update in PERIOD steps, and writes a run folder.
 
-    python -m benchmarks.off_policy speed ours|baselines AGENT TASK
+    python -m benchmarks.off_policy speed ours|peer AGENT TASK
     python -m benchmarks.off_policy learn TASK SEED STEPS PERIOD FOLDER
 """
 

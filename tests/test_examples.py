@@ -1,16 +1,22 @@
 """Each example, and each Python block of the docs, runs as written."""
 
+import importlib
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import tfa_ext
+
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHORT = {
     "dqn_one_import": "--steps=5",
     "episodic_recurrent_dqn": "--episodes=2",
+    "hindsight_ddpg": "--steps=5 --env=tests.toy_envs:Reach",
     "lambda_dqn": "--rounds=1",
     "prioritized_dqn": "--steps=5",
     "recurrent_dqn": "--updates=5",
@@ -32,7 +38,7 @@ def test_example(path, monkeypatch):
     # The example must choose Keras 2 by itself.
     monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
     result = subprocess.run(
-        [sys.executable, path, SHORT[path.stem]], capture_output=True, text=True
+        [sys.executable, path, *SHORT[path.stem].split()], cwd=ROOT, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
     assert "AutoGraph" not in result.stderr
@@ -59,10 +65,57 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if python_blocks(page)],
-    ids=lambda page: page.name,
+    "page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name
 )
 def test_docs_page(page, tmp_path, monkeypatch):
+    if page.name == "distributed.md":
+        pytest.importorskip("reverb")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})
+
+
+def commands():
+    """The words of each `tfa-` command in the docs' shell blocks."""
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", " ")
+    lines = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.M | re.S))
+    return [shlex.split(line, comments=True) for line in re.findall(r"tfa-\w+ .*", lines)]
+
+
+def call(name, *arguments):
+    module = {"tfa-eval": "evaluate"}.get(name, name.removeprefix("tfa-"))
+    command = [sys.executable, "-m", f"tfa_ext.cli.{module}", *arguments]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, (arguments, result.stderr)
+    return result.stdout
+
+
+def test_the_docs_commands_have_only_flags_that_exist():
+    assert len(commands()) > 10
+    for words in commands():
+        call(*words, "--help")
+
+
+@pytest.mark.quick
+def test_the_readme_shows_a_trained_agent_with_no_training():
+    words = next(words for words in commands() if words[0] == "tfa-eval")
+    assert float(call(*words).split()[1]) > 450
+    shipped = [path for path in (ROOT / "pretrained").rglob("*") if path.is_file()]
+    assert sum(path.stat().st_size for path in shipped) < 5e6
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    listed = {
+        module: set(re.findall(r"`(\w+)", "".join(re.findall(r"^\|[^|]*", section, re.M))))
+        for module, section in re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", text, re.M | re.S)
+    }
+    packages = ["environments.janggi", "environments.portfolio", *tfa_ext._SUBMODULES]
+    assert listed == {
+        name: set(importlib.import_module(f"tfa_ext.{name}").__all__) for name in packages
+    }
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*PAGES, ROOT / "BUILD_NOTES.md"]:
+        for target in re.findall(r"\]\(([\w./-]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page.name, target)

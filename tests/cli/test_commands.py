@@ -75,6 +75,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     command = (
         *("sweep", "--agents=dqn", "--envs=../Nowhere-v0,tests.toy_envs:GraphWalk", "--seeds=3"),
         *("--vary=hidden_sizes=4,4", *QUICK, f"--root_dir={tmp_path}/sweep"),
+        "--steps=9000,dqn=400",
     )
     result = call(*command)
     assert result.returncode == 1
@@ -94,6 +95,9 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--steps=many"], "--steps must be a whole number"),
         (["train", "--hidden_sizes=wide"], "sizes such as"),
         (["sweep", "--agents=dqn", "--envs=CartPole-P", "--vary=gamma=0.9,2"], "gamma must be"),
+        (["train", "--agent=ppo", "--actors=2"], "Actors can feed these agents"),
+        (["train", "--role=actor"], "--role and --address go together"),
+        (["train", "--role=actor", "--address=here"], "HOST:PORT"),
         (["evaluate", "tests"], "holds no run"),
         (["report", "tests/cli"], "holds no run"),
     ],
@@ -108,7 +112,7 @@ def test_a_mistake_gets_one_line(command, message):
 @pytest.mark.parametrize("agent", _settings.AGENTS)
 def test_help_is_short_and_every_setting_is_a_flag(agent):
     text = call("train", f"--agent={agent}", "--help").stdout
-    assert len(text.splitlines()) < 55
+    assert len(text.splitlines()) < 60
     for name, value in _settings.defaults(agent).items():
         assert f"--{name}=" in text
         assert (

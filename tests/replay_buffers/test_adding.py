@@ -193,3 +193,24 @@ def test_the_caller_may_reuse_its_arrays(kind):
 def test_impossible_buffers_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("kind", ["sequence", "episodic"])
+def test_a_compiled_add_copies_nothing_of_the_buffers_size(kind):
+    rows, options = 2 * 617, {"thread_safe": False}
+    buffer = (
+        SequenceReplayBuffer(R.SPEC, 2, rows // 2, stride=2, **options)
+        if kind == "sequence"
+        else EpisodicReplayBuffer(R.SPEC, 10, max_frames=rows, **options)
+    )
+    row = R.to_trajectory(R.columns([[3], [3]], 1)[0])
+
+    def add(step):
+        buffer.add_batch(row._replace(step_type=tf.fill([2], step % 3)))
+        return [step + 1]
+
+    loop = tf.function(lambda: tf.while_loop(lambda step: step < 9, add, [0]), jit_compile=True)
+    program = loop.experimental_get_compiler_ir()(stage="optimized_hlo").partition("ENTRY")[0]
+    large = [line for line in program.splitlines() if f"[{rows}]" in line.partition("(")[0]]
+    assert large
+    assert not [line for line in large if " copy(" in line]

@@ -82,3 +82,12 @@ def test_names_stay_text(tmp_path):
     text = reports.write_report(tmp_path, tmp_path / "out")
     assert r"| =SUM(A1)\|&lt;b&gt;" in text
     assert (tmp_path / "out/results.csv").read_text().splitlines()[1].startswith("'=SUM")
+
+
+def test_mujoco_runs_stand_beside_the_published_peak(tmp_path):
+    write_run(tmp_path, [100, 900, 300], "sac", "envpool/Hopper-v4")
+    write_run(tmp_path, [100, 300, 700], "sac", "envpool/Hopper-v4", seed=1)
+    write_run(tmp_path, [1, 2, 3], "dqn", "envpool/Hopper-v4")
+    text = reports.write_report(tmp_path, tmp_path / "out")
+    assert "| envpool/Hopper-v4 | sac | 30 | 600 | 3542 |" in text
+    assert text.count("| dqn |") == 1

@@ -223,7 +223,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
             actions, log_probability = _squashed_sample(distribution, self.action_spec, seed)
         else:
             replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-            actions = distribution.sample(seed=seed + [replica, 0])
+            actions = distribution.sample(seed=seed + tf.stack([replica, 0]))
             log_probability = common.log_probability(distribution, actions, self.action_spec)
         return (
             lambda critics: tf.minimum(*[critic.score(actions) for critic in critics]),

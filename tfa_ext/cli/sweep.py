@@ -24,7 +24,12 @@ _FLAGS = flags.FlagValues()
 flags.DEFINE_list("agents", None, f"any of {', '.join(_settings.AGENTS)}", flag_values=_FLAGS)
 flags.DEFINE_list("envs", None, "environment ids", flag_values=_FLAGS)
 flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
-flags.DEFINE_string("steps", "20000", "environment steps of each run", flag_values=_FLAGS)
+flags.DEFINE_string(
+    "steps",
+    "20000",
+    "steps of each run, as 1e6 or 1e6,reinforce=3e6",
+    flag_values=_FLAGS,
+)
 flags.DEFINE_multi_string(
     "vary",
     [],
@@ -43,6 +48,18 @@ class _Job(NamedTuple):
     folder: Path
     agent: str
     values: dict[str, Any]
+    steps: int
+
+
+def _steps() -> dict[str, int]:
+    """Each agent's budget."""
+    usual, *exceptions = _FLAGS.steps.split(",")
+    steps = dict.fromkeys(_FLAGS.agents, _setting_flags.steps(usual))
+    for agent, _, value in (text.partition("=") for text in exceptions):
+        if agent not in _settings.AGENTS:
+            raise ValueError(f"--steps takes N or N,AGENT=N, but {agent!r} is no agent.")
+        steps[agent] = _setting_flags.steps(value)
+    return steps
 
 
 def _varied() -> dict[str, list[Any]]:
@@ -63,7 +80,7 @@ def _varied() -> dict[str, list[Any]]:
 def _jobs() -> list[_Job]:
     if not (_FLAGS.agents and _FLAGS.envs and _FLAGS.seeds):
         raise flags.Error("Give --agents and --envs")
-    fixed, grid = _setting_flags.given(_FLAGS), _varied()
+    fixed, grid, steps = _setting_flags.given(_FLAGS), _varied(), _steps()
     known = {agent: _settings.defaults(agent) for agent in _FLAGS.agents}
     for name in {**fixed, **grid}:
         if not any(name in defaults for defaults in known.values()):
@@ -79,15 +96,14 @@ def _jobs() -> list[_Job]:
             label = ",".join([agent, *(_setting_flags.as_flag(n, values[n])[2:] for n in names)])
             parts = map(_common.folder_name, [env, label, f"seed-{values['seed']}"])
             folder = Path(_FLAGS.root_dir, *parts).expanduser()
-            jobs[folder] = _Job(folder, agent, values)
+            jobs[folder] = _Job(folder, agent, values, steps[agent])
     return list(jobs.values())
 
 
 class _Pool:
     """Runs `tfa-train` processes, and stops them all on request."""
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._stopping = False
@@ -96,7 +112,7 @@ class _Pool:
         """Returns whether the run succeeded, and a line about it."""
         try:
             _folder.check_same_run(job.folder, job.agent, _settings.build(job.agent, job.values))
-            if self._is_finished(job.folder):
+            if self._is_finished(job):
                 return True, "already finished"
             job.folder.mkdir(parents=True, exist_ok=True)
             log = job.folder / "train.log"
@@ -115,15 +131,15 @@ class _Pool:
             for process in self._processes:
                 process.send_signal(signal.SIGTERM)
 
-    def _is_finished(self, folder: Path) -> bool:
-        if not (folder / _run_files.CONFIG).exists():
+    def _is_finished(self, job: _Job) -> bool:
+        if not (job.folder / _run_files.CONFIG).exists():
             return False
-        config = _run_files.read_versioned(folder / _run_files.CONFIG)
-        return config["finished"] and config["steps"] >= self._steps
+        config = _run_files.read_versioned(job.folder / _run_files.CONFIG)
+        return config["finished"] and config["steps"] >= job.steps
 
     def _run(self, job: _Job, log: Path) -> int:
         # One thread for every run, so that results do not depend on the size of the sweep.
-        values: dict[str, Any] = {"agent": job.agent, "steps": self._steps, "threads": 1}
+        values: dict[str, Any] = {"agent": job.agent, "steps": job.steps, "threads": 1}
         values.update(job.values, root_dir=job.folder)
         command = [sys.executable, "-m", "tfa_ext.cli.train"]
         command += itertools.starmap(_setting_flags.as_flag, values.items())
@@ -144,7 +160,7 @@ def _main(rest: list[str]) -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    pool = _Pool(_setting_flags.steps(_FLAGS.steps))
+    pool = _Pool()
     workers = min(_FLAGS.jobs or cores, len(jobs))
     print(f"{len(jobs)} runs, {workers} at a time, in {_FLAGS.root_dir}", flush=True)
     failures = 0

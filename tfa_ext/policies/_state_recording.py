@@ -38,10 +38,6 @@ class StateRecordingPolicy(TFPolicy):
         )
         self._policy = policy
 
-    @property
-    def wrapped_policy(self) -> TFPolicy:
-        return self._policy
-
     @staticmethod
     def initial_state(experience: Trajectory) -> Nest:
         """The state `[B, H]` from which to unroll `[B, T]` experience, or `[H]` for `[T]`."""

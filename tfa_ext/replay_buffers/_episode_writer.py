@@ -72,12 +72,15 @@ class EpisodeWriter:
             return _storage.gather(ledger.table, lanes)[:, ID], tf.fill([batch_size], batch_size)
 
         short = self._is_short_path(WITHOUT_IDS, begins, ends, head + batch_size)
+        positions = head + np.arange(batch_size)
         if self._for_xla:
             blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32)
             ids, links = _graph.cond_in_place(short, advance, commit, blank)
+            # `commit` reads the log. Unless the write needs its result, XLA copies what it read.
+            positions = tf.where(ids >= 0, positions, head)
         else:
             ids, links = tf.cond(short, advance, _graph.out_of_line(commit))
-        self._write(head + np.arange(batch_size), fields, links)
+        self._write(positions, fields, links)
         return tf.ensure_shape(ids, [batch_size])
 
     def add_with_ids(

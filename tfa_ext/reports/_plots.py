@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tfa_ext import _compat
-from tfa_ext.reports import _statistics
+from tfa_ext.reports import _published, _statistics
 from tfa_ext.reports._runs import Group
 
-# Okabe and Ito's palette, without its yellow. Markers tell the lines apart without any colour.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's palette, with grey for its yellow. Markers tell lines apart without colour.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _MARKERS = "os^DvPX*<"
 _AXIS_TITLES = {"step": "environment steps", "seconds": "seconds of training"}
 
@@ -35,11 +35,16 @@ def draw(groups: Sequence[Group], axis: str, smooth: int, path: Path) -> None:
             curve = _statistics.curve(group.runs, axis, smooth)
             lines[group.label] = _draw_curve(panel, curve, labels.index(group.label))
             partial |= not curve.complete.all()
+            if (peak := _published.peak(group)) is not None:
+                colour = lines[group.label].get_color()
+                panel.axhline(peak, color=colour, linestyle="--", linewidth=0.8)
         _decorate(panel, env, axis)
 
     caption = "Mean over seeds, shaded ± one deviation."
     caption += f" Moving average of {smooth}." if smooth > 1 else ""
     caption += " Dotted: not every seed." if partial else ""
+    if any(_published.peak(group) is not None for group in groups):
+        caption += " Dashed: Tianshou's peak in 1M steps."
     legend = figure.legend(
         [lines[label] for label in labels],
         [textwrap.fill(label, 100) for label in labels],

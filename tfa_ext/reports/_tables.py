@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfa_ext._run_files import EvalRow
-from tfa_ext.reports import _statistics
+from tfa_ext.reports import _published, _statistics
 from tfa_ext.reports._runs import Group
 
 
@@ -40,6 +40,7 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
         "",
         "Mean ± deviation over seeds. Best is each run's highest evaluation, so it flatters.",
     ]
+    lines += _beside_published(groups)
     notes = list(notes)
     if len({group.env for group in groups}) > 1:
         scores_by_label = _statistics.normalized_finals(groups)
@@ -49,6 +50,27 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
     if notes:
         lines += ["", *(f"- {_escaped(note)}" for note in notes)]
     return "\n".join(lines) + "\n"
+
+
+def _beside_published(groups: Sequence[Group]) -> list[str]:
+    rows = []
+    for group in groups:
+        if (published := _published.peak(group)) is not None:
+            curve = _statistics.curve(group.scored, "step")
+            peak = curve.mean[curve.complete if curve.complete.any() else ...].max()
+            names = _escaped(group.env), _escaped(group.label)
+            ours = f"{peak:.{0 if abs(peak) >= 100 else 1}f}"
+            rows.append(_row(*names, f"{curve.x[-1]:,.0f}", ours, published))
+    header = [
+        "",
+        "| environment | agent | steps | peak | Tianshou's peak |",
+        "|---|---|--:|--:|--:|",
+    ]
+    footer = (
+        "A peak is the highest point of the mean curve. Tianshou v0.5.0's are over 10 seeds and "
+        "1M steps (REINFORCE: 3M) of the -v3 tasks."
+    )
+    return [*header, *rows, "", footer] if rows else []
 
 
 def _across_tasks(scores: dict[str, list[np.ndarray]]) -> list[str]:

@@ -1,0 +1,128 @@
+"""Servers, learners and actors as real processes, and what happens when one of them dies."""
+
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tfa_ext import _run_files
+from tfa_ext.training import Run, _checkpoints
+
+pytest.importorskip("reverb")
+
+SMALL = [
+    *("--warmup_steps=100", "--eval_interval=200", "--buffer_size=2000", "--batch_size=16"),
+    *("--hidden_sizes=16", "--learning_rate=0.01", "--updates_per_step=0.5", "--threads=1"),
+]
+
+
+class Job:
+    def __init__(self, log, *arguments):
+        self._log = log
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "tfa_ext.cli.train", *arguments],
+                cwd=Path(__file__).parents[2],
+                stdout=file,
+                stderr=file,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 120
+        while not (result := condition()):
+            assert self.process.poll() is None or condition(), self.output
+            assert time.monotonic() < deadline, self.output
+            time.sleep(0.05)
+        return result
+
+    def says(self, pattern):
+        return self.wait_for(lambda: re.search(pattern, self.output))
+
+    def end(self, number=None):
+        if number:
+            self.process.send_signal(number)
+        return self.process.wait(timeout=120)
+
+
+@pytest.fixture
+def start(tmp_path):
+    jobs = []
+
+    def start_job(*arguments):
+        log = tmp_path / f"{len(jobs)}.log"
+        jobs.append(Job(log, *SMALL, f"--root_dir={tmp_path}/run", *arguments))
+        return jobs[-1]
+
+    yield start_job
+    for job in jobs:
+        job.end(signal.SIGKILL)
+
+
+def evaluations(tmp_path):
+    return _run_files.read_evaluations(tmp_path / "run")
+
+
+def test_one_machine_replaces_an_actor_and_leaves_nothing_behind(start, tmp_path):
+    flags = "--agent=td3", "--env=tests.toy_envs:Aim", "--priority_exponent=0.6", "--steps=1e6"
+    job = start(*flags, "--actors=1")
+    job.wait_for(lambda: evaluations(tmp_path))
+    assert "every network interface" in job.output
+    launcher = psutil.Process(job.process.pid)
+    (actor,) = [child for child in launcher.children() if "--role=actor" in child.cmdline()]
+    actor.kill()
+    job.says("Starting another")
+    seen = len(evaluations(tmp_path))
+    job.wait_for(lambda: len(evaluations(tmp_path)) > seen + 3)
+    job.wait_for(lambda: evaluations(tmp_path)[-1].return_mean > -0.3)
+
+    children = launcher.children(recursive=True)
+    assert job.end(signal.SIGINT) == 130
+    assert len(children) == 3 and not any(child.is_running() for child in children)
+    assert "Traceback" not in job.output
+    run = Run.load(tmp_path / "run")
+    assert run.evaluate(20).mean > -0.5
+    # The rate limiter holds the ratio, give or take its slack and the reports on their way.
+    assert run.agent.train_step_counter.numpy() == pytest.approx((run.steps - 100) / 2, abs=60)
+    with pytest.raises(ValueError, match="--actors"):
+        run.learn(10**6)
+    local = start(*flags)
+    assert local.end() == 1 and "Resume it with --actors" in local.output
+
+
+def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def role(name):
+        task = "--agent=dqn", "--env=tests.toy_envs:Walk", "--steps=1e6", "--checkpoint_seconds=0"
+        return start(*task, f"--role={name}", f"--address={address}")
+
+    server = role("server")
+    server.says("Serving 0 ")
+    learner, actor = role("learner"), role("actor")
+    learner.wait_for(lambda: _checkpoints.newest_step(tmp_path / "run") >= 200)
+    learner.end(signal.SIGKILL)
+
+    learner = role("learner")
+    resumed = int(learner.says(r"Resuming .* from step (\d+)")[1])
+    learner.wait_for(lambda: any(row.step > resumed + 200 for row in evaluations(tmp_path)))
+    steps = [row.step for row in evaluations(tmp_path)]
+    assert steps == list(range(200, steps[-1] + 1, 200))
+
+    assert server.end(signal.SIGTERM) == 143
+    for client in (learner, actor):
+        assert client.end() == 1
+        assert client.output.splitlines()[-1].startswith("Error: No Reverb server answers")
+    assert _checkpoints.newest_step(tmp_path / "run") >= steps[-1]
+    assert int(role("server").says(r"Serving (\d+) ")[1]) > 300
