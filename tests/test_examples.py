@@ -117,5 +117,5 @@ def test_the_reference_lists_exactly_the_public_names():
 
 def test_links_between_pages_lead_somewhere():
     for page in [*PAGES, ROOT / "BUILD_NOTES.md"]:
-        for target in re.findall(r"\]\(([\w./-]+)", page.read_text(encoding="utf-8")):
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)

@@ -181,11 +181,11 @@ def test_other_networks_train_from_a_stock_driver_and_buffer(kind, name, make):
     data = buffer.gather_all()
     # From stored state, a window that starts in mid-episode sees what the whole sequence does.
     window = tf.nest.map_structure(lambda field: field[:, 3:], data)
-    whole, part = (agent._assess(rows, None)[0] for rows in (data, window))
+    whole, part = (agent._assess(rows, 1.0)[0] for rows in (data, window))
     np.testing.assert_allclose(part.log_prob, whole.log_prob[:, 3:], atol=1e-4)
     np.testing.assert_allclose(part.targets, whole.targets[:, 3:], atol=1e-4)
     before = agent.train(data).extra.policy_loss
-    rollout = agent._assess(data, None)[0]
+    rollout = agent._assess(data, 1.0)[0]
     assert -whole.mean(rollout.log_prob * whole.advantages) < before
 
 

@@ -161,9 +161,14 @@ def test_bad_settings_are_refused_before_anything_is_written(agent, settings, me
 def test_the_best_export_is_the_policy_of_the_best_evaluation(tmp_path):
     from tfa_ext.training._playback import Playback
 
-    run = Run("dqn", "CartPole-v1", tmp_path, **QUICK, learning_rate=0.3).learn(1600)
-    rows = _run_files.read_evaluations(tmp_path)
-    best = max(reversed(rows), key=lambda row: row.return_mean)
+    run = Run("dqn", "CartPole-v1", tmp_path, **QUICK, learning_rate=0.3)
+    # At this rate the return soon falls, but where it does depends on the processor's rounding.
+    for steps in range(1000, 5000, 200):
+        run.learn(steps)
+        rows = _run_files.read_evaluations(tmp_path)
+        best = max(reversed(rows), key=lambda row: row.return_mean)
+        if best != rows[-1]:
+            break
     assert best != rows[-1]
     for name, row in (("best_policy", best), ("policy", rows[-1])):
         result = Playback(tmp_path / name, "CartPole-v1", {}).evaluate(10, run._seed(2, row.step))
