@@ -39,3 +39,8 @@ def pytest_collection_finish():
     # Tracing makes many objects, and each full collection would walk all of TensorFlow again.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+
+
+def pytest_sessionfinish():
+    # pytest ends with several full collections, which would walk every traced graph.
+    gc.freeze()

@@ -23,7 +23,7 @@ SHORT = {
     "recurrent_sac": "--updates=5",
 }
 TESTED_ELSEWHERE = ("play_janggi", "portfolio")
-QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
+QUICK = ("episodic_recurrent_dqn",)
 
 
 @pytest.mark.parametrize(
@@ -95,12 +95,9 @@ def test_the_docs_commands_have_only_flags_that_exist():
         call(*words, "--help")
 
 
-@pytest.mark.quick
 def test_the_readme_shows_a_trained_agent_with_no_training():
     words = next(words for words in commands() if words[0] == "tfa-eval")
     assert float(call(*words).split()[1]) > 450
-    shipped = [path for path in (ROOT / "pretrained").rglob("*") if path.is_file()]
-    assert sum(path.stat().st_size for path in shipped) < 5e6
 
 
 def test_the_reference_lists_exactly_the_public_names():

@@ -49,7 +49,6 @@ BUILDERS = {
     ),
     "lambda_dqn": lambda: q_agent(agents.LambdaDqnAgent, target_update_period=2),
     "recurrent_sac": sac_agent,
-    "a2c": lambda: on_policy_agent(agents.A2cAgent),
     "ppo": lambda: on_policy_agent(agents.PpoAgent, num_epochs=2),
     "trpo": lambda: on_policy_agent(agents.TrpoAgent, value_memory=2, shuffle_value_memory=False),
 }

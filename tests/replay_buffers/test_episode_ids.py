@@ -89,7 +89,7 @@ def test_an_abandoned_episode_ages_out_alone(max_frames):
     for number in range(8):
         for row in R.episode(2, number=number):
             writer.add_batch(R.to_trajectory(row))
-        assert len(episodes_of(buffer)) == min(number + 2, 4)
+        assert buffer.num_frames() == min(1 + 3 * (number + 1), 12)
     assert [rows[0].episode for rows in episodes_of(buffer)] == [4, 5, 6, 7]
 
 
