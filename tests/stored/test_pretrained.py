@@ -1,5 +1,10 @@
 """The shipped policies open, and score about what their runs recorded."""
 
+import ctypes.util
+import glob
+import importlib.util
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,6 +30,28 @@ def test_a_shipped_policy_scores(name, needs):
     recorded = _run_files.read_evaluations(SHIPPED / name)[-1].return_mean
     result = Playback(SHIPPED / name / "policy", settings.env, {}).evaluate(3, seed=0)
     assert result.mean == pytest.approx(recorded, rel=0.2, abs=3)
+
+
+FILM = """
+import pathlib, sys
+from tfa_ext.training._playback import Playback
+for name, env in (("halfcheetah", "envpool/HalfCheetah-v4"), ("fetch-reach", "FetchReach-v4")):
+    playback = Playback(pathlib.Path(sys.argv[1], name, "policy"), env, {"max_episode_steps": 1})
+    playback.evaluate(1, 0)
+    assert playback.save_gif(pathlib.Path("play.gif"), 0) == 2
+"""
+
+
+def test_mujoco_tasks_are_filmed_with_no_display(tmp_path, monkeypatch):
+    """In a process of its own, since the order in which libraries load matters."""
+    if not all(map(importlib.util.find_spec, ["envpool", "gymnasium_robotics"])):
+        pytest.skip("needs the envpool and robotics extras")
+    if not (ctypes.util.find_library("EGL_mesa") and glob.glob("/usr/lib/*/dri/swrast_dri.so")):
+        pytest.skip("needs Mesa's software renderer")
+    monkeypatch.delenv("DISPLAY", raising=False)
+    command = [sys.executable, "-c", FILM, SHIPPED]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_they_stay_small():

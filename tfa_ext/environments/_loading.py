@@ -1,6 +1,7 @@
 """Finds an environment by its name."""
 
 import contextlib
+import ctypes
 import difflib
 import functools
 import importlib
@@ -116,7 +117,7 @@ def _find(name: str) -> tuple[str, str]:
     prefix, _, rest = name.partition("/")
     libraries, env_id = _LIBRARIES, name
     if prefix in _LIBRARIES:
-        _compat.require(prefix, prefix)
+        _import_library(prefix)
         libraries, env_id = (prefix,), rest  # type: ignore[assignment]
     _register_suite(env_id)
     known, missing = list(TASKS), []
@@ -140,8 +141,16 @@ def _find(name: str) -> tuple[str, str]:
     raise ValueError(message)
 
 
+def _import_library(library: str) -> Any:
+    if library == "envpool":
+        # Its MuJoCo can draw only if EGL was loaded before it, and ends the process otherwise.
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL)
+    return _compat.require(library, library)
+
+
 def _ids(library: str) -> Iterator[str]:
-    module = importlib.import_module(library)
+    module = _import_library(library)
     if library == "envpool":
         yield from module.list_all_envs()
     elif library == "gymnasium":

@@ -1,5 +1,6 @@
 """Plays an exported policy, for scores and for pictures."""
 
+import ctypes.util
 import os
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,8 @@ class Playback:
         # gym opens a window even to draw into an array.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+        if "DISPLAY" not in os.environ and ctypes.util.find_library("EGL"):
+            os.environ.setdefault("MUJOCO_GL", "egl")
         try:
             env = environments.load(self._name, 1, seed, render_mode="rgb_array", **self._options)
         except TypeError:
