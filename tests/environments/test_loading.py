@@ -211,3 +211,17 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     ]:
         with pytest.raises((ImportError, ValueError), match=rf"pip install 'tfa-ext\[{extra}\]'"):
             environments.load(name)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "name", ["CartPole-P", "Pendulum-V", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
+)
+def test_the_classic_tasks_draw_after_a_step(name, monkeypatch):
+    for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
+        monkeypatch.setenv(variable, "dummy")
+    env = environments.load(name, seed=0)
+    env.reset()
+    env.step(np.ones((1, *env.action_spec().shape), env.action_spec().dtype))
+    assert env.render().std() > 0
+    env.close()

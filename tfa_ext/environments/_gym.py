@@ -121,7 +121,13 @@ class GymBatch(PyEnvironment):
     def render(self, mode: str = "rgb_array") -> Any:
         """The first environment's picture."""
         member = self._members[0]
-        return member.env.render(mode=mode) if member.is_old_gym else member.env.render()
+        if not member.is_old_gym:
+            return member.env.render()
+        core = member.env.unwrapped
+        if isinstance(getattr(core, "last_u", None), np.float32):
+            # gym's Pendulum sizes an arrow by it, and under NumPy 2 pygame refuses this type.
+            core.last_u = float(core.last_u)
+        return member.env.render(mode=mode)
 
     def close(self) -> None:
         for member in self._members:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import gym
+import numpy as np
 from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TimeLimit
 
 from tfa_ext import _compat
@@ -25,7 +26,10 @@ from tfa_ext.environments.portfolio import PortfolioEnv
 TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv, "Portfolio-v0": PortfolioEnv}
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
-_RETIRED_IN_GYM = ("gym.envs.mujoco", "gym.envs.robotics")
+_RETIRED_IN_GYM: tuple[str, ...] = ("gym.envs.mujoco", "gym.envs.robotics")
+if not hasattr(np, "float_"):
+    # This one steps with a name that NumPy 2 removed.
+    _RETIRED_IN_GYM += ("gym.envs.classic_control:AcrobotEnv",)
 _ROBOTICS = ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "Franka")
 
 
