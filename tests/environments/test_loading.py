@@ -220,7 +220,8 @@ def test_a_missing_library_names_its_extra(monkeypatch):
 def test_the_classic_tasks_draw_after_a_step(name, monkeypatch):
     for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         monkeypatch.setenv(variable, "dummy")
-    env = environments.load(name, seed=0)
+    from_gymnasium = name == "Acrobot-v1" and not hasattr(np, "float_")
+    env = environments.load(name, seed=0, **{"render_mode": "rgb_array"} if from_gymnasium else {})
     env.reset()
     env.step(np.ones((1, *env.action_spec().shape), env.action_spec().dtype))
     assert env.render().std() > 0

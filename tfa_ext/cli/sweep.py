@@ -162,7 +162,7 @@ def _main(rest: list[str]) -> int:
     )
     pool = _Pool()
     workers = min(_FLAGS.jobs or cores, len(jobs))
-    print(f"{len(jobs)} runs, {workers} at a time, in {_FLAGS.root_dir}", flush=True)
+    print(f"Runs: {len(jobs)}, {workers} at a time, in {_FLAGS.root_dir}", flush=True)
     failures = 0
     with concurrent.futures.ThreadPoolExecutor(workers) as executor:
         try:
