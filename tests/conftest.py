@@ -18,6 +18,10 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 
+# These passes cost more than they save here. The commands' and examples' tests keep them.
+_PASSES = ("constant_folding", "arithmetic_optimization", "remapping", "layout_optimizer")
+tf.config.optimizer.set_experimental_options(dict.fromkeys(_PASSES, False))
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -36,11 +40,10 @@ def seeded():
 
 
 def pytest_collection_finish():
-    # Tracing makes many objects, and each full collection would walk all of TensorFlow again.
-    gc.freeze()
     gc.set_threshold(50_000, 20, 20)
+    gc.freeze()
 
 
-def pytest_sessionfinish():
-    # pytest ends with several full collections, which would walk every traced graph.
+def pytest_runtest_logfinish():
+    # Collecting the graphs that tests leave behind would take minutes, so they stay.
     gc.freeze()

@@ -65,9 +65,7 @@ def state_of(agent):
     return [v for v in agent.variables if v.dtype.is_floating and v.shape.is_fully_defined()]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.quick] * (n == "recurrent_dqn")) for n in BUILDERS]
-)
+@pytest.mark.parametrize("name", BUILDERS)
 def test_two_replicas_make_the_update_of_one_device(name, strategy, tmp_path):
     alone = BUILDERS[name]()
     with strategy.scope():
