@@ -6,7 +6,6 @@ The server and the actors are real `tfa-train` processes, with no learner and no
 import contextlib
 import importlib.util
 import json
-import socket
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfa_ext import replay_buffers
-from tfa_ext.cli import _setting_flags
+from tfa_ext.cli import _launcher, _setting_flags
 from tfa_ext.training import _settings
 from tfa_ext.training._assembly import Assembly
 from tfa_ext.training._distributed import tables
@@ -30,9 +29,7 @@ Start = Callable[[str], subprocess.Popen[bytes]]
 
 @contextlib.contextmanager
 def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.Process, Start]]:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = _launcher.free_port()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         values.update(warmup_steps=1, checkpoint_seconds=1e6)
         flags = {"agent": agent, "root_dir": folder, "address": f"127.0.0.1:{port}", **values}
@@ -47,14 +44,9 @@ def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.P
 
         server = start("server")
         parts = Assembly(values["env"], _settings.build(agent, values), local_buffer=False)
-        while server.poll() is None and not listens(port):
+        while server.poll() is None and not _launcher.answers(port):
             time.sleep(0.1)
         yield parts, flags["address"], psutil.Process(server.pid), start
-
-
-def listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def scaling() -> dict[str, float]:

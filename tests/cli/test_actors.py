@@ -2,7 +2,6 @@
 
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ import psutil
 import pytest
 
 from tfa_ext import _run_files
+from tfa_ext.cli import _launcher
 from tfa_ext.training import Run, _checkpoints
 
 pytest.importorskip("reverb")
@@ -100,9 +100,7 @@ def test_one_machine_replaces_an_actor_and_leaves_nothing_behind(start, tmp_path
 
 
 def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{_launcher.free_port()}"
 
     def role(name):
         task = "--agent=dqn", "--env=tests.toy_envs:Walk", "--steps=1e6", "--checkpoint_seconds=0"

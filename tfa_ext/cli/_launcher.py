@@ -18,9 +18,7 @@ _Process = subprocess.Popen[bytes]
 
 def launch(arguments: Sequence[str], actors: int, threads: int) -> int:
     """Gives each role these `tfa-train` arguments, and returns the run's exit status."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     started: dict[str, list[_Process]] = {"actor": [], "learner": [], "server": []}
 
     def start(role: str) -> _Process:
@@ -38,7 +36,7 @@ def launch(arguments: Sequence[str], actors: int, threads: int) -> int:
 
     try:
         server = start("server")
-        while not _answers(port):
+        while not answers(port):
             if server.poll() is not None:
                 return _failure("server", server)
             time.sleep(_PAUSE_SECONDS)
@@ -72,7 +70,13 @@ def end_with_launcher() -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _answers(port: int) -> bool:
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def answers(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
