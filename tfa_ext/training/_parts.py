@@ -11,7 +11,7 @@ from tfa_ext import replay_buffers
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Normalizer
 from tfa_ext.agents._base import adam
-from tfa_ext.replay_buffers._hindsight import (
+from tfa_ext.replay_buffers._sequence.hindsight import (
     HindsightReplayBuffer,
     PrioritizedHindsightReplayBuffer,
 )

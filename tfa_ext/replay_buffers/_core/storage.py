@@ -1,0 +1,99 @@
+"""The storage under every buffer: one flat variable a field."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from tfa_ext import _graph
+from tfa_ext.replay_buffers._core import bits
+
+_MAX_ROWS = 2**31 - 2
+
+
+def positive_int(name: str, value: Any) -> int:
+    """Returns a size argument as an int, or raises an error that names it."""
+    if tf.is_tensor(value):
+        value = tf.get_static_value(value)
+    is_whole = isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
+    if not is_whole or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def optional_positive_int(name: str, value: Any) -> int | None:
+    return None if value is None else positive_int(name, value)
+
+
+def rows_that_fit(row_bytes: int) -> int:
+    """How many rows the memory that is free now can hold."""
+    return min(psutil.virtual_memory().available // max(row_bytes, 1), _MAX_ROWS)
+
+
+def check_fits(rows: int, row_bytes: int, argument: str) -> None:
+    """Refuses an allocation for which the system would kill the process."""
+    most = rows_that_fit(row_bytes)
+    if rows > most:
+        raise ValueError(
+            f"{rows:,} rows of {row_bytes:,} bytes need {rows * row_bytes / 2**30:,.1f} GiB, but "
+            f"free memory holds {most:,} rows. Lower {argument}, or store smaller dtypes."
+        )
+
+
+def counter(
+    name: str, value: Any = 0, dtype: tf.DType = tf.int64, shape: Any = None
+) -> tf.Variable:
+    """A bookkeeping variable."""
+    return _graph.local_variable(name, value, dtype, shape)
+
+
+def bytes_per_row(specs: Sequence[tf.TensorSpec]) -> int:
+    return sum(
+        math.prod(spec.shape) * np.dtype(spec.dtype.as_numpy_dtype).itemsize
+        for spec in map(bits.stored_spec, specs)
+    )
+
+
+class Storage:
+    """Rows addressed by their index. Large boolean fields take a bit for each element."""
+
+    def __init__(self, specs: Sequence[tf.TensorSpec], rows: int, resizable: bool = False) -> None:
+        self._specs = specs
+        self.variables = [
+            counter(
+                "field",
+                tf.zeros([rows, *spec.shape], spec.dtype),
+                spec.dtype,
+                shape=[None if resizable else rows, *spec.shape],
+            )
+            for spec in map(bits.stored_spec, specs)
+        ]
+
+    def write(self, rows: tf.Tensor, fields: Sequence[tf.Tensor]) -> None:
+        for variable, spec, values in zip(self.variables, self._specs, fields):
+            scatter(variable, rows, bits.pack(values, spec))
+
+    def read(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        return [self.read_field(index, rows) for index in range(len(self.variables))]
+
+    def read_field(self, index: int, rows: tf.Tensor) -> tf.Tensor:
+        return bits.unpack(gather(self.variables[index], rows), self._specs[index])
+
+    def rebuild(self, rows: tf.Tensor) -> None:
+        """Replaces the contents by the given rows, which may be more than there were."""
+        for variable in self.variables:
+            variable.assign(gather(variable, rows), read_value=False)
+
+
+def gather(variable: tf.Variable, rows: Any) -> tf.Tensor:
+    """`variable[rows]` in one op."""
+    return tf.raw_ops.ResourceGather(resource=variable.handle, indices=rows, dtype=variable.dtype)
+
+
+def scatter(variable: tf.Variable, rows: Any, values: Any) -> None:
+    """`variable[rows] = values` in one op, with no read of the whole variable after it."""
+    tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=rows, updates=values)

@@ -1,0 +1,1 @@
+"""Whole episodes of any length, in one log of rows."""

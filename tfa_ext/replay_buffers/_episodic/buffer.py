@@ -1,0 +1,307 @@
+"""A buffer of whole episodes, of any length."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext import _graph, _padding
+from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers._core import base, storage
+from tfa_ext.replay_buffers._episodic import finished, transfer
+from tfa_ext.replay_buffers._episodic.ledger import Ledger
+from tfa_ext.replay_buffers._episodic.log import ID, Log
+from tfa_ext.replay_buffers._episodic.one_pass import EpisodePass
+from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
+from tfa_ext.replay_buffers._episodic.writer import EpisodeWriter
+
+
+class EpisodicReplayBuffer(base.Buffer):
+    """Keeps the newest `capacity` episodes, and samples them whole or as windows.
+
+    The positional arguments are those of the stock class. `sample` and `get_next` give
+    `(experience, BufferInfo(ids))` and datasets `(experience, ids)`, with the episodes' ids.
+
+    Args:
+      data_spec: The specs of one row.
+      capacity: The number of episodes, running ones included.
+      completed_only: Whether reads skip episodes that have not reached their end.
+      buffer_size: Ignored: nothing is sampled ahead.
+      name_prefix: A name scope for the variables.
+      device: Where the rows live.
+      seed: Makes samples repeat.
+      begin_episode_fn: Maps rows to whether they begin an episode. By default, step type FIRST.
+      end_episode_fn: Maps rows to whether they complete one. By default, step type LAST.
+      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
+      dataset_window_shift: The distance between windows in the deterministic pass. With padding
+        the default is `num_steps - 1`, which covers each transition exactly once.
+      max_frames: Allocates this many rows once, and evicts episodes to stay within them.
+        Without it the storage grows as needed.
+      pad_windows: Whether episodes shorter than `num_steps` are padded. If not, or if the spec
+        is no `Trajectory`, sampling skips them and the pass crosses episodes, as in stock.
+      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
+        faster, but only one thread may use the buffer. With `max_frames` too, adds without ids
+        and padded windows compile under XLA.
+      jit_compile: Whether to draw windows with XLA. That is faster, after a pause of about a
+        second for each new sample shape, and each time the storage has grown. So the default
+        is to do so only with `max_frames`.
+    """
+
+    def __init__(
+        self,
+        data_spec: Nest,
+        capacity: int = 1000,
+        completed_only: bool = False,
+        buffer_size: int = 8,
+        name_prefix: str = "EpisodicReplayBuffer",
+        device: str = "cpu:*",
+        seed: int | None = None,
+        begin_episode_fn: Callable[[Any], Any] | None = None,
+        end_episode_fn: Callable[[Any], Any] | None = None,
+        dataset_drop_remainder: bool = False,
+        dataset_window_shift: int | None = None,
+        *,
+        max_frames: int | None = None,
+        pad_windows: bool = True,
+        thread_safe: bool = True,
+        jit_compile: bool | None = None,
+    ) -> None:
+        capacity = storage.positive_int("capacity", capacity)
+        max_frames = storage.optional_positive_int("max_frames", max_frames)
+        shift = storage.optional_positive_int("dataset_window_shift", dataset_window_shift)
+        for name, function in (("begin", begin_episode_fn), ("end", end_episode_fn)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name}_episode_fn is not callable: {function!r}")
+        super().__init__(
+            data_spec,
+            capacity,
+            device=device,
+            seed=seed,
+            thread_safe=thread_safe,
+            jit_compile=max_frames is not None if jit_compile is None else jit_compile,
+            stateful_dataset=True,
+            # The host follows episodes by their step types, and cannot run these functions.
+            stages=isinstance(data_spec, Trajectory) and not (begin_episode_fn or end_episode_fn),
+        )
+        self._name_prefix = name_prefix
+        self._begin_episode_fn = begin_episode_fn
+        self._end_episode_fn = end_episode_fn
+        self._pad = pad_windows and self._rows.is_trajectory
+        by_step_type = self._rows.is_trajectory and end_episode_fn is None
+        with tf.device(device), tf.name_scope(name_prefix):
+            log = Log(self._rows, max_frames)
+            self._ledger = Ledger(log, capacity, completed_only, by_step_type)
+            self._writer = EpisodeWriter(
+                self._ledger, self._access, for_xla=bool(max_frames) and not thread_safe
+            )
+        self._reader = EpisodeReader(self._ledger, self._random, completed_only, self._pad)
+        self._pass = EpisodePass(
+            self._ledger, self._reader, self._access, shift, dataset_drop_remainder
+        )
+        self._checkpoint(
+            {**self._ledger.variables, "num_writes": self._writer.num_writes},
+            capacity=capacity,
+            max_frames=max_frames,
+            completed_only=bool(completed_only),
+        )
+
+    @property
+    def name_prefix(self) -> str:
+        return self._name_prefix
+
+    @property
+    def num_writes(self) -> tf.Tensor:
+        """The number of calls to `add_batch` since the last `clear`."""
+        return self._access.run(self._writer.num_writes.read_value, key="num_writes")
+
+    def create_episode_ids(self, num_episodes: Any = None) -> tf.Tensor:
+        """Ids of -1, which start new episodes: `[num_episodes]` of them, or a scalar."""
+        if tf.is_tensor(num_episodes):
+            if num_episodes.shape.rank != 0:
+                raise ValueError(f"num_episodes must be a scalar, not {num_episodes.shape}.")
+            return tf.fill([num_episodes], tf.constant(-1, tf.int64))
+        if num_episodes and num_episodes > self.capacity:
+            raise ValueError(
+                f"Buffer cannot create episode_ids when num_episodes {num_episodes} > capacity "
+                f"{self.capacity}. Raise capacity."
+            )
+        return tf.constant(-1, tf.int64, [num_episodes] if num_episodes else [])
+
+    @_graph.no_autograph
+    def add_batch(self, items: Nest, episode_ids: Any = None) -> tf.Tensor:
+        """Adds one row to each of B episodes, and returns their `[B]` ids.
+
+        Args:
+          items: `[B, ...]` rows, or one unbatched row.
+          episode_ids: The ids that the last call returned. Without them, each batch position
+            has one open episode, so this method alone is an observer.
+        """
+        eager = tf.executing_eagerly()
+        fields = self._rows.arrays(items) if eager else self._rows.tensors(items)
+        batch_size = fields[0].shape[0]
+        if batch_size is not None and not 0 < batch_size <= self.capacity:
+            raise ValueError(
+                f"A batch of {batch_size} running episodes does not fit capacity={self.capacity}. "
+                "Add at least one row, and make capacity at least the number of environments."
+            )
+        ids = None if episode_ids is None else self._check_ids(episode_ids, batch_size)
+        if eager and self._access.stages:
+            staged_ids = self._writer.stage(fields, ids)
+            if staged_ids is not None:
+                return staged_ids
+        if ids is not None:
+            flags = self._flags(fields, tf.shape(ids))
+            return self._access.run(self._add_with_ids, ids, *flags, *fields, key="with_ids")
+        batch_size = self._writer.reserve_lanes(batch_size)
+        add = functools.partial(self._add_to_lanes, batch_size)
+        return self._access.run(add, *self._flags(fields, [batch_size]), *fields, key=batch_size)
+
+    @_graph.no_autograph
+    def add_sequence(self, items: Nest, episode_id: Any = -1) -> tf.Tensor:
+        """Adds `[T, ...]` rows to one episode, by default a new one, and returns its id."""
+        # Stock converts any NumPy dtype here, so whole floats pass as integers.
+        convert = self._rows.arrays if tf.executing_eagerly() else self._rows.tensors
+        fields = convert(items, lossless_casts=True)
+        episode_id = tf.reshape(self._check_ids(episode_id, 1), [])
+        begins, ends = self._flags(fields, tf.shape(fields[0])[:1])
+        if self._ledger.by_step_type:
+            ends = tf.equal(fields[self._rows.index("next_step_type")], _padding.LAST)
+        flags = tf.reduce_any(begins[:1]), tf.reduce_any(ends)
+        return self._access.run(self._writer.add_sequence, episode_id, *flags, *fields, key="seq")
+
+    def get_valid_ids_mask(self, episode_ids: Any) -> tf.Tensor:
+        """Which of the ids name an episode that is held."""
+        ids = tf.convert_to_tensor(episode_ids, tf.int64)
+        held = self._access.run(lambda: self._reader.held()[:, ID], key="ids")
+        return tf.reduce_any(tf.equal(tf.expand_dims(ids, -1), held), axis=-1)
+
+    @_graph.no_autograph
+    def extract(self, locations: Any, clear_data: bool = False) -> Episodes:
+        """The episodes at `[n]` locations (ids modulo `capacity`), for `extend_episodes`."""
+        locations = tf.cast(locations, tf.int64)
+        locations.shape.assert_has_rank(1)
+        return self._access.run(
+            lambda at: transfer.extract(self._ledger, self._reader, at, clear_data),
+            locations,
+            key=("extract", clear_data),
+        )
+
+    @_graph.no_autograph
+    def extend_episodes(
+        self, episode_ids: Any, episode_ids_indices: Any, episodes: Episodes
+    ) -> tf.Tensor:
+        """Appends extracted episodes to `episode_ids[episode_ids_indices]`. Returns all ids."""
+        indices = tf.cast(episode_ids_indices, tf.int32)
+        begins = self._begin_episode_fn(episodes) if self._begin_episode_fn else False
+        return self._access.run(
+            functools.partial(transfer.extend, self._ledger, self._writer),
+            tf.convert_to_tensor(episode_ids, tf.int64),
+            indices,
+            tf.broadcast_to(begins, tf.shape(indices)),
+            tf.cast(episodes.completed, tf.bool),
+            *tf.nest.flatten(episodes.tensor_lists),
+            key="extend",
+        )
+
+    def _add_batch(self, items: Nest) -> tf.Tensor:
+        return self.add_batch(items)
+
+    def _add_to_lanes(
+        self, size: int, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
+    ) -> tf.Tensor:
+        sized = self._rows.with_batch_size(fields, size)
+        with tf.control_dependencies(sized):
+            begins = tf.ensure_shape(begins, [size])
+        return self._writer.add_to_lanes(begins, tf.ensure_shape(ends, [size]), *sized)
+
+    def _add_with_ids(self, ids: tf.Tensor, *columns: tf.Tensor) -> tf.Tensor:
+        if ids.shape[0] is None or columns[-1].shape[0] is None:
+            matches = tf.equal(tf.size(ids), tf.shape(columns[-1])[0])
+            message = "Give one episode id for each row. The ids were"
+            with tf.control_dependencies([_graph.check(matches, message, ids)]):
+                ids = tf.identity(ids)
+        return self._writer.add_with_ids(ids, *columns)
+
+    def _flags(self, fields: Sequence[Any], shape: Any) -> list[tf.Tensor]:
+        """Which rows begin an episode, and which complete one by `end_episode_fn`."""
+        begin, end = self._begin_episode_fn, self._end_episode_fn
+        if not self._rows.is_trajectory and not (begin and end):
+            raise TypeError(
+                "data_spec is not a Trajectory, so nothing marks its episodes. Pass "
+                "begin_episode_fn and end_episode_fn to EpisodicReplayBuffer."
+            )
+        items = self._rows.pack([tf.convert_to_tensor(f) for f in fields]) if begin or end else None
+        return [
+            tf.broadcast_to(begin(items), shape) if begin else tf.equal(fields[0], _padding.FIRST),
+            tf.broadcast_to(end(items) if end else False, shape),
+        ]
+
+    @staticmethod
+    def _check_ids(episode_ids: Any, batch_size: int | None) -> Any:
+        if tf.executing_eagerly():
+            ids = np.asarray(episode_ids)
+            whole = ids.dtype.kind in "iu"
+        else:
+            ids = tf.convert_to_tensor(episode_ids, dtype_hint=tf.int64)
+            whole = ids.dtype.is_integer
+        shape = tuple(ids.shape) or (1,)
+        if (
+            not whole
+            or len(shape) != 1
+            or (None not in (shape[0], batch_size) and shape[0] != batch_size)
+        ):
+            raise ValueError(
+                f"episode_ids has shape {tuple(ids.shape)} and dtype {ids.dtype.name}, but must be "
+                f"integers of shape ({batch_size},), one for each row."
+            )
+        if isinstance(ids, np.ndarray):
+            return ids.astype(np.int64).reshape(-1)
+        return tf.reshape(tf.cast(ids, tf.int64), [shape[0] or -1])
+
+    def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
+        self._writer.write_staged(fields)
+
+    def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+        batch_size, num_steps = super()._check_request(batch_size, num_steps)
+        if batch_size is not None and num_steps is None and not self._pad:
+            raise ValueError(
+                "A batch of whole episodes needs padding, so a Trajectory spec and "
+                "pad_windows=True. Otherwise set num_steps."
+            )
+        return batch_size, num_steps
+
+    def _can_sample(self, num_steps: int | None) -> tf.Tensor:
+        return self._reader.can_sample(num_steps)
+
+    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+        experience, ids = self._reader.sample(batch_size, num_steps, self._compiles(batch_size))
+        return experience, BufferInfo(ids)
+
+    def _dataset_element(self, experience: Nest, info: Any) -> tuple[Nest, Any]:
+        return experience, info.ids
+
+    def _single_deterministic_pass_dataset(self, batch_size: Any, num_steps: Any) -> Any:
+        self._check_request(batch_size, num_steps)
+        if self._pad or num_steps is None:
+            return self._pass.within_episodes(batch_size, num_steps)
+        return self._pass.across_episodes(batch_size, num_steps)
+
+    def _num_frames(self) -> tf.Tensor:
+        return self._reader.total(finished.STORED_ROWS)
+
+    def _gather_all(self) -> Nest:
+        positions = self._reader.positions(self._reader.readable()).flat_values
+        # Stock gives [1, total], but [0] when it is empty.
+        shape = tf.cond(
+            tf.size(positions) > 0, lambda: tf.constant([1, -1]), lambda: tf.constant([0])
+        )
+        return self._ledger.log.read(tf.reshape(positions, shape))
+
+    def _clear(self) -> None:
+        self._ledger.finished.keep_newest(tf.constant(0, tf.int64))
+        self._ledger.empty_open(True)
+        self._writer.num_writes.assign(0)

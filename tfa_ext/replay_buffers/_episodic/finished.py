@@ -1,0 +1,136 @@
+"""The records of episodes that get no more rows, in the order in which they ended."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext import _graph
+from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._episodic.log import COMPLETE, FIRST, LENGTH, RECORD_SIZE
+
+NEVER = np.int64(2**62)
+"""A position after all others."""
+
+EPISODES, ROWS, TRANSITIONS, STORED_ROWS = range(4)
+"""What an episode can be weighed by. The first three count only episodes that may be sampled."""
+
+
+def weigh(lengths: tf.Tensor, eligible: Any, by: int) -> tf.Tensor:
+    """Each episode's weight."""
+    if by == EPISODES:
+        lengths = tf.minimum(lengths, 1)
+    elif by == TRANSITIONS:
+        lengths = tf.maximum(lengths - 1, 0)
+    if by == STORED_ROWS or eligible is True:
+        return lengths
+    return lengths * tf.cast(eligible, tf.int64)
+
+
+class FinishedEpisodes:
+    """A queue of records, numbered from 0, with running sums for weighted draws."""
+
+    def __init__(self, capacity: int, completed_only: bool) -> None:
+        self._capacity = capacity
+        self._completed_only = completed_only
+        storage.check_fits(capacity, 8 * (RECORD_SIZE + 5), "capacity")
+        # The extra place takes the writes that are masked out.
+        blank = np.zeros(capacity + 1, np.int64)
+        self.count = storage.counter("count")
+        self.oldest = storage.counter("oldest")
+        self._records = storage.counter("records", np.zeros((capacity + 1, RECORD_SIZE), np.int64))
+        self._sums = storage.counter("sums", np.zeros(4, np.int64))
+        self._sums_before = [storage.counter("sums_before", blank) for _ in range(4)]
+        # No row of this record, or of a later one, lies before its floor. Floors never fall
+        # along the queue, so the oldest one tells which part of the log is free.
+        self._floors = storage.counter("floors", blank)
+        self.variables = {
+            "finished_count": self.count,
+            "finished_oldest": self.oldest,
+            "finished_records": self._records,
+            "finished_sums": self._sums,
+            "finished_floors": self._floors,
+            **{f"finished_sums_before_{by}": v for by, v in enumerate(self._sums_before)},
+        }
+
+    def push(self, records: tf.Tensor, mask: tf.Tensor, running_floor: tf.Tensor) -> None:
+        """Appends `records[mask]`. `running_floor` is where the episodes still at work begin."""
+        count = self.count.read_value()
+        floor = tf.minimum(running_floor, tf.reduce_min(tf.where(mask, records[:, FIRST], NEVER)))
+        # Only an episode whose writer paused can begin before the floors written meanwhile.
+        _graph.when(
+            floor < self.floor(count - 1),
+            lambda: self._floors.assign(tf.minimum(self._floors, floor)),
+        )
+        added = tf.cast(mask, tf.int64)
+        places = (count + tf.cumsum(added, exclusive=True)) % self._capacity
+        places = tf.where(mask, places, self._capacity)
+        storage.scatter(self._records, places, records)
+        storage.scatter(self._floors, places, floor)
+        self._add_to_sums(places, records, records[:, LENGTH] * added)
+        self.count.assign(count + tf.reduce_sum(added), read_value=False)
+
+    def keep_newest(self, room: tf.Tensor) -> None:
+        self.oldest.assign(tf.maximum(self.oldest, self.count - room), read_value=False)
+
+    def empty(self, numbers: tf.Tensor) -> None:
+        """Sets the length of the given records to 0. This sums the whole queue anew."""
+        keep = np.arange(RECORD_SIZE) != LENGTH
+        storage.scatter(
+            self._records, numbers % self._capacity, self.records(numbers) * keep.astype(np.int64)
+        )
+        held = tf.range(self.oldest, self.count)
+        records = self.records(held)
+        self._add_to_sums(held % self._capacity, records, records[:, LENGTH])
+
+    def floor(self, number: tf.Tensor) -> tf.Tensor:
+        return storage.gather(self._floors, number % self._capacity)
+
+    def tail(self) -> tf.Tensor:
+        """The first position that a held record needs."""
+        oldest = self.oldest.read_value()
+        return tf.where(oldest < self.count, self.floor(oldest), NEVER)
+
+    def first_intact(self, tail: tf.Tensor) -> tf.Tensor:
+        """The number of the oldest held record that needs no position before `tail`."""
+        return self._search(self._floors, self.oldest - 1, tf.reshape(tail - 1, [1]))[0] + 1
+
+    def records(self, numbers: tf.Tensor) -> tf.Tensor:
+        return storage.gather(self._records, numbers % self._capacity)
+
+    def weight_range(self, oldest: tf.Tensor, by: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The running sum before record `oldest`, and the weight of the records from there on."""
+        end = storage.gather(self._sums, by)
+        before = storage.gather(self._sums_before[by], oldest % self._capacity)
+        start = tf.where(oldest < self.count, before, end)
+        return start, end - start
+
+    def find(self, oldest: tf.Tensor, sums: tf.Tensor, by: int) -> tf.Tensor:
+        """The records that cover the given points of the running sum."""
+        return self.records(self._search(self._sums_before[by], oldest, sums))
+
+    def _add_to_sums(self, places: tf.Tensor, records: tf.Tensor, lengths: tf.Tensor) -> None:
+        eligible = records[:, COMPLETE] > 0 if self._completed_only else True
+        weights = tf.stack([weigh(lengths, eligible, by) for by in range(4)])
+        before = tf.expand_dims(self._sums, 1) + tf.cumsum(weights, axis=1, exclusive=True)
+        for variable, values in zip(self._sums_before, tf.unstack(before)):
+            storage.scatter(variable, places, values)
+        self._sums.assign_add(tf.reduce_sum(weights, axis=1), read_value=False)
+
+    def _search(self, rising: tf.Variable, start: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """For each target, the last record after `start` whose value is no higher, or `start`.
+
+        `tf.searchsorted` would copy the variable. Each level here reads some 32 values.
+        """
+        levels = max(math.ceil(math.log(self._capacity + 1, 32)), 1)
+        fanout = math.ceil((self._capacity + 1) ** (1 / levels) + 1e-9)
+        count, targets = self.count.read_value(), tf.expand_dims(targets, 1)
+        found = tf.reshape(start, [1, 1])
+        for level in reversed(range(levels)):
+            step = fanout**level
+            numbers = found + step * np.arange(1, fanout)
+            values = storage.gather(rising, numbers % self._capacity)
+            passed = tf.cast((numbers < count) & (values <= targets), tf.int64)
+            found += step * tf.reduce_sum(passed, axis=1, keepdims=True)
+        return tf.squeeze(found, 1)

@@ -1,0 +1,1 @@
+"""A Reverb table behind the calls of the local buffers."""

@@ -1,0 +1,1 @@
+"""Windows from a ring of rows: uniform, prioritized, in hindsight, or as λ-return entries."""

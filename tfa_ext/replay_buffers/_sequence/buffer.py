@@ -1,0 +1,284 @@
+"""Buffers of fixed-length windows."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.replay_buffers import table
+from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
+
+from tfa_ext import _graph
+from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers._core import base, storage
+from tfa_ext.replay_buffers._sequence import one_pass
+from tfa_ext.replay_buffers._sequence.ring import Ring
+from tfa_ext.replay_buffers._sequence.starts import StartList
+
+_STATE_FIELD = "policy_info.policy_state"
+
+
+class _StartLists:
+    """One `StartList` for each window span in use, out of sight of checkpoints."""
+
+    def __init__(self) -> None:
+        self.by_span: dict[int, StartList] = {}
+
+
+class SequenceReplayBuffer(base.Buffer):
+    """Keeps the last `max_length` rows of each environment, and samples windows of them.
+
+    The positional arguments are those of the stock `TFUniformReplayBuffer`. A sample is
+    `(experience, BufferInfo(ids, probabilities))`.
+
+    Args:
+      data_spec: The specs of one row. Only a `Trajectory` has episodes.
+      batch_size: The number of environments. Each add takes one row from each.
+      max_length: The rows kept for each environment.
+      scope: A name scope for the variables.
+      device: Where the rows live.
+      table_fn: Must be the stock default: this buffer has its own storage.
+      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
+      dataset_window_shift: The distance between windows in the deterministic pass. Within
+        episodes the default is `num_steps - 1`, which covers each transition exactly once.
+      stateful_dataset: As stock.
+      episode_ends: `'pad'` stops a window at its episode's end and pads it, `'skip'` draws only
+        windows that fit inside an episode, and `'cross'` ignores episodes, as stock does.
+      stride: Windows start only at multiples of this, counted from an episode's first row.
+      sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
+        start. It is then valid at a sample's row 0.
+      seed: Makes samples repeat.
+      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
+        faster and compile under XLA, but only one thread may use the buffer.
+      jit_compile: Whether to draw samples with XLA. That is faster, after a pause of about a
+        second for each new sample shape.
+    """
+
+    _DEFAULT_EPISODE_ENDS = "pad"
+
+    def __init__(
+        self,
+        data_spec: Nest,
+        batch_size: int,
+        max_length: int = 1000,
+        scope: str = "TFUniformReplayBuffer",
+        device: str = "cpu:*",
+        table_fn: Any = table.Table,
+        dataset_drop_remainder: bool = False,
+        dataset_window_shift: int | None = None,
+        stateful_dataset: bool = False,
+        *,
+        episode_ends: Literal["pad", "skip", "cross"] | None = None,
+        stride: int = 1,
+        sparse_state: bool = False,
+        seed: int | None = None,
+        thread_safe: bool = True,
+        jit_compile: bool = True,
+    ) -> None:
+        batch_size = storage.positive_int("batch_size", batch_size)
+        max_length = storage.positive_int("max_length", max_length)
+        stride = storage.positive_int("stride", stride)
+        if episode_ends not in (None, "pad", "skip", "cross"):
+            raise ValueError(
+                f"episode_ends must be 'pad', 'skip' or 'cross', not {episode_ends!r}."
+            )
+        if table_fn is not table.Table:
+            raise ValueError("table_fn is not supported, as this buffer has its own storage.")
+        super().__init__(
+            data_spec,
+            batch_size * max_length,
+            device=device,
+            seed=seed,
+            thread_safe=thread_safe,
+            jit_compile=jit_compile,
+            stateful_dataset=stateful_dataset,
+        )
+        self._scope = scope
+        self._drop_remainder = dataset_drop_remainder
+        self._window_shift = storage.optional_positive_int(
+            "dataset_window_shift", dataset_window_shift
+        )
+        self._episode_ends = (
+            (episode_ends or self._DEFAULT_EPISODE_ENDS) if self._rows.is_trajectory else "cross"
+        )
+        self._start_lists = _StartLists()
+        sparse_fields = self._state_fields(stride) if sparse_state else []
+        with tf.device(device), tf.name_scope(scope):
+            self._ring = Ring(self._rows, batch_size, max_length, stride, sparse_fields)
+        self._checkpoint(
+            self._ring.variables,
+            batch_size=batch_size,
+            max_length=max_length,
+            stride=stride,
+            sparse_state=sparse_state,
+        )
+
+    @property
+    def scope(self) -> str:
+        return self._scope
+
+    @property
+    def table_fn(self) -> Any:
+        return table.Table
+
+    def variables(self) -> list[tf.Variable]:
+        """The variables that hold the buffer's contents."""
+        self._access.flush()
+        return list(self._saved.values())
+
+    @_graph.no_autograph
+    def add_batch(self, items: Nest) -> tf.Tensor | None:
+        """Adds one row for each environment: `[batch_size, ...]`, or unbatched if that is 1."""
+        self._add_batch(items)
+        # Some drivers group what their observers return, and cannot take None in a graph.
+        return None if tf.executing_eagerly() else tf.constant(True)
+
+    def _add_batch(self, items: Nest) -> None:
+        eager = tf.executing_eagerly()
+        fields = self._rows.arrays(items) if eager else self._rows.tensors(items)
+        size, wanted = fields[0].shape[0], self._ring.batch_size
+        if size not in (None, wanted):
+            raise ValueError(
+                f"This batch has the size {size}, but the buffer was built with batch_size="
+                f"{wanted}. Make that the number of environments, and add one row from each."
+            )
+        if eager and self._access.stages:
+            self._stage(fields)
+        else:
+            fields = self._rows.with_batch_size(fields, wanted)
+            self._access.run(lambda *column: self._ring.append(column), *fields, key="add")
+
+    def _stage(self, arrays: Sequence[np.ndarray]) -> None:
+        stage = self._access.stage
+        while True:
+            with stage.lock:
+                if not stage.steps:
+                    stage.open(self._ring.batch_size, self._ring.max_length)
+                    self._access.staged.assign(True, read_value=False)
+                if stage.room:
+                    stage.append(arrays)
+                    return
+            self._access.flush()
+
+    def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
+        self._ring.extend(fields)
+
+    def _state_fields(self, stride: int) -> list[int]:
+        fields = [i for i, name in enumerate(self._rows.names) if name.startswith(_STATE_FIELD)]
+        if stride == 1 or not fields:
+            raise ValueError(
+                "sparse_state needs a stride above 1, and the trajectory spec of a "
+                "StateRecordingPolicy around a recurrent policy."
+            )
+        return fields
+
+    def _span(self, num_steps: int | None) -> int:
+        """How many stored rows a window needs."""
+        if self._episode_ends == "cross":
+            return num_steps or 1
+        return 2 if self._episode_ends == "pad" else max(num_steps or 1, 2)
+
+    def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+        batch_size, num_steps = super()._check_request(batch_size, num_steps)
+        if max(num_steps or 1, self._span(num_steps)) > self._ring.max_length:
+            raise ValueError(
+                f"Windows of num_steps={num_steps} can never fit in max_length="
+                f"{self._ring.max_length}. Lower num_steps, or raise max_length."
+            )
+        return batch_size, num_steps
+
+    def _start_list(self, span: int) -> StartList | None:
+        """`None` where every row is a start."""
+        if self._episode_ends == "cross" and self._ring.stride == 1:
+            return None
+        lists = self._start_lists.by_span
+        if span not in lists:
+            with tf.init_scope(), tf.device(self._device):
+                lists[span] = StartList(self._ring, span, self._episode_ends)
+        return lists[span]
+
+    def _starts(self, num_steps: int | None, head: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The place of the first permitted start, and their number."""
+        ring, span = self._ring, self._span(num_steps)
+        start_list = self._start_list(span)
+        if start_list is None:
+            oldest = ring.oldest(head)
+            return oldest * ring.batch_size, (head - oldest - (span - 1)) * ring.batch_size
+        return start_list.span_of_starts(head)
+
+    def _can_sample(self, num_steps: int | None) -> tf.Tensor:
+        if (num_steps or 1) > self._ring.max_length:
+            return tf.constant(False)
+        return self._starts(num_steps, self._ring.head.read_value())[1] > 0
+
+    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+        ring = self._ring
+        start_list = self._start_list(self._span(num_steps))
+
+        def draw(head: tf.Tensor, begin: tf.Tensor, count: tf.Tensor) -> tuple[Nest, Any]:
+            places = begin + self._random.below(count, batch_size)
+            if start_list is None:
+                origins = places % ring.batch_size * ring.max_length
+                starts = places // ring.batch_size
+            else:
+                rows = start_list.rows_at(places)
+                origins, starts = rows - rows % ring.max_length, ring.column_of(rows, head)
+            experience, columns = self._windows(origins, starts, num_steps, head)
+            probabilities = tf.fill([batch_size], 1 / tf.cast(count, tf.float32))
+            return experience, BufferInfo(ids=columns, probabilities=probabilities)
+
+        head = ring.head.read_value()
+        begin, count = self._starts(num_steps, head)
+        with tf.control_dependencies([self._check_not_empty(count > 0, num_steps)]):
+            return _graph.compiled(draw, self._compiles(batch_size))(head, begin, count)
+
+    def _windows(
+        self, origins: tf.Tensor, starts: tf.Tensor, num_steps: int | None, head: tf.Tensor
+    ) -> tuple[Nest, tf.Tensor]:
+        if num_steps is None:
+            return self._ring.read(origins, starts), starts
+        if self._episode_ends == "pad" and num_steps > 1:
+            return self._ring.padded_windows(origins, starts, num_steps, head)
+        columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
+        return self._ring.read(tf.expand_dims(origins, 1), columns), columns
+
+    def _check_not_empty(self, has_start: tf.Tensor, num_steps: int | None) -> tf.Operation:
+        needs = f"{self._span(num_steps)} consecutive rows"
+        if self._episode_ends != "cross":
+            needs += " of one episode"
+        if self._episode_ends == "skip":
+            needs += " (or use episode_ends='pad')"
+        return _graph.check(
+            has_start,
+            f"{type(self).__name__} is empty. Make sure to add items before sampling the buffer. "
+            f"This sample needs {needs}; can_sample() tells when they are there.",
+        )
+
+    def _single_deterministic_pass_dataset(self, batch_size: Any, num_steps: Any) -> Any:
+        ring_pass = one_pass.RingPass(
+            self._ring, self._access, self._window_shift, self._drop_remainder
+        )
+        if self._episode_ends == "cross" or (num_steps or 1) == 1:
+            return ring_pass.across_episodes(batch_size, num_steps)
+        return ring_pass.within_episodes(batch_size, num_steps, pad=self._episode_ends == "pad")
+
+    def _num_frames(self) -> tf.Tensor:
+        return tf.minimum(self._ring.head, self._ring.max_length) * self._ring.batch_size
+
+    def _gather_all(self) -> Nest:
+        head = self._ring.head.read_value()
+        origins = tf.constant(self._ring.origins[:, None])
+        return self._ring.read(origins, tf.range(self._ring.oldest(head), head))
+
+    def _clear(self) -> None:
+        self._ring.clear()
+
+    def _before_restore(self) -> None:
+        super()._before_restore()
+        self._ring.generation.assign_add(1)
+
+
+class TFUniformReplayBuffer(SequenceReplayBuffer):
+    """`SequenceReplayBuffer` with the stock default, `episode_ends='cross'`."""
+
+    _DEFAULT_EPISODE_ENDS = "cross"

@@ -1,0 +1,270 @@
+"""λ-returns for a sample of a sequence buffer, rebuilt from the current network."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext import _graph, _padding, shapes
+from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._core.header import Header
+from tfa_ext.replay_buffers._sequence import cache_entries
+from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
+
+# Enough rows to hide the cost of an op, and few enough for the processor's cache.
+_STATES_AT_ONCE, _BYTES_AT_ONCE = 512, 2**20
+# Keeps proportional sampling defined when every error is 0.
+_LEAST_WEIGHT = 1e-6
+
+
+class CacheSample(NamedTuple):
+    """The arguments of `LambdaDqnAgent.train_on_returns`, each `[batch_size, num_steps]`."""
+
+    experience: Trajectory
+    returns: tf.Tensor
+    valid: tf.Tensor
+
+
+class LambdaReturnCache(tf.Module):
+    """Holds λ-returns, and the places of their rows, for random blocks of a buffer.
+
+    After each add, call `train()` if `refresh_due()`. Everything runs inside a graph too.
+
+    Args:
+      buffer: A `SequenceReplayBuffer` of trajectories.
+      agent: A `LambdaDqnAgent`.
+      cache_size: The steps that a refresh draws, a multiple of `block_size`.
+      block_size: The consecutive steps of a block, which may span episodes.
+      batch_size: The entries in an update.
+      num_steps: The steps of an entry, a divisor of `block_size`. Raise it for a network with
+        memory, which unrolls an entry from its stored state.
+      refresh_period: How long after a refresh the next is due.
+      refresh_unit: What that counts, over all environments: `'steps'` or `'episodes'`.
+      updates_per_refresh: By default, enough to draw `cache_size` steps.
+      priorities: `'uniform'`; `'proportional'` to an entry's mean absolute TD error; or
+        `'median'`, which favours the entries whose error is above the median.
+      priority_strength: The median rule weighs entries `1 +- priority_strength`.
+      priority_steps: The steps in which that strength falls to 0. With 0 it stays.
+      prepare: Maps stored rows to what the agent sees, keeping their `[B, T]`.
+      seed: Makes blocks and samples repeat.
+    """
+
+    def __init__(
+        self,
+        buffer: SequenceReplayBuffer,
+        agent: Any,
+        *,
+        cache_size: int = 80_000,
+        block_size: int = 100,
+        batch_size: int = 32,
+        num_steps: int = 1,
+        refresh_period: int = 10_000,
+        refresh_unit: Literal["steps", "episodes"] = "steps",
+        updates_per_refresh: int | None = None,
+        priorities: Literal["uniform", "median", "proportional"] = "uniform",
+        priority_strength: float = 0.1,
+        priority_steps: int = 0,
+        prepare: Callable[[Trajectory], Trajectory] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not (isinstance(buffer, SequenceReplayBuffer) and buffer._rows.is_trajectory):
+            raise ValueError("buffer must be a tfa_ext SequenceReplayBuffer of trajectories.")
+        if not hasattr(agent, "compute_returns"):
+            raise ValueError(f"agent must be a LambdaDqnAgent, not a {type(agent).__name__}.")
+        for name, value, choices in (
+            ("refresh_unit", refresh_unit, ("steps", "episodes")),
+            ("priorities", priorities, ("uniform", "median", "proportional")),
+        ):
+            if value not in choices:
+                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if not (0 <= priority_strength < 1 and priority_steps >= 0):
+            raise ValueError("priority_strength must lie in [0, 1), and priority_steps at 0 or up.")
+        self._size = storage.positive_int("cache_size", cache_size)
+        self._block_size = storage.positive_int("block_size", block_size)
+        self._batch_size = storage.positive_int("batch_size", batch_size)
+        self._num_steps = storage.positive_int("num_steps", num_steps)
+        self._period = storage.positive_int("refresh_period", refresh_period)
+        self._counts_episodes = refresh_unit == "episodes"
+        self._ring, self._access = buffer._ring, buffer._access
+        self._check_sizes()
+        self._updates = storage.optional_positive_int(
+            "updates_per_refresh", updates_per_refresh
+        ) or self._size // (self._batch_size * self._num_steps)
+        self._priorities = priorities
+        self._strength, self._priority_steps = priority_strength, priority_steps
+        self._prepare = prepare or (lambda experience: experience)
+        # Functions keep the buffer and the agent out of this module's checkpoint.
+        self._add = lambda items: buffer.add_batch(items)
+        self._compute_returns = lambda rows: agent.compute_returns(rows)
+        self._train_on = lambda sample: agent.train_on_returns(*sample).loss
+        self._train_graph = tf.function(self._train, autograph=False).__call__
+
+        with tf.device(buffer.device):
+            self._entries = cache_entries.Entries(
+                self._ring, self._size // self._num_steps, self._num_steps
+            )
+            self._random = _graph.RandomStream(seed)
+            self._counted_columns = storage.counter("counted_columns")
+            self._steps = storage.counter("steps")
+            self._since_refresh = storage.counter("since_refresh")
+        self._random_state = self._random.state
+        self._header = Header({}, lambda: None)
+
+    @property
+    def updates_per_refresh(self) -> int:
+        return self._updates
+
+    def add_batch(self, items: Trajectory) -> Any:
+        """Adds to the buffer. Adding to the buffer itself does the same."""
+        return self._add(items)
+
+    @_graph.no_autograph
+    def refresh_due(self) -> tf.Tensor:
+        """A bool scalar: whether `refresh_period` has passed, and the buffer holds a block."""
+
+        def is_due() -> tf.Tensor:
+            head = self._count_new_rows()
+            return (self._since_refresh >= self._period) & (head > self._block_size)
+
+        return self._run(is_due, "due")
+
+    @_graph.no_autograph
+    def refresh(self) -> None:
+        """Replaces the entries by new blocks, with returns from the network as it is now."""
+        self._run(self._refresh, "refresh")
+
+    @_graph.no_autograph
+    def sample(self) -> CacheSample:
+        """Draws entries, with replacement, from those whose rows are still in the buffer."""
+        return self._run(self._sample, "sample")
+
+    @_graph.no_autograph
+    def train(self) -> tf.Tensor:
+        """Refreshes, makes `updates_per_refresh` updates, and returns their mean loss."""
+        return self._train_graph()
+
+    def _check_sizes(self) -> None:
+        ring, size, block = self._ring, self._size, self._block_size
+        if ring.has_sparse_state:
+            raise ValueError(
+                "An entry can start on any row: build the buffer without sparse_state."
+            )
+        if size % block or block % self._num_steps:
+            raise ValueError(
+                f"cache_size={size} must be a multiple of block_size={block}, and that of "
+                f"num_steps={self._num_steps}."
+            )
+        if block >= ring.max_length:
+            raise ValueError(
+                f"A block of block_size={block} steps takes {block + 1} rows of one environment, "
+                f"but the buffer keeps max_length={ring.max_length}. Lower one, or raise the other."
+            )
+        if self._batch_size * self._num_steps > size:
+            raise ValueError(
+                f"batch_size={self._batch_size} entries of {self._num_steps} steps are more than "
+                f"cache_size={size}. Lower one, or raise the other."
+            )
+        if self._period * (1 + self._counts_episodes) > ring.size:
+            raise ValueError(
+                f"With refresh_period={self._period}, the buffer's {ring.size} rows would be "
+                "overwritten before a refresh sees them. Lower it, or enlarge the buffer."
+            )
+
+    def _run(self, body: Callable[[], Any], name: str) -> Any:
+        return self._access.run(body, key=(self, name))
+
+    def _count_new_rows(self) -> tf.Tensor:
+        """Brings the counts of steps and episodes up to date, and returns the buffer's head."""
+        ring, head = self._ring, self._ring.head.read_value()
+        first = tf.clip_by_value(self._counted_columns, ring.oldest(head), head)
+        reached = ring.field("next_step_type", ring.rows_at(tf.range(first, head)))
+        steps = tf.math.count_nonzero(tf.not_equal(reached, _padding.FIRST))
+        episodes = tf.math.count_nonzero(tf.equal(reached, _padding.LAST))
+        self._steps.assign_add(steps, read_value=False)
+        self._since_refresh.assign_add(episodes if self._counts_episodes else steps)
+        self._counted_columns.assign(head, read_value=False)
+        return head
+
+    def _refresh(self) -> None:
+        ring, length, blocks = self._ring, self._block_size, self._size // self._block_size
+        head = self._count_new_rows()
+        oldest = ring.oldest(head)
+        has_block = _graph.check(
+            head > length,
+            f"A refresh needs block_size + 1 = {length + 1} rows from each environment. Add more "
+            "first; refresh_due() tells when they are there.",
+        )
+        with tf.control_dependencies([has_block]):
+            places = self._random.below((head - oldest - length) * ring.batch_size, blocks)
+        origins = (places % ring.batch_size * ring.max_length)[:, None]
+        columns = (oldest + places // ring.batch_size)[:, None] + np.arange(length + 1)
+
+        returns, errors, valid = (
+            tf.reshape(part, [-1, self._num_steps]) for part in self._evaluate(origins, columns)
+        )
+        self._entries.replace(
+            tf.repeat(origins[:, 0], length // self._num_steps),
+            tf.reshape(columns[:, : -1 : self._num_steps], [-1]),
+            returns,
+            valid,
+            self._weights(errors, valid),
+        )
+        # The remainder stays, so that batched environments do not stretch the period.
+        due = self._since_refresh >= self._period
+        self._since_refresh.assign(tf.where(due, self._since_refresh % self._period, 0))
+
+    def _evaluate(self, origins: tf.Tensor, columns: tf.Tensor) -> list[tf.Tensor]:
+        """Returns, TD errors and validity, `[blocks, block_size]`, a few blocks at a time."""
+        blocks = self._size // self._block_size
+        states = min(_STATES_AT_ONCE, _BYTES_AT_ONCE // self._ring.spec.row_bytes)
+        at_once = max(states // self._block_size, 1)
+
+        def body(index: tf.Tensor, results: list[tf.TensorArray]) -> Any:
+            chunk = slice(index * at_once, (index + 1) * at_once)
+            rows = self._prepare(self._ring.read(origins[chunk], columns[chunk]))
+            parts = *self._compute_returns(rows), shapes.valid_mask(rows)[:, :-1]
+            return index + 1, [array.write(index, part) for array, part in zip(results, parts)]
+
+        chunks = math.ceil(blocks / at_once)
+        arrays = [
+            tf.TensorArray(dtype, chunks, infer_shape=False, element_shape=[None, self._block_size])
+            for dtype in (tf.float32, tf.float32, tf.bool)
+        ]
+        _, arrays = tf.while_loop(
+            lambda index, _: index < chunks, body, (0, arrays), parallel_iterations=1
+        )
+        return [array.concat() for array in arrays]
+
+    def _weights(self, errors: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+        counts = tf.reduce_sum(tf.cast(valid, tf.float32), axis=1)
+        errors = tf.reduce_sum(tf.abs(errors), axis=1) / tf.maximum(counts, 1.0)
+        weights = tf.ones_like(errors)
+        if self._priorities == "proportional":
+            weights = errors + _LEAST_WEIGHT
+        elif self._priorities == "median":
+            spent = tf.cast(self._steps, tf.float32) / (self._priority_steps or np.inf)
+            strength = self._strength * tf.maximum(1 - spent, 0.0)
+            weights = cache_entries.median_rule(errors, counts > 0, strength)
+        # A NaN is left for the loss to show.
+        return tf.where(counts > 0, tf.where(tf.math.is_finite(weights), weights, 1.0), 0.0)
+
+    def _sample(self) -> CacheSample:
+        origins, columns, returns, valid = self._entries.draw(self._batch_size, self._random)
+        rows = self._ring.read(origins[:, None], columns[:, None] + np.arange(self._num_steps))
+        return CacheSample(self._prepare(rows), returns, valid)
+
+    def _train(self) -> tf.Tensor:
+        self.refresh()
+        # Tiny blocks may hold nothing but boundary rows.
+        count = tf.where(self._run(self._entries.any_live, "live"), self._updates, 0)
+        _, total = tf.while_loop(
+            lambda done, _: done < count,
+            lambda done, total: (done + 1, total + self._train_on(self.sample())),
+            (0, 0.0),
+            parallel_iterations=1,
+        )
+        return total / self._updates
