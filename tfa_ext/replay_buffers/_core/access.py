@@ -23,7 +23,7 @@ class Access:
     ) -> None:
         self.stages = thread_safe and write_staged is not None
         self.stage = Stage(rows)
-        self.staged = storage.counter("staged", False, tf.bool)
+        self.staged = storage.variable("staged", False, tf.bool)
         self._rows = rows
         self._device = device
         self._write_staged: Any = write_staged

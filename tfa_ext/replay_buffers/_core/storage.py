@@ -44,11 +44,14 @@ def check_fits(rows: int, row_bytes: int, argument: str) -> None:
         )
 
 
-def counter(
+def variable(
     name: str, value: Any = 0, dtype: tf.DType = tf.int64, shape: Any = None
 ) -> tf.Variable:
-    """A bookkeeping variable."""
+    """A variable of a buffer: untrained, and int64 unless told otherwise."""
     return _graph.local_variable(name, value, dtype, shape)
+
+
+counter = variable
 
 
 def bytes_per_row(specs: Sequence[tf.TensorSpec]) -> int:
@@ -64,7 +67,7 @@ class Storage:
     def __init__(self, specs: Sequence[tf.TensorSpec], rows: int, resizable: bool = False) -> None:
         self._specs = specs
         self.variables = [
-            counter(
+            variable(
                 "field",
                 tf.zeros([rows, *spec.shape], spec.dtype),
                 spec.dtype,
@@ -74,8 +77,8 @@ class Storage:
         ]
 
     def write(self, rows: tf.Tensor, fields: Sequence[tf.Tensor]) -> None:
-        for variable, spec, values in zip(self.variables, self._specs, fields):
-            scatter(variable, rows, bits.pack(values, spec))
+        for field, spec, values in zip(self.variables, self._specs, fields):
+            scatter(field, rows, bits.pack(values, spec))
 
     def read(self, rows: tf.Tensor) -> list[tf.Tensor]:
         return [self.read_field(index, rows) for index in range(len(self.variables))]
@@ -85,8 +88,8 @@ class Storage:
 
     def rebuild(self, rows: tf.Tensor) -> None:
         """Replaces the contents by the given rows, which may be more than there were."""
-        for variable in self.variables:
-            variable.assign(gather(variable, rows), read_value=False)
+        for field in self.variables:
+            field.assign(gather(field, rows), read_value=False)
 
 
 def gather(variable: tf.Variable, rows: Any) -> tf.Tensor:

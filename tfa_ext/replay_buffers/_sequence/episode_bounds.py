@@ -19,11 +19,11 @@ class EpisodeBounds:
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
         # The extra place takes the writes that are to have no effect.
-        self._episode_of_row = storage.counter("episode", tf.zeros(ring.size + 1, tf.int64))
-        self._first_column = storage.counter("first", tf.zeros(ring.size + 1, tf.int64))
-        self._newest = storage.counter("newest", tf.zeros(ring.batch_size, tf.int64))
-        self._numbered = storage.counter("numbered_columns")
-        self._generation = storage.counter("generation")
+        self._episode_of_row = storage.variable("episode", tf.zeros(ring.size + 1, tf.int64))
+        self._first_column = storage.variable("first", tf.zeros(ring.size + 1, tf.int64))
+        self._newest = storage.variable("newest", tf.zeros(ring.batch_size, tf.int64))
+        self._numbered = storage.variable("numbered_columns")
+        self._generation = storage.variable("generation")
 
     def of(
         self, origins: tf.Tensor, columns: tf.Tensor, head: tf.Tensor

@@ -71,9 +71,9 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
             # The extra leaf stays 0, and takes the updates that are ignored.
             self._tree = SumTree(self._ring.size + 1)
             self._saved.update(
-                highest_weight=storage.counter("highest_weight", 1.0, tf.float32),
-                weighed_head=storage.counter("weighed_head"),
-                first_key=storage.counter("first_key"),
+                highest_weight=storage.variable("highest_weight", 1.0, tf.float32),
+                weighed_head=storage.variable("weighed_head"),
+                first_key=storage.variable("first_key"),
                 **{f"sums_{depth}": level for depth, level in enumerate(self._tree.levels)},
             )
         self._header.layout["priority_exponent"] = self._priority_exponent

@@ -43,9 +43,9 @@ class Ring:
         row_bytes = storage.bytes_per_row(spec.specs) - sparse_bytes + sparse_bytes // stride
         storage.check_fits(self.size, row_bytes, "max_length")
 
-        self.head = storage.counter("head")
+        self.head = storage.variable("head")
         # Rises on a clear or a restore, and tells derived indexes to start again.
-        self.generation = storage.counter("generation")
+        self.generation = storage.variable("generation")
         self._storage = storage.Storage([spec.specs[index] for index in self._dense], self.size)
         self._start_storage = storage.Storage(
             [spec.specs[index] for index in self._sparse], batch_size * (self._blocks + 2)
@@ -55,8 +55,8 @@ class Ring:
         for index, variable in zip(self._dense + self._sparse, stored):
             self.variables[f"field_{index}"] = variable
         if stride > 1:
-            self._next_position = storage.counter("next_position", np.zeros(batch_size, np.int64))
-            self._on_stride = storage.counter("on_stride", tf.zeros(self.size, tf.bool), tf.bool)
+            self._next_position = storage.variable("next_position", np.zeros(batch_size, np.int64))
+            self._on_stride = storage.variable("on_stride", tf.zeros(self.size, tf.bool), tf.bool)
             self.variables.update(next_position=self._next_position, on_stride=self._on_stride)
 
     def oldest(self, head: tf.Tensor) -> tf.Tensor:

@@ -40,13 +40,13 @@ class StartList:
         # One spare place tells a full queue from an empty one, and one more takes the
         # writes of a block's rows that start nothing.
         self._places = ring.size + 1
-        self._rows = storage.counter("starts", tf.zeros(self._places + 1, tf.int32), tf.int32)
-        self._place_of_column = storage.counter(
+        self._rows = storage.variable("starts", tf.zeros(self._places + 1, tf.int32), tf.int32)
+        self._place_of_column = storage.variable(
             "place_of_column", tf.zeros(ring.max_length + 1, tf.int32), tf.int32
         )
-        self._end = storage.counter("end")
-        self._listed = storage.counter("listed_columns")
-        self._generation = storage.counter("generation")
+        self._end = storage.variable("end")
+        self._listed = storage.variable("listed_columns")
+        self._generation = storage.variable("generation")
 
     def span_of_starts(self, head: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The place of the oldest start that is still stored, and the number of starts."""

@@ -21,7 +21,7 @@ class SumTree:
         self.levels: list[tf.Variable] = []
         while not self.levels or size > 1:
             size = math.ceil(size / _FANOUT)
-            self.levels.append(storage.counter("sums", tf.zeros(size * _FANOUT), tf.float32))
+            self.levels.append(storage.variable("sums", tf.zeros(size * _FANOUT), tf.float32))
         self._children = np.arange(_FANOUT)
 
     def total(self) -> tf.Tensor:
