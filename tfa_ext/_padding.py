@@ -1,4 +1,6 @@
-"""The one padding rule that buffers and shape adapters share."""
+"""Where episodes break, and the one padding rule that buffers and shape adapters share."""
+
+from typing import Any
 
 import tensorflow as tf
 from tf_agents.trajectories import StepType, Trajectory
@@ -6,6 +8,25 @@ from tf_agents.trajectories import StepType, Trajectory
 from tfa_ext import _graph
 
 FIRST, MID, LAST = int(StepType.FIRST), int(StepType.MID), int(StepType.LAST)
+
+
+def episode_breaks(step_type: Any, following: Any, true_end: Any = None) -> Any:
+    """Whether an episode breaks between a row and the row stored after it.
+
+    It does after a boundary row, and before a FIRST row. Tensors give a tensor, and NumPy
+    values a NumPy value.
+
+    Args:
+      step_type: The rows' step types.
+      following: The step types of the rows after them.
+      true_end: The rows' `is_true_end`. A true end needs no successor, so with this a FIRST
+        row after one is no break, and the result marks the rows that are no transition.
+    """
+    # `==` compares tensors by identity in a TF1 graph, and `tf.equal` would not give NumPy.
+    cut_off = following <= FIRST
+    if true_end is not None:
+        cut_off &= ~true_end
+    return (step_type >= LAST) | cut_off
 
 
 def is_true_end(next_step_type: tf.Tensor, discount: tf.Tensor) -> tf.Tensor:

@@ -117,7 +117,7 @@ class EpisodeWriter:
         checks = [_graph.check(length > 0, "add_sequence needs at least one row.")]
         if self._ledger.by_step_type:
             step_type = fields[self._log.spec.index("step_type")]
-            cut = tf.equal(step_type[1:], _padding.FIRST) | tf.equal(step_type[:-1], _padding.LAST)
+            cut = _padding.episode_breaks(step_type[:-1], step_type[1:])
             message = "add_sequence takes rows of one episode. Split them after each boundary row."
             checks.append(_graph.check(~tf.reduce_any(cut), message))
         with tf.control_dependencies(checks):
