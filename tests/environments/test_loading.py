@@ -192,7 +192,7 @@ def test_the_previous_action_and_reward_are_blank_at_each_start(batched):
     ("name", "message"),
     [
         ("cartpole-v1", "nearest names: CartPole-v1"),
-        ("tests.toy_envs:Run", "module:function"),
+        ("tests.toy_envs:Run", "module:name"),
         ("builtins:dict", "returned a dict"),
     ],
 )

@@ -1,7 +1,20 @@
 """Environments by name, with time limits that bootstrap, and adapters for other libraries."""
 
-from tfa_ext.environments._gym import GymnasiumWrapper
-from tfa_ext.environments._history import PreviousActionRewardWrapper
-from tfa_ext.environments._loading import load
+from typing import TYPE_CHECKING
 
-__all__ = ["GymnasiumWrapper", "PreviousActionRewardWrapper", "load"]
+from tfa_ext import _imports
+from tfa_ext.environments import janggi as janggi
+from tfa_ext.environments import portfolio as portfolio
+from tfa_ext.environments._task import Task
+
+if TYPE_CHECKING:
+    from tfa_ext.environments._gym import GymnasiumWrapper
+    from tfa_ext.environments._history import PreviousActionRewardWrapper
+    from tfa_ext.environments._loading import load
+
+__all__ = ["GymnasiumWrapper", "PreviousActionRewardWrapper", "Task", "load"]
+
+__getattr__, __dir__ = _imports.lazy_exports(
+    __name__,
+    {"GymnasiumWrapper": "_gym", "PreviousActionRewardWrapper": "_history", "load": "_loading"},
+)

@@ -1,5 +1,6 @@
 """EnvPool's batches as a `PyEnvironment`."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from tf_agents.trajectories import TimeStep
 from tfa_ext import _compat
 from tfa_ext._graph import Nest
 from tfa_ext._padding import FIRST, LAST, MID
-from tfa_ext.environments import _spaces
+from tfa_ext.environments import _capacity, _spaces
+
+_TRIAL_SIZES = (64, 1024, 16_384)
 
 
 class EnvPoolBatch(PyEnvironment):
@@ -29,6 +32,7 @@ class EnvPoolBatch(PyEnvironment):
         self._name = name
         self._options = {"num_envs": num_envs, **options}
         self._ended = np.zeros(num_envs, bool)
+        self._check_memory()
         self.seed(seed)
         self._observation_spec = _spaces.to_spec(self._pool.observation_space)
         self._action_spec = _spaces.to_spec(self._pool.action_space)
@@ -59,6 +63,16 @@ class EnvPoolBatch(PyEnvironment):
 
     def close(self) -> None:
         self._pool.close()
+
+    def _check_memory(self) -> None:
+        """A pool is built in one call that cannot be stopped, so smaller ones are tried first."""
+        envpool = _compat.require("envpool", "envpool")
+        for size in _TRIAL_SIZES:
+            if 16 * size <= self.batch_size:
+                watch = _capacity.MemoryWatch(self.batch_size)
+                trial = envpool.make_gymnasium(self._name, **{**self._options, "num_envs": size})
+                with contextlib.closing(trial):
+                    watch.check(size)
 
     def _reset(self) -> TimeStep:
         observation, _ = self._pool.reset()

@@ -7,8 +7,6 @@ import functools
 import importlib
 import importlib.util
 import io
-import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,13 +15,10 @@ import numpy as np
 from tf_agents.environments import BatchedPyEnvironment, PyEnvironment, TimeLimit
 
 from tfa_ext import _compat
+from tfa_ext.environments import _capacity, _tasks
 from tfa_ext.environments._envpool import EnvPoolBatch
 from tfa_ext.environments._gym import GymBatch
-from tfa_ext.environments._memory_tasks import MEMORY_TASKS
-from tfa_ext.environments.janggi import JanggiEnv
-from tfa_ext.environments.portfolio import PortfolioEnv
 
-TASKS = {**MEMORY_TASKS, "Janggi-v0": JanggiEnv, "Portfolio-v0": PortfolioEnv}
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
 _RETIRED_IN_GYM: tuple[str, ...] = ("gym.envs.mujoco", "gym.envs.robotics")
@@ -47,7 +42,7 @@ def load(
       name: One of our tasks; an id of gym, gymnasium or EnvPool, looked up in that order unless
         a prefix such as `envpool/` says which; or a function that returns a gym, gymnasium or
         TF-Agents environment, as itself or as `'module:function'`.
-      num_envs: The batch size.
+      num_envs: The batch size: at most 1,048,576, and no more than the available memory holds.
       seed: Environment `i` gets `seed + i`.
       max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
       **options: Passed to the environment's constructor.
@@ -55,18 +50,15 @@ def load(
     for argument, value in (("num_envs", num_envs), ("max_episode_steps", max_episode_steps)):
         if value is not None and value < 1:
             raise ValueError(f"{argument} must be at least 1, not {value}.")
-    if callable(name):
-        make = name
-    elif ":" in name:
-        make = _import_callable(name)
-    elif name in TASKS:
-        make = TASKS[name]
-    else:
-        library, env_id = _find(name)
+    if num_envs > _capacity.MOST_ENVS:
+        raise ValueError(f"num_envs must be at most {_capacity.MOST_ENVS:,}, not {num_envs:,}.")
+    make = _tasks.builder(name)
+    if make is None:
+        library, env_id = _find(str(name))
         if library == "envpool":
             return EnvPoolBatch(env_id, num_envs, seed, max_episode_steps, **options)
         make = functools.partial(importlib.import_module(library).make, env_id)
-    envs = [make(**options) for _ in range(num_envs)]
+    envs = _build(functools.partial(make, **options), num_envs)
     if isinstance(envs[0], PyEnvironment):
         return _AgentsBatch(envs, seed, max_episode_steps)
     if not hasattr(envs[0], "observation_space") or hasattr(envs[0], "num_envs"):
@@ -102,18 +94,15 @@ def _unlimited(env: PyEnvironment) -> PyEnvironment:
     return env.wrapped_env() if isinstance(env, TimeLimit) else env
 
 
-def _import_callable(name: str) -> Callable[..., Any]:
-    module, _, attribute = name.partition(":")
-    # An installed command does not look in the working directory, where users keep their module.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))  # type: ignore[return-value]
-    except (ImportError, AttributeError) as error:
-        raise ValueError(
-            f"Cannot load the environment {name!r}: {error}. The form is module:function, with "
-            "the module installed or in the working directory."
-        ) from error
+def _build(make: Callable[[], Any], num_envs: int) -> list[Any]:
+    # The first also pays for imports and caches, so it is left out of the measure.
+    envs = [make()]
+    watch = _capacity.MemoryWatch(num_envs)
+    for built in range(1, num_envs):
+        envs.append(make())
+        if built % 8 == 0:
+            watch.check(built)
+    return envs
 
 
 def _find(name: str) -> tuple[str, str]:
@@ -124,7 +113,7 @@ def _find(name: str) -> tuple[str, str]:
         _import_library(prefix)
         libraries, env_id = (prefix,), rest  # type: ignore[assignment]
     _register_suite(env_id)
-    known, missing = list(TASKS), []
+    known, missing = [name for name, entry in _tasks.BUILT_IN.items() if entry.builder], []
     for library in libraries:
         if importlib.util.find_spec(library) is None:
             missing.append(library)

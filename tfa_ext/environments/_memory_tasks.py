@@ -1,7 +1,7 @@
 """Small tasks that no policy can solve without memory."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gym
@@ -35,11 +35,11 @@ class _Partial(gym.ObservationWrapper):
         return observation[self._kept]
 
 
-# -P keeps the positions, and -V the velocities.
-MEMORY_TASKS: dict[str, Callable[..., gym.Env]] = {
-    "Alternation-v0": lambda: gym.wrappers.TimeLimit(Alternation(), 100),
-    "CartPole-P": functools.partial(_Partial, "CartPole-v1", [0, 2]),
-    "CartPole-V": functools.partial(_Partial, "CartPole-v1", [1, 3]),
-    "Pendulum-P": functools.partial(_Partial, "Pendulum-v1", [0, 1]),
-    "Pendulum-V": functools.partial(_Partial, "Pendulum-v1", [2]),
-}
+def alternation() -> gym.Env:
+    return gym.wrappers.TimeLimit(Alternation(), 100)
+
+
+cartpole_positions = functools.partial(_Partial, "CartPole-v1", [0, 2])
+cartpole_velocities = functools.partial(_Partial, "CartPole-v1", [1, 3])
+pendulum_positions = functools.partial(_Partial, "Pendulum-v1", [0, 1])
+pendulum_velocities = functools.partial(_Partial, "Pendulum-v1", [2])

@@ -1,5 +1,14 @@
 """Janggi, Korean chess. `environments.load("Janggi-v0")` batches this environment."""
 
-from tfa_ext.environments.janggi._env import JanggiEnv
+from typing import TYPE_CHECKING
+
+from tfa_ext import _imports
+
+if TYPE_CHECKING:
+    from tfa_ext.environments.janggi._env import JanggiEnv
 
 __all__ = ["JanggiEnv"]
+
+__getattr__, __dir__ = _imports.lazy_exports(
+    __name__, {"BoardEncoder": "_network", "JanggiEnv": "_env"}
+)

@@ -9,6 +9,7 @@ import numpy as np
 from tfa_ext.environments.janggi import _board, _drawing, _opponents, _view
 from tfa_ext.environments.janggi._board import CHO, FILES, HAN, RANKS, SETUPS, SQUARES
 from tfa_ext.environments.janggi._rules import Position
+from tfa_ext.environments.janggi._task import TASK
 
 _SIDES = {"cho": CHO, "han": HAN}
 _SQUARE = r"([a-i])(10|[1-9])"
@@ -31,6 +32,7 @@ class JanggiEnv(gym.Env):
       material_reward: The reward for each point captured, and the cost of each point lost.
     """
 
+    task = TASK
     metadata = {"render_modes": ["ansi", "rgb_array"]}  # noqa: RUF012
     action_space = gym.spaces.Discrete(_view.ACTIONS)
     observation_space = gym.spaces.Dict(

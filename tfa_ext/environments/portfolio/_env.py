@@ -8,6 +8,7 @@ import gym
 import numpy as np
 
 from tfa_ext.environments.portfolio._markets import RecordedMarket, SyntheticMarket
+from tfa_ext.environments.portfolio._task import TASK
 
 _YEAR = 252
 
@@ -34,6 +35,8 @@ class PortfolioEnv(gym.Env):
       assets: Their names, in the order of the weights after cash.
       dates: The dates of a file's period.
     """
+
+    task = TASK
 
     def __init__(
         self,

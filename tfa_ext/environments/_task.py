@@ -1,0 +1,42 @@
+"""What an environment tells a training run about itself."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """An environment's own settings and held-out data, which `Run` and the commands apply.
+
+    Give it to an environment's class, or to the function that builds one, as the attribute `task`.
+    Subclasses and `functools.partial`s inherit it.
+
+        class Shop(gymnasium.Env):
+            task = Task(settings={"ppo": {"gamma": 0.9}}, held_out={"year": 2024})
+
+    Args:
+      settings: For each agent's name, the values that replace its defaults on this task. What the
+        user sets still comes first.
+      held_out: The options that evaluation builds the environment with, in place of training's,
+        so that it plays on data which the agent has not learned from.
+      files: The options that are paths, each with a line of help. The commands store them as
+        absolute paths, so that a run can be resumed from any directory.
+
+    Raises:
+      TypeError: If an argument is no mapping, or `settings` is no mapping of mappings.
+    """
+
+    settings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    held_out: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not isinstance(value, Mapping):
+                raise TypeError(f"A Task's {name} must be a dict, not {value!r}.")
+        if not all(isinstance(values, Mapping) for values in self.settings.values()):
+            raise TypeError(
+                "A Task's settings are given for each agent, as in {'ppo': {'gamma': 0.9}}, "
+                f"but these are {self.settings}."
+            )

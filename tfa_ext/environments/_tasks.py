@@ -1,0 +1,104 @@
+"""The table of built-in names, and the `Task` that any environment brings.
+
+The commands read this before they load TensorFlow or gym, so it imports neither.
+"""
+
+import dataclasses
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tfa_ext import _imports
+from tfa_ext.environments import _fetch
+from tfa_ext.environments._task import Task
+from tfa_ext.environments.janggi import _task as janggi
+from tfa_ext.environments.portfolio import _task as portfolio
+
+
+class _Entry(NamedTuple):
+    # `module:name` inside this package, or `None` where another library builds the environment.
+    builder: str | None
+    task: Task = Task()
+
+
+BUILT_IN = {
+    "Alternation-v0": _Entry("_memory_tasks:alternation"),
+    "CartPole-P": _Entry("_memory_tasks:cartpole_positions"),
+    "CartPole-V": _Entry("_memory_tasks:cartpole_velocities"),
+    "Pendulum-P": _Entry("_memory_tasks:pendulum_positions"),
+    "Pendulum-V": _Entry("_memory_tasks:pendulum_velocities"),
+    "Janggi-v0": _Entry("janggi:JanggiEnv", janggi.TASK),
+    "Portfolio-v0": _Entry("portfolio:PortfolioEnv", portfolio.TASK),
+    "FetchReach-v4": _Entry(None, _fetch.TASK),
+}
+
+
+def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:
+    """What builds one environment, or `None` for an id to look up in gym and the others."""
+    if callable(env):
+        return env
+    if ":" in env:
+        return _imports.resolve(env, "environment")
+    if env in BUILT_IN and BUILT_IN[env].builder:
+        return _imports.resolve(f"{__package__}.{BUILT_IN[env].builder}", "environment")
+    return None
+
+
+def describe(env: str | Callable[..., Any]) -> Task:
+    """The `Task` of a name, `'module:name'`, class, function or partial. It may be empty."""
+    if isinstance(env, str) and ":" not in env:
+        return BUILT_IN.get(env.removeprefix("gymnasium/"), _Entry(None)).task
+    make = inner = builder(env)
+    bound: set[str] = set()
+    while True:
+        # Other libraries' classes use the name `task` for things of their own.
+        task = getattr(inner, "task", None)
+        if isinstance(inner, functools.partial):
+            bound.update(inner.keywords)
+        if isinstance(task, Task):
+            return _fitted(task, make, bound)
+        if not isinstance(inner, functools.partial):
+            return Task()
+        inner = inner.func
+
+
+def file_options() -> dict[str, tuple[str, str]]:
+    """For each option of a built-in task that is a path: that task's name, and a line of help."""
+    return {
+        option: (name, about)
+        for name, entry in BUILT_IN.items()
+        for option, about in entry.task.files.items()
+    }
+
+
+def _fitted(task: Task, make: Any, bound: set[str]) -> Task:
+    """Leaves out the options that a subclass does not take, and those that a partial has chosen."""
+    held_out = {name: value for name, value in task.held_out.items() if _takes(make, name)}
+    if lost := [name for name in task.held_out if name not in held_out]:
+        warnings.warn(
+            f"{getattr(make, '__name__', make)} takes no {' or '.join(lost)}, so it is evaluated "
+            "on the data that it trains on. Let its constructor take that and pass it on.",
+            stacklevel=1,
+        )
+    settings = {agent: dict(values) for agent, values in task.settings.items()}
+    for values in settings.values():
+        if "env_options" in values:
+            values["env_options"] = {
+                name: value
+                for name, value in values["env_options"].items()
+                if name not in bound and _takes(make, name)
+            }
+    return dataclasses.replace(task, settings=settings, held_out=held_out)
+
+
+def _takes(make: Any, option: str) -> bool:
+    try:
+        # For a class, `signature` would read the `__new__(*args, **kwargs)` of gym's base.
+        if inspect.isclass(make):
+            make = functools.partial(make.__init__, None)
+        inspect.signature(make).bind_partial(**{option: None})
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,32 @@
+"""The settings with which agents learn Janggi."""
+
+from tfa_ext.environments._task import Task
+
+_ENCODER = "tfa_ext.environments.janggi:BoardEncoder"
+
+TASK = Task(
+    settings={
+        "dqn": {"encoder": _ENCODER},
+        "lambda_dqn": {
+            "encoder": _ENCODER,
+            "env_options": {"material_reward": 0.1},
+            "num_envs": 16,
+            "normalize_observations": False,
+            "eval_interval": 20_000,
+            "eval_episodes": 32,
+            "gamma": 0.8,
+            "learning_rate": 2e-3,
+            "learning_rate_half_life": 100_000,
+            "buffer_size": 250_000,
+            "hidden_sizes": (32, 32),
+            "epsilon_steps": 50_000,
+            "lambda_": "median",
+            "cache_size": 6400,
+            "block_size": 100,
+            "refresh_period": 40,
+            "refresh_unit": "episodes",
+            "priorities": "median",
+            "priority_steps": 200_000,
+        },
+    }
+)
