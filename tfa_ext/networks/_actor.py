@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
@@ -11,12 +12,13 @@ from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 from tfa_ext.networks._memory import Memory
 
 _LOG_STD_RANGE = -10.0, 2.0
 
 
+@gin.configurable(module="tfa_ext.networks")
 class RecurrentActorNetwork(network.Network):
     """Maps `[B]` or `[B, T]` observations to a distribution over actions.
 
@@ -31,10 +33,11 @@ class RecurrentActorNetwork(network.Network):
         conv_layer_params: Any = None,
         input_fc_layer_params: Sequence[int] | None = (64,),
         rnn_size: int | Sequence[int] = (64,),
-        cell: str = "lstm",
+        cell: Any = "lstm",
         output_fc_layer_params: Sequence[int] | None = (64,),
         fused_kernel: bool = True,
         name: str = "RecurrentActorNetwork",
+        encoder: Any = None,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -43,15 +46,18 @@ class RecurrentActorNetwork(network.Network):
             rnn_size=rnn_size,
             cell=cell,
             fused_kernel=fused_kernel,
+            encoder=encoder,
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._width = _actions.count(spec) if spec.dtype.is_integer else 2 * math.prod(spec.shape)
         self._memory = memory
-        self._head = _encoder.dense_layers(output_fc_layer_params)
         # Small last weights start the policy wide and centred.
         small = tf.keras.initializers.VarianceScaling(0.01)
-        self._head.append(tf.keras.layers.Dense(self._width, kernel_initializer=small))
+        self._head = memory.encoders_head(spec, output_fc_layer_params) or [
+            *_encoding.dense_layers(output_fc_layer_params),
+            tf.keras.layers.Dense(self._width, kernel_initializer=small),
+        ]
 
     def call(
         self,
@@ -61,7 +67,7 @@ class RecurrentActorNetwork(network.Network):
         training: bool = False,
     ) -> tuple[Any, Any]:
         features, state = self._memory(observation, step_type, network_state)
-        outputs = _encoder.apply(self._head, features)
+        outputs = _encoding.apply(self._head, features)
         spec = self._action_spec
         shape = [*self._memory.outer_shape(observation), *spec.shape]
         if spec.dtype.is_integer:

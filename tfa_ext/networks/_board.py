@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.networks import network
 
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 
 _PAIRING_SIZE = 8
 
@@ -39,7 +39,7 @@ class BoardQNetwork(network.Network):
     ) -> tuple[tf.Tensor, Any]:
         squares = self._board_shape[0] * self._board_shape[1]
         planes = tf.reshape(tf.cast(board, tf.float32), [-1, *self._board_shape])
-        features = _encoder.apply(self._trunk, planes)
+        features = _encoding.apply(self._trunk, planes)
         features = tf.concat([features, tf.nn.relu(planes), tf.nn.relu(-planes)], axis=-1)
         outputs = self._squares(tf.reshape(features, [-1, features.shape[-1]]))
         outputs = tf.reshape(outputs, [-1, squares, outputs.shape[-1]])

@@ -9,18 +9,23 @@ from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 
 
 class DeterministicActor(network.Network):
     """Maps `[B]` observations to actions within their bounds."""
 
     def __init__(
-        self, spec: Nest, action_spec: Nest, hidden_sizes: Sequence[int], name: str = "Actor"
+        self,
+        spec: Nest,
+        action_spec: Nest,
+        hidden_sizes: Sequence[int],
+        name: str = "Actor",
+        encoder: Any = None,
     ) -> None:
         super().__init__(spec, (), name)
         self._action_spec = action_spec
-        self._encoder = _encoder.Encoder(spec, None, hidden_sizes)
+        self._encoder = _encoding.Encoding(spec, None, hidden_sizes, encoder)
         small = tf.keras.initializers.VarianceScaling(0.01)
         self._head = tf.keras.layers.Dense(math.prod(action_spec.shape), "tanh", True, small)
 
@@ -37,12 +42,17 @@ class Critic(network.Network):
     """Maps `[B]` pairs `(observation, action)` to values."""
 
     def __init__(
-        self, spec: Nest, action_spec: Nest, hidden_sizes: Sequence[int], name: str = "Critic"
+        self,
+        spec: Nest,
+        action_spec: Nest,
+        hidden_sizes: Sequence[int],
+        name: str = "Critic",
+        encoder: Any = None,
     ) -> None:
         super().__init__((spec, action_spec), (), name)
         self._action_spec = action_spec
-        self._encoder = _encoder.Encoder(spec, None, ())
-        self._head = [*_encoder.dense_layers(hidden_sizes), tf.keras.layers.Dense(1)]
+        self._encoder = _encoding.Encoding(spec, None, (), encoder)
+        self._head = [*_encoding.dense_layers(hidden_sizes), tf.keras.layers.Dense(1)]
 
     def call(
         self, inputs: Nest, step_type: Any = (), network_state: Any = (), training: Any = None
@@ -52,5 +62,5 @@ class Critic(network.Network):
         # Stock TD3 lets its noisy target actions leave their bounds, where no value was learned.
         unit = tf.clip_by_value(tf.cast((action - centre) / half_range, tf.float32), -1.0, 1.0)
         unit = tf.reshape(unit, [-1, math.prod(self._action_spec.shape)])
-        values = _encoder.apply(self._head, tf.concat([self._encoder(observation), unit], axis=1))
+        values = _encoding.apply(self._head, tf.concat([self._encoder(observation), unit], axis=1))
         return tf.reshape(values, [-1]), network_state

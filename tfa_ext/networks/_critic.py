@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import gin
 import tensorflow as tf
 from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 from tfa_ext.networks._memory import Memory
 
 
+@gin.configurable(module="tfa_ext.networks")
 class RecurrentCriticNetwork(network.Network):
     """Maps `(observation, action)`, as `[B]` or `[B, T]`, to the action's value.
 
@@ -30,10 +32,11 @@ class RecurrentCriticNetwork(network.Network):
         conv_layer_params: Any = None,
         input_fc_layer_params: Sequence[int] | None = (64,),
         rnn_size: int | Sequence[int] = (64,),
-        cell: str = "lstm",
+        cell: Any = "lstm",
         output_fc_layer_params: Sequence[int] | None = (64, 64),
         fused_kernel: bool = True,
         name: str = "RecurrentCriticNetwork",
+        encoder: Any = None,
     ) -> None:
         if action_spec is None:
             if not isinstance(input_tensor_spec, tuple | list) or len(input_tensor_spec) != 2:
@@ -46,14 +49,15 @@ class RecurrentCriticNetwork(network.Network):
             rnn_size=rnn_size,
             cell=cell,
             fused_kernel=fused_kernel,
+            encoder=encoder,
         )
         super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._memory = memory
-        self._head = _encoder.dense_layers(output_fc_layer_params)
-        self._head.append(
-            tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1)
-        )
+        self._head = memory.encoders_head(spec, output_fc_layer_params) or [
+            *_encoding.dense_layers(output_fc_layer_params),
+            tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1),
+        ]
 
     def remember(self, observation: Nest, step_type: Any, state: Any = ()) -> tuple[tf.Tensor, Any]:
         """Runs the memory alone, and returns `[..., features]` for `score`, and the state."""
@@ -69,9 +73,9 @@ class RecurrentCriticNetwork(network.Network):
             centre, half_range = _actions.centre_and_half_range(spec)
             centred = tf.cast((action - centre) * (1 / half_range), tf.float32)
             centred = tf.reshape(centred, [-1, math.prod(spec.shape)])
-            values = _encoder.apply(self._head, tf.concat([rows, centred], axis=1))
+            values = _encoding.apply(self._head, tf.concat([rows, centred], axis=1))
         else:
-            values = _encoder.apply(self._head, rows)
+            values = _encoding.apply(self._head, rows)
             if action is None:
                 every = tf.reshape(values, tf.concat([outer, [values.shape[1]]], 0))
                 return tf.ensure_shape(every, [*features.shape[:-1], values.shape[1]])

@@ -1,80 +1,64 @@
-"""Turns any nest of observations into one vector."""
+"""The base of users' feature extractors."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
+import gin
 import tensorflow as tf
 
-from tfa_ext import _batching, _graph
+from tfa_ext import _graph
 from tfa_ext._graph import Nest
 
-_MOST_CATEGORIES = 64
-_SMALLEST_IMAGE = 5
 
-
-def dense_layers(sizes: Sequence[int] | None, activation: Any = "relu") -> list[Any]:
-    return [tf.keras.layers.Dense(size, activation) for size in sizes or ()]
-
-
-def apply(layers: Sequence[Any], values: tf.Tensor) -> tf.Tensor:
-    for layer in layers:
-        values = layer(values)
-    return values
-
-
-def _default_convolutions(shape: tf.TensorShape) -> list[tuple[int, int, int]]:
-    if min(shape[0], shape[1]) >= 36:
-        return [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-    return [(16, 3, 1)]
-
-
-class _Field(tf.keras.layers.Layer):
-    """Images are convolved, small bounded integers become one-hot, and the rest is flattened."""
-
-    def __init__(self, spec: tf.TensorSpec, convolutions: Any) -> None:
-        super().__init__(autocast=False)
-        self._shape = tuple(spec.shape)
-        self._scale = (
-            1 / 255
-            if spec.dtype == tf.uint8 and np.max(getattr(spec, "maximum", 255)) == 255
-            else 1
-        )
-        self._categories = 0
-        self._convolutions = []
-        if spec.shape.rank == 3 and min(self._shape[:2]) >= _SMALLEST_IMAGE:
-            self._convolutions = [
-                tf.keras.layers.Conv2D(filters, kernel, stride, activation="relu")
-                for filters, kernel, stride in (
-                    _default_convolutions(spec.shape) if convolutions is None else convolutions
-                )
-            ]
-        elif spec.dtype.is_integer and hasattr(spec, "minimum"):
-            self._lowest = int(np.min(spec.minimum))
-            categories = int(np.max(spec.maximum)) - self._lowest + 1
-            self._categories = categories if categories <= _MOST_CATEGORIES else 0
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        values = tf.reshape(values, [-1, *self._shape])
-        if self._categories:
-            values = tf.one_hot(tf.cast(values, tf.int32) - self._lowest, self._categories)
-        else:
-            values = tf.cast(values, tf.float32)
-            values = apply(self._convolutions, values if self._scale == 1 else values * self._scale)
-        return tf.reshape(values, [-1, math.prod(values.shape[1:])])
-
-
+@gin.configurable(module="tfa_ext.networks")
 class Encoder(tf.keras.layers.Layer):
-    """Maps observations with any outer shape to `[rows, features]`."""
+    """Turns observations into features. Give a subclass to any network as `encoder=`.
 
-    def __init__(self, spec: Nest, convolutions: Any, sizes: Sequence[int] | None) -> None:
-        super().__init__(autocast=False)
+    A subclass makes its layers in `__init__`, after `super().__init__(spec)`, and defines `call`.
+    Each network builds its own, so that targets and twin critics share no weights.
+
+    Args:
+      spec: The nest of `TensorSpec`s of one observation.
+      name: The layer's name.
+    """
+
+    def __init__(self, spec: Nest, name: str | None = None) -> None:
+        super().__init__(name=name, autocast=False)
         structure = _graph.plain(spec)
-        self._leaves = lambda observation: _batching.leaves_for(observation, structure, exact=False)
-        self._fields = [_Field(leaf, convolutions) for leaf in tf.nest.flatten(structure)]
-        self._dense = dense_layers(sizes)
+        # As an attribute, Keras would wrap the nest's dicts and lists in its own types.
+        self._get_spec = lambda: structure
+
+    @property
+    def spec(self) -> Nest:
+        """The nest of `TensorSpec`s of one observation."""
+        return self._get_spec()
 
     def call(self, observation: Nest) -> tf.Tensor:
-        parts = [field(leaf) for field, leaf in zip(self._fields, self._leaves(observation))]
-        return apply(self._dense, tf.concat(parts, axis=1))
+        """Encodes each of `N` observations alone. The network folds `[B, T]` into `[N]`.
+
+        Args:
+          observation: A nest like `spec`, each leaf `[N, *shape]` in its spec's own dtype.
+
+        Returns:
+          Floats `[N, features]`, where `features` does not depend on `N`.
+
+        Raises:
+          NotImplementedError: If the subclass does not define it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define call(observation).")
+
+    def action_head(self, num_actions: int, sizes: Sequence[int]) -> tf.keras.layers.Layer | None:
+        """Optionally replaces the dense layers that give each discrete action a value or a logit.
+
+        This suits actions that point at parts of the observation, such as a board's squares.
+
+        Args:
+          num_actions: How many actions there are.
+          sizes: The network's `output_fc_layer_params`, for the head to read as it likes.
+
+        Returns:
+          `None` for the usual dense layers. Otherwise a new layer, which is called as
+          `head(encoding, context)` and gives `[N, num_actions]`. `encoding` is the output of
+          `call`. `context` `[N, C]` is what the network's input layers and memory made of it,
+          or `None` in a network that has neither.
+        """
+        return None

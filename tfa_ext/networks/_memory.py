@@ -1,15 +1,37 @@
 """The trunk that all our networks share: an encoder, then recurrent layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _batching, _graph, _padding
+from tfa_ext import _actions, _batching, _graph, _padding
 from tfa_ext._graph import Nest
 from tfa_ext.networks._cells import Gru, Lstm, State
 from tfa_ext.networks._encoder import Encoder
+from tfa_ext.networks._encoding import Encoding, checked_rows
+
+
+class _EncodersHead(tf.keras.layers.Layer):
+    """Calls a head from `Encoder.action_head` on features that end in the encoder's output."""
+
+    def __init__(
+        self, head: Any, num_actions: int, dueling: bool, encoding_width: Callable[[], int]
+    ) -> None:
+        super().__init__()
+        self.head = head
+        self._state_value = tf.keras.layers.Dense(1) if dueling else None
+        self._num_actions = num_actions
+        self._encoding_width = encoding_width
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        start = features.shape[1] - self._encoding_width()
+        inputs = (features[:, start:], features[:, :start]) if start else (features, None)
+        values = checked_rows(self.head(*inputs), features, self._num_actions, "An action head")
+        if self._state_value is None:
+            return values
+        return tf.concat([self._state_value(features), values], axis=1)
 
 
 class Memory(tf.keras.layers.Layer):
@@ -24,6 +46,7 @@ class Memory(tf.keras.layers.Layer):
         rnn_size: int | Sequence[int],
         cell: str,
         fused_kernel: bool,
+        encoder: Any,
     ) -> None:
         super().__init__(autocast=False)
         if cell not in ("lstm", "gru"):
@@ -39,8 +62,27 @@ class Memory(tf.keras.layers.Layer):
             return [_graph.dimension(leaf, axis) for axis in range(leaf.shape.rank - rank)]
 
         self.outer_shape = outer_shape
-        self._encoder = Encoder(spec, conv_layer_params, input_fc_layer_params)
+        self._encoder = Encoding(spec, conv_layer_params, input_fc_layer_params, encoder)
+        self._shows_encoding = False
+        self._projects = bool(input_fc_layer_params)
         self._cells = [Lstm(size, fused_kernel) if cell == "lstm" else Gru(size) for size in sizes]
+
+    def encoders_head(
+        self, action_spec: Any, sizes: Sequence[int] | None, dueling: bool = False
+    ) -> list[Any]:
+        """The encoder's own head for discrete actions, if it has one, as layers over `call`."""
+        encoder = self._encoder.encoder
+        if not (isinstance(encoder, Encoder) and action_spec is not None):
+            return []
+        (spec,) = tf.nest.flatten(action_spec)
+        if not spec.dtype.is_integer:
+            return []
+        count = _actions.count(spec)
+        head = encoder.action_head(count, tuple(sizes or ()))
+        if head is None:
+            return []
+        self._shows_encoding = True
+        return [_EncodersHead(head, count, dueling, lambda: self._encoding_width)]
 
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
         sizes = [cell.units for cell in self._cells for _ in range(cell.state_parts)]
@@ -53,9 +95,16 @@ class Memory(tf.keras.layers.Layer):
             raise ValueError(
                 f"The observation has {len(outer)} outer dimensions, but must be [B] or [B, T]."
             )
-        encoded = self._encoder(observation)
+        if self._shows_encoding:
+            encoding = self._encoder.encode(observation)
+            self._encoding_width = encoding.shape[1]
+            encoded = self._encoder.project(encoding)
+            shown = [encoded, encoding] if self._projects else [encoding]
+        else:
+            encoded = self._encoder(observation)
+            shown = [encoded]
         if not self._cells:
-            return encoded, ()
+            return tf.concat(shown, axis=1), ()
         batch_size, length = outer if len(outer) == 2 else (outer[0], 1)
         if step_type is None or isinstance(step_type, tuple):
             keep = tf.ones([batch_size, length, 1])
@@ -74,4 +123,4 @@ class Memory(tf.keras.layers.Layer):
             values, cell_state = cell(values, keep, before)
             after += cell_state
         remembered = tf.reshape(tf.transpose(values, [1, 0, 2]), [-1, self._cells[-1].units])
-        return tf.concat([remembered, encoded], axis=1), tuple(after)
+        return tf.concat([remembered, *shown], axis=1), tuple(after)

@@ -11,7 +11,7 @@ from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 from tfa_ext.networks._memory import Memory
 
 _INITIAL_LOG_STD = -0.5
@@ -25,18 +25,22 @@ class _TanhNetwork(network.Network):
         rnn_size: int | Sequence[int],
         outputs: int,
         output_gain: float,
+        cell: Any,
+        encoder: Any,
+        action_spec: Any = None,
     ) -> None:
         memory = Memory(
             spec,
             conv_layer_params=None,
             input_fc_layer_params=(),
             rnn_size=rnn_size,
-            cell="lstm",
+            cell=cell,
             fused_kernel=True,
+            encoder=encoder,
         )
         super().__init__(spec, memory.state_spec(), type(self).__name__)
         self._memory = memory
-        self._head = [
+        self._head = memory.encoders_head(action_spec, hidden_sizes) or [
             tf.keras.layers.Dense(size, activation, True, tf.keras.initializers.Orthogonal(gain))
             for size, activation, gain in [
                 *((size, "tanh", math.sqrt(2)) for size in hidden_sizes),
@@ -48,7 +52,7 @@ class _TanhNetwork(network.Network):
         self, observation: Nest, step_type: Any, state: Any, shape: Sequence[int]
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, state)
-        outputs = _encoder.apply(self._head, features)
+        outputs = _encoding.apply(self._head, features)
         return tf.reshape(outputs, [*self._memory.outer_shape(observation), *shape]), state
 
 
@@ -56,9 +60,14 @@ class ValueNetwork(_TanhNetwork):
     """Starts at 0, so that its own noise does not set the scale of small returns."""
 
     def __init__(
-        self, spec: Nest, hidden_sizes: Sequence[int], rnn_size: int | Sequence[int]
+        self,
+        spec: Nest,
+        hidden_sizes: Sequence[int],
+        rnn_size: int | Sequence[int],
+        cell: Any = "lstm",
+        encoder: Any = None,
     ) -> None:
-        super().__init__(spec, hidden_sizes, rnn_size, 1, 0.0)
+        super().__init__(spec, hidden_sizes, rnn_size, 1, 0.0, cell, encoder)
 
     def call(
         self,
@@ -79,11 +88,15 @@ class PolicyNetwork(_TanhNetwork):
         action_spec: Nest,
         hidden_sizes: Sequence[int],
         rnn_size: int | Sequence[int],
+        cell: Any = "lstm",
+        encoder: Any = None,
     ) -> None:
         action = _actions.for_actor(action_spec)
         discrete = action.dtype.is_integer
         width = _actions.count(action) if discrete else math.prod(action.shape)
-        super().__init__(spec, hidden_sizes, rnn_size, width, 0.01 * math.sqrt(2))
+        super().__init__(
+            spec, hidden_sizes, rnn_size, width, 0.01 * math.sqrt(2), cell, encoder, action
+        )
         self._action_spec = action
         self._width = width
         if not discrete:

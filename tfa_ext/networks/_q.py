@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gin
 import tensorflow as tf
 from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoder
+from tfa_ext.networks import _encoding
 from tfa_ext.networks._memory import Memory
 
 
+@gin.configurable(module="tfa_ext.networks")
 class RecurrentQNetwork(network.Network):
     """Maps `[B]` or `[B, T]` observations to `[..., actions]` values. FIRST resets the state.
 
@@ -36,11 +38,12 @@ class RecurrentQNetwork(network.Network):
         conv_layer_params: Any = None,
         input_fc_layer_params: Sequence[int] | None = (64,),
         rnn_size: int | Sequence[int] = (64,),
-        cell: str = "lstm",
+        cell: Any = "lstm",
         output_fc_layer_params: Sequence[int] | None = (64,),
         dueling: bool = False,
         fused_kernel: bool = True,
         name: str = "RecurrentQNetwork",
+        encoder: Any = None,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -49,13 +52,16 @@ class RecurrentQNetwork(network.Network):
             rnn_size=rnn_size,
             cell=cell,
             fused_kernel=fused_kernel,
+            encoder=encoder,
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)
         self._dueling = dueling
         self._memory = memory
-        self._head = _encoder.dense_layers(output_fc_layer_params)
-        self._head.append(tf.keras.layers.Dense(self._num_actions + dueling))
+        self._head = memory.encoders_head(action_spec, output_fc_layer_params, dueling) or [
+            *_encoding.dense_layers(output_fc_layer_params),
+            tf.keras.layers.Dense(self._num_actions + dueling),
+        ]
 
     def call(
         self,
@@ -65,7 +71,7 @@ class RecurrentQNetwork(network.Network):
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, network_state)
-        values = _encoder.apply(self._head, features)
+        values = _encoding.apply(self._head, features)
         if self._dueling:
             value, advantages = values[:, :1], values[:, 1:]
             values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
