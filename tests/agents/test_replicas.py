@@ -45,10 +45,14 @@ def on_policy_agent(kind, **options):
 
 BUILDERS = {
     "recurrent_dqn": lambda: q_agent(
-        agents.RecurrentDqnAgent, gradient_clipping=0.3, target_update_tau=0.5
+        agents.RecurrentDqnAgent,
+        gradient_clipping=0.3,
+        target_update_tau=0.5,
+        diagnostics=agents.Diagnostics(),
     ),
     "lambda_dqn": lambda: q_agent(agents.LambdaDqnAgent, target_update_period=2),
     "recurrent_sac": sac_agent,
+    "a2c": lambda: on_policy_agent(agents.A2cAgent),
     "ppo": lambda: on_policy_agent(agents.PpoAgent, num_epochs=2),
     "trpo": lambda: on_policy_agent(agents.TrpoAgent, value_memory=2, shuffle_value_memory=False),
 }
@@ -65,7 +69,9 @@ def state_of(agent):
     return [v for v in agent.variables if v.dtype.is_floating and v.shape.is_fully_defined()]
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.quick] * (n == "recurrent_dqn")) for n in BUILDERS]
+)
 def test_two_replicas_make_the_update_of_one_device(name, strategy, tmp_path):
     alone = BUILDERS[name]()
     with strategy.scope():
@@ -98,6 +104,8 @@ def test_two_replicas_make_the_update_of_one_device(name, strategy, tmp_path):
         expected = alone.train(padded_episodes(alone, [1, 2, 5, 6, 4])).loss
 
     assert mirrored.train_step_counter.numpy() == 2
+    if alone._diagnostics:
+        assert mirrored._diagnostics.take() == pytest.approx(alone._diagnostics.take(), rel=1e-3)
     np.testing.assert_allclose(loss, expected, rtol=1e-3)
     assert max(np.abs(old - new).max() for old, new in zip(before, state_of(alone))) > 0.01
     for wanted, variable in zip(state_of(alone), state_of(mirrored)):

@@ -138,7 +138,8 @@ def test_lengths_and_batch_sizes_share_one_trace(name):
     assert sum(function.experimental_get_tracing_count() for function in traced) <= 2
 
 
-@pytest.mark.parametrize("name", ["dqn", "discrete_sac", "sac"])
+@pytest.mark.quick
+@each_agent
 def test_they_learn_what_only_memory_can_tell(name):
     """The first observation says which action pays two steps later."""
     rng = np.random.default_rng(0)

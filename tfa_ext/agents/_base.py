@@ -7,17 +7,18 @@ import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import Trajectory
-from tf_agents.utils import common
+from tf_agents.utils import common, eager_utils
 
 from tfa_ext import _batching, _graph
 from tfa_ext._graph import Nest
 from tfa_ext.agents import _replicas
+from tfa_ext.agents._diagnostics import Diagnostics
 from tfa_ext.policies import StateRecordingPolicy
 
 
-def adam(learning_rate: Any) -> Any:
+def adam(learning_rate: Any, **options: Any) -> Any:
     """Adam as one op for each variable. Keras' newer class takes some twenty."""
-    return tf.keras.optimizers.legacy.Adam(learning_rate)
+    return tf.keras.optimizers.legacy.Adam(learning_rate, **options)
 
 
 def check_range(name: str, value: Any, low: float, high: float = float("inf")) -> None:
@@ -26,7 +27,25 @@ def check_range(name: str, value: Any, low: float, high: float = float("inf")) -
 
 
 class SequenceAgent(_batching.AnyOuterDims, TFAgent):
-    """A `TFAgent` for sequences of any length, traced once."""
+    """A `TFAgent` for sequences of any length, traced once.
+
+    Args:
+      time_step_spec: The environment's time steps.
+      gamma: The discount.
+      reward_scale_factor: Multiplies rewards.
+      burn_in: The rows that only warm up the state, in a window that does not open an episode.
+      target_update_tau: How far a target network moves towards its online one.
+      target_update_period: The updates between those moves.
+      gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
+      train_step_counter: An int32 or int64 variable that counts updates. By default, the
+        agent's own.
+      name: The agent's name.
+      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
+      debug_summaries: Whether updates write summaries of their errors, values and the like to
+        the default summary writer.
+      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram and
+        norm.
+    """
 
     def __init__(
         self,
@@ -36,7 +55,11 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
         stored_state: bool,
         gradient_clipping: float | None,
         train_step_counter: tf.Variable | None,
+        diagnostics: Diagnostics | None,
+        debug_summaries: bool,
+        summarize_grads_and_vars: bool,
     ) -> None:
+        self._diagnostics = diagnostics
         self._stored_state = stored_state and bool(tf.nest.flatten(policy.policy_state_spec))
         self._gradient_clipping = gradient_clipping
         if train_step_counter is None:
@@ -53,6 +76,8 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
             policy,
             StateRecordingPolicy(collect_policy) if self._stored_state else collect_policy,
             train_sequence_length=None,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
             train_step_counter=train_step_counter,
         )
 
@@ -73,10 +98,36 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
         stored = StateRecordingPolicy.initial_state(experience)
         return tf.nest.pack_sequence_as(zeros, tf.nest.flatten(stored))
 
-    def _descend(self, optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
+    def _descend(
+        self,
+        optimizer: Any,
+        gradients: Sequence[Any],
+        variables: Sequence[Any],
+        report_as: str | None = "gradient_norm",
+    ) -> None:
+        diagnostics = self._diagnostics if report_as else None
+        if diagnostics or self._gradient_clipping is not None:
+            norm = _replicas.global_norm(gradients)
+        if diagnostics:
+            diagnostics.record(**{str(report_as): norm})
         if self._gradient_clipping is not None:
-            gradients = _replicas.clip_by_global_norm(gradients, self._gradient_clipping)
+            gradients, _ = tf.clip_by_global_norm(gradients, self._gradient_clipping, norm)
+        self._summarize_gradients(gradients, variables)
         _replicas.apply_gradients(optimizer, gradients, variables)
+
+    def _summarize_gradients(self, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
+        if self.summarize_grads_and_vars:
+            pairs = list(zip(gradients, variables))
+            eager_utils.add_variables_summaries(pairs, self._summary_step())
+            eager_utils.add_gradients_summaries(pairs, self._summary_step())
+
+    def _summarize(self, valid: tf.Tensor, **values: tf.Tensor) -> None:
+        """Writes the debug summaries of each of `values`, over the rows that are `valid`."""
+        for name, value in values.items() if self.debug_summaries else ():
+            common.generate_tensor_summaries(name, value[valid], self._summary_step())
+
+    def _summary_step(self) -> tf.Tensor:
+        return tf.cast(self.train_step_counter, tf.int64)
 
     def _follow(self, online: Any, targets: Any, tau: float, period: int) -> None:
         """Moves `targets` towards `online`, after every `period`-th update."""
@@ -91,9 +142,8 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
 
     def _finish_step(self, losses: dict[str, tf.Tensor]) -> None:
         if self.summaries_enabled:
-            step = tf.cast(self.train_step_counter, tf.int64)
             for name, value in losses.items():
-                tf.summary.scalar(f"Losses/{name}", value, step)
+                tf.summary.scalar(f"Losses/{name}", value, self._summary_step())
         self.train_step_counter.assign_add(1)
 
 

@@ -1,11 +1,11 @@
-"""Runs a critic's memory once over a trace, and then scores any actions against it."""
+"""Runs a critic's memory once over a lesson, and then scores any actions against it."""
 
 from typing import Any
 
 import tensorflow as tf
 
 from tfa_ext import _actions
-from tfa_ext.agents._trace import Trace
+from tfa_ext.agents._lesson import Lesson
 from tfa_ext.networks import RecurrentCriticNetwork
 
 
@@ -19,20 +19,24 @@ def check_critic(critic: Any) -> None:
 
 
 class UnrolledCritic:
-    """A `RecurrentCriticNetwork` or a feed-forward critic, over the `[B, L]` rows of a trace."""
+    """A `RecurrentCriticNetwork` or a feed-forward critic, over the `[B, L]` rows of a lesson."""
 
-    def __init__(self, critic: Any, trace: Trace, action_spec: Any, training: bool = False) -> None:
+    def __init__(
+        self, critic: Any, lesson: Lesson, action_spec: Any, training: bool = False
+    ) -> None:
         self._critic = critic
-        self._rows = trace.rows
+        self._rows = lesson.rows
         self._action_spec = action_spec
         self._training = training
         self._features = None
         if isinstance(critic, RecurrentCriticNetwork):
-            state = trace.warm_up(
+            state = lesson.warm_up(
                 lambda rows, cold: critic.remember(rows.observation, rows.step_type, cold)[1],
-                critic.get_initial_state(tf.shape(trace.valid)[0]),
+                critic.get_initial_state(tf.shape(lesson.valid)[0]),
             )
-            self._features, _ = critic.remember(trace.rows.observation, trace.rows.step_type, state)
+            self._features, _ = critic.remember(
+                lesson.rows.observation, lesson.rows.step_type, state
+            )
 
     def score(self, actions: tf.Tensor) -> tf.Tensor:
         """`[B, L]`."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
@@ -10,18 +11,21 @@ from tf_agents.utils import common
 
 from tfa_ext import _actions, _graph, returns, shapes
 from tfa_ext._graph import Nest
-from tfa_ext.agents import _base, _replicas
+from tfa_ext.agents import _arguments, _base, _replicas
+from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._q_base import QAgent, QLossInfo
-from tfa_ext.agents._trace import Trace
 from tfa_ext.policies._q import Splitter
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.documented
 class LambdaDqnAgent(QAgent):
     """Q-learning on λ-returns, from windows or from a `LambdaReturnCache`.
 
     `train` and `loss` take `[T]`, `[B, T]` or a list of episodes from any buffer, and bootstrap
     from the target network. A cache calls `compute_returns` and `train_on_returns`, which use
-    none. Arguments that are not listed here are those of `RecurrentDqnAgent`.
+    none.
 
     Args:
       q_network: Any TF-Agents Q network, with or without memory. By default, one without.
@@ -55,6 +59,9 @@ class LambdaDqnAgent(QAgent):
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
         if not isinstance(lambda_, str):
@@ -84,11 +91,22 @@ class LambdaDqnAgent(QAgent):
             stored_state=stored_state,
             gradient_clipping=gradient_clipping,
             train_step_counter=train_step_counter,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
         )
 
     @_graph.no_autograph
     def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
-        """The returns and TD errors, `[B, T - 1]`, from one pass of the online network."""
+        """Computes λ-returns from one pass of the online network.
+
+        Args:
+          experience: `[B, T]` consecutive rows, which may span episodes.
+
+        Returns:
+          The returns and their TD errors, both `[B, T - 1]`. A row that is no transition has
+          the error 0.
+        """
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         values, _ = self._unroll(self._q_network, experience, self._first_state(experience))
         taken = _actions.select(values, self._taken(experience))[:, :-1]
@@ -98,7 +116,16 @@ class LambdaDqnAgent(QAgent):
 
     @_graph.no_autograph
     def train_on_returns(self, experience: Trajectory, returns: Any, valid: Any) -> LossInfo:
-        """Moves the values of `[B, T]` rows' actions towards `[B, T]` returns, where `valid`."""
+        """Makes one update, which moves the values of the rows' actions towards `returns`.
+
+        Args:
+          experience: `[B, T]` rows. A network with memory unrolls them from their stored state.
+          returns: `[B, T]` targets.
+          valid: Bool `[B, T]`, the rows that carry a loss.
+
+        Returns:
+          A `LossInfo` whose `extra` is a `QLossInfo`, with a `td_error` of `[B, T]`.
+        """
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         count = tf.maximum(_replicas.total(tf.reduce_sum(tf.cast(valid, tf.float32))), 1.0)
         with tf.GradientTape() as tape:
@@ -107,21 +134,30 @@ class LambdaDqnAgent(QAgent):
             taken = _actions.select(values, self._taken(experience))
             losses = tf.where(valid, self._td_errors_loss_fn(returns, taken), 0.0)
             loss = tf.reduce_sum(losses) / count + _base.regularization(self._q_network)
-        self._minimize(tape, loss)
         errors = tf.where(valid, returns - taken, 0.0)
+        if self._diagnostics:
+            share = _replicas.count() / count
+            self._diagnostics.record(
+                q_mean=share * tf.reduce_sum(tf.where(valid, taken, 0.0)),
+                td_error=share * tf.reduce_sum(tf.abs(errors)),
+            )
+        self._summarize(valid, q_values=taken, td_error=errors)
+        self._minimize(tape, loss)
         return LossInfo(loss, QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1)))
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        trace, state = Trace(experience, weights, burn_in=0), self._first_state(experience)
-        values = self._trace_values(self._q_network, trace, state, training)
-        taken = _actions.select(values, self._taken(trace.rows))[:, :-1]
-        target_values = tf.stop_gradient(self._trace_values(self._target_q_network, trace, state))
-        targets = self._returns(trace.rows, target_values, tf.stop_gradient(taken), trace.valid)
-        loss = trace.mean(self._td_errors_loss_fn(targets, taken))
+        lesson, state = Lesson(experience, weights, burn_in=0), self._first_state(experience)
+        values = self._lesson_values(self._q_network, lesson, state, training)
+        taken = _actions.select(values, self._taken(lesson.rows))[:, :-1]
+        target_values = tf.stop_gradient(self._lesson_values(self._target_q_network, lesson, state))
+        targets = self._returns(lesson.rows, target_values, tf.stop_gradient(taken), lesson.valid)
+        loss = lesson.mean(self._td_errors_loss_fn(targets, taken))
         errors = targets - taken
+        if training:
+            self._report(lesson, taken, errors)
         return LossInfo(
             loss + _base.regularization(self._q_network),
-            QLossInfo(trace.in_place(errors), trace.priorities(errors)),
+            QLossInfo(lesson.in_place(errors), lesson.priorities(errors)),
         )
 
     def _returns(

@@ -4,10 +4,11 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import gin
 import tensorflow as tf
 
 from tfa_ext import _graph
-from tfa_ext.agents import _base, _replicas
+from tfa_ext.agents import _arguments, _base, _replicas
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.agents._rollout import Rollout, for_each_row, repeat, unsquashed
 from tfa_ext.agents._value_memory import ValueMemory
@@ -37,8 +38,25 @@ def conjugate_gradients(
     return solution, _dot(solution, target - residual)
 
 
+@_arguments.inherited()
 class _NaturalGradientAgent(OnPolicyAgent):
-    """Subclasses supply `_step`. The optimiser serves the critic alone."""
+    """Subclasses supply `_step`. The optimiser serves the critic alone.
+
+    Args:
+      optimizer: Serves the critic alone. It replaces the default, and with it `learning_rate`
+        and `learning_rate_steps`.
+      damping: Is added to the Fisher matrix's diagonal.
+      cg_iterations: The most conjugate-gradient steps.
+      fisher_ratio: The share of the batch that Fisher products use.
+      critic_iterations: The critic's steps in an update.
+      value_memory: The latest batches that the critic is fitted on.
+      shuffle_value_memory: Whether those batches are mixed, or taken in turn.
+
+    Raises:
+      ValueError: If the actor and the critic share layers, the action spec is of another kind,
+        a network gives the wrong output, `jit_compile` meets a network with memory, or a number
+        is out of its range.
+    """
 
     def __init__(
         self,
@@ -104,7 +122,11 @@ class _NaturalGradientAgent(OnPolicyAgent):
                 slope = _dot(flat_gradient(inner, divergence), vector)
             return flat_gradient(outer, slope) + self._damping * vector
 
-        return conjugate_gradients(fisher_times, flat_gradient(tape, gain), self._cg_iterations)
+        gradients = _replicas.gradient(tape, gain, variables, unconnected_gradients="zero")
+        self._summarize_gradients(gradients, variables)
+        if self._diagnostics:
+            self._diagnostics.record(actor_gradient_norm=tf.linalg.global_norm(gradients))
+        return conjugate_gradients(fisher_times, _flat(gradients), self._cg_iterations)
 
     def _gain(self, rows: Rollout, actions: Any) -> tf.Tensor:
         return rows.mean(self._ratios(rows, actions) * rows.advantages) + self._bonus(rows, actions)
@@ -131,17 +153,19 @@ class _NaturalGradientAgent(OnPolicyAgent):
                 rows = units.take(tf.gather(order, places % tf.size(order)))
             with tf.GradientTape() as tape:
                 loss = self._value_loss(rows, self._values(rows))
-            self._descend(self._optimizer, _replicas.gradient(tape, loss, variables), variables)
+            gradients = _replicas.gradient(tape, loss, variables)
+            self._descend(self._optimizer, gradients, variables, "critic_gradient_norm")
 
         repeat(self._critic_iterations, step)
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.inherited()
 class NpgAgent(_NaturalGradientAgent):
     """A step of fixed size along the natural gradient (Kakade, 2001).
 
     Args:
       step_size: Multiplies the natural gradient.
-      **shared: The arguments of `TrpoAgent`, but for those of its line search.
     """
 
     def __init__(self, *args: Any, step_size: float = 0.1, **shared: Any) -> None:
@@ -153,6 +177,8 @@ class NpgAgent(_NaturalGradientAgent):
         self._set_actor(_flat(self._actor.trainable_variables) + self._step_size * direction)
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.inherited()
 class TrpoAgent(_NaturalGradientAgent):
     """The longest natural-gradient step that gains within a KL limit (Schulman et al., 2015).
 
@@ -160,11 +186,6 @@ class TrpoAgent(_NaturalGradientAgent):
       max_kl: The highest mean divergence of the new policy from the old.
       max_backtracks: The steps to try. If none is accepted, the actor stays as it was.
       backtrack_ratio: Each try's length, as a share of the one before.
-      **shared: The arguments that all on-policy agents share, and these. `damping` is added to
-        the Fisher matrix's diagonal. `cg_iterations` bounds the conjugate-gradient steps.
-        `fisher_ratio` is the share of the batch that Fisher products use. `critic_iterations`
-        are the critic's steps, on the last `value_memory` batches, which are taken in turn or,
-        with `shuffle_value_memory`, mixed.
     """
 
     def __init__(

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.specs import tensor_spec
@@ -12,14 +13,22 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext import _actions, _graph, returns, shapes
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Moments, Normalizer
-from tfa_ext.agents import _base, _replicas
+from tfa_ext.agents import _arguments, _base, _replicas
+from tfa_ext.agents._diagnostics import Diagnostics
 from tfa_ext.agents._rollout import Rollout, for_each_row, unsquashed
 from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
 from tfa_ext.policies._actor_critic import CollectingActorPolicy, GreedyActorPolicy
 
 
 class OnPolicyLossInfo(NamedTuple):
-    """From before the update. `advantages` is `[B, T]`, and 0 where a row is no transition."""
+    """The `extra` of an on-policy agent's `LossInfo`, from before the update.
+
+    Args:
+      policy_loss: A scalar, minus the mean of log probability times advantage.
+      value_loss: A scalar, the critic's weighted squared error and its regularisation.
+      entropy: A scalar, the policy's mean entropy.
+      advantages: `[B, T]`, and 0 where a row is no transition.
+    """
 
     policy_loss: tf.Tensor
     value_loss: tf.Tensor
@@ -27,6 +36,8 @@ class OnPolicyLossInfo(NamedTuple):
     advantages: tf.Tensor
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.documented
 class OnPolicyAgent(_base.SequenceAgent):
     """Subclasses supply `_update`, and their own defaults.
 
@@ -34,7 +45,6 @@ class OnPolicyAgent(_base.SequenceAgent):
     episodes. A sequence's last row only gives the observation to bootstrap from.
 
     Args:
-      time_step_spec: The environment's time steps.
       action_spec: Floats within finite bounds, or one integer that counts from 0.
       actor_network: Any network that gives a distribution, with or without memory.
       critic_network: Any network that gives one value for an observation.
@@ -44,7 +54,6 @@ class OnPolicyAgent(_base.SequenceAgent):
       learning_rate: The default optimiser's first rate.
       learning_rate_steps: The transitions over which that falls in a straight line towards 0.
         It stops at a sixteenth. With 0 it stays.
-      gamma: The discount.
       gae_lambda: The λ of advantages and of the critic's targets.
       entropy_regularization: The weight of the entropy bonus.
       value_loss_weight: The weight of the critic's squared error.
@@ -52,12 +61,16 @@ class OnPolicyAgent(_base.SequenceAgent):
       normalize_observations: Scales float fields by moments that each `train` extends.
       normalize_returns: Has the critic predict returns over their running deviation.
       normalize_advantages: Gives each batch's advantages mean 0 and deviation 1.
-      gradient_clipping: The highest global norm of a gradient.
       jit_compile: Compiles updates with XLA, once for each `[B, T]`. A gain for small networks
         without memory.
       train_step_counter: Counts calls of `train`. By default, the agent's own variable.
-      name: The agent's name.
+
+    Raises:
+      ValueError: If the action spec is of another kind, a network gives the wrong output,
+        `jit_compile` meets a network with memory, or a number is out of its range.
     """
+
+    _REPORTS_KL = True
 
     def __init__(
         self,
@@ -83,6 +96,9 @@ class OnPolicyAgent(_base.SequenceAgent):
         jit_compile: bool = False,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
         _base.check_range("gamma", gamma, 0, 1)
@@ -114,7 +130,10 @@ class OnPolicyAgent(_base.SequenceAgent):
         self._critic_l2 = critic_l2
         self._normalize_returns = normalize_returns
         self._normalize_advantages = normalize_advantages
-        self._jit_compile = jit_compile and not tf.distribute.has_strategy()
+        # XLA can compile neither the meeting of replicas nor a summary.
+        self._jit_compile = jit_compile and not (
+            tf.distribute.has_strategy() or summarize_grads_and_vars
+        )
         self._normalizer = Normalizer(spec, normalize_observations)
         self._return_moments = Moments()
         self._optimizer = optimizer or self._default_optimizer(
@@ -127,6 +146,9 @@ class OnPolicyAgent(_base.SequenceAgent):
             stored_state=False,
             gradient_clipping=gradient_clipping,
             train_step_counter=train_step_counter,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
         )
 
     @abc.abstractmethod
@@ -164,16 +186,36 @@ class OnPolicyAgent(_base.SequenceAgent):
         return _replicas.on_whole_batch(compute, experience, weights)
 
     def _improve(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
-        rollout, info = self._assess(experience, weights)
+        rollout, info = self._assess(experience, weights, training=True)
         valid = rollout.valid > 0
+        self._summarize(valid, advantages=rollout.advantages, returns=rollout.targets)
         self._return_moments.update(tf.boolean_mask(rollout.targets, valid))
         # Without a transition, an optimiser's momentum would still move the weights.
-        _graph.when(tf.reduce_any(valid), lambda: self._update(rollout))
+        _graph.when(tf.reduce_any(valid), lambda: self._update_and_report(rollout))
         # Last, so that the update saw observations as the collecting policy did.
         self._normalizer.update(experience, valid)
         return info
 
-    def _assess(self, experience: Trajectory, weights: Any) -> tuple[Rollout, LossInfo]:
+    def _update_and_report(self, rollout: Rollout) -> None:
+        self._update(rollout)
+        if not self._diagnostics:
+            return
+        after = {}
+        rate = getattr(self._optimizer, "learning_rate", None)
+        if rate is not None:
+            after["learning_rate"] = rate(self._optimizer.iterations) if callable(rate) else rate
+        if self._REPORTS_KL:
+            after["kl"] = _graph.compiled(self._sampled_divergence, self._jit_compile)(rollout)
+        self._diagnostics.record(**after)
+
+    def _sampled_divergence(self, rows: Rollout) -> tf.Tensor:
+        """An estimate that is never negative, of how far the policy has moved from `rows`."""
+        ratios = self._ratios(rows, self._actions(rows))
+        return rows.unweighted().mean(ratios - 1 - tf.math.log(tf.maximum(ratios, 1e-30)))
+
+    def _assess(
+        self, experience: Trajectory, weights: Any, training: bool = False
+    ) -> tuple[Rollout, LossInfo]:
         valid = tf.cast(shapes.valid_mask(experience), tf.float32)
         actor_state, critic_state = self._first_state(experience) or ((), ())
         rollout = Rollout(
@@ -187,9 +229,9 @@ class OnPolicyAgent(_base.SequenceAgent):
             actor_state=actor_state,
             critic_state=critic_state,
         )
-        return _graph.compiled(self._with_losses, self._jit_compile)(rollout)
+        return _graph.compiled(self._with_losses, self._jit_compile)(rollout, training)
 
-    def _with_losses(self, rollout: Rollout) -> tuple[Rollout, LossInfo]:
+    def _with_losses(self, rollout: Rollout, training: bool) -> tuple[Rollout, LossInfo]:
         actions, values = self._actions(rollout), self._values(rollout)
         rollout = self._with_advantages(rollout, values)
         rollout = rollout._replace(log_prob=for_each_row(actions.log_prob(rollout.action)))
@@ -200,6 +242,14 @@ class OnPolicyAgent(_base.SequenceAgent):
             rollout.advantages,
         )
         loss = extra.policy_loss + extra.value_loss - self._entropy_weight * extra.entropy
+        if training and self._diagnostics:
+            rows, values = rollout.unweighted(), values * self._return_scale()
+            missed = rows.variance(rows.targets - values)
+            self._diagnostics.record(
+                value_mean=rows.mean(values),
+                entropy=extra.entropy,
+                explained_variance=1 - missed / tf.maximum(rows.variance(rows.targets), 1e-12),
+            )
         return rollout, LossInfo(loss, extra)
 
     def _with_advantages(self, rollout: Rollout, values: tf.Tensor) -> Rollout:
@@ -216,7 +266,7 @@ class OnPolicyAgent(_base.SequenceAgent):
         )
         targets = values + advantages
         if self._normalize_advantages:
-            unweighted = rollout._replace(weights=rollout.valid)
+            unweighted = rollout.unweighted()
             advantages = (advantages - unweighted.mean(advantages)) * rollout.valid
             advantages /= tf.sqrt(unweighted.mean(advantages**2)) + 1e-8
         return rollout._replace(advantages=advantages, targets=targets)

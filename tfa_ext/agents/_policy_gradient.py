@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import gin
 import tensorflow as tf
 
 from tfa_ext import _graph
-from tfa_ext.agents import _base
+from tfa_ext.agents import _arguments, _base
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.agents._rollout import Rollout, repeat
 
@@ -18,34 +19,38 @@ class _OneStepAgent(OnPolicyAgent):
         _graph.compiled(step, self._jit_compile)(rollout)
 
 
+@gin.configurable("ExtReinforceAgent", module="tfa_ext.agents")
+@_arguments.inherited(gae_lambda=1.0)
 class ReinforceAgent(_OneStepAgent):
     """One gradient step on full returns (Williams, 1992).
 
     The critic is a baseline, and stands in for the rest of a return only at a time limit or a
-    sequence's end. The arguments are those that all on-policy agents share.
+    sequence's end. Its name in gin is `ExtReinforceAgent`, since `ReinforceAgent` is stock's.
     """
 
-    def __init__(self, *args: Any, gae_lambda: float = 1.0, **shared: Any) -> None:
-        super().__init__(*args, gae_lambda=gae_lambda, **shared)
 
-
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.inherited(
+    learning_rate=7e-4,
+    entropy_regularization=0.01,
+    value_loss_weight=0.5,
+    normalize_advantages=False,
+    gradient_clipping=0.5,
+)
 class A2cAgent(_OneStepAgent):
-    """One RMSprop step on short rollouts (Mnih et al., 2016), with the shared arguments."""
+    """One RMSprop step on short rollouts (Mnih et al., 2016)."""
 
-    def __init__(self, *args: Any, **shared: Any) -> None:
-        defaults = {
-            "learning_rate": 7e-4,
-            "entropy_regularization": 0.01,
-            "value_loss_weight": 0.5,
-            "normalize_advantages": False,
-            "gradient_clipping": 0.5,
-        }
-        super().__init__(*args, **{**defaults, **shared})
+    # On so few rows, one more pass of the actor would be a large part of the update.
+    _REPORTS_KL = False
 
     def _default_optimizer(self, learning_rate: Any) -> Any:
         return tf.keras.optimizers.legacy.RMSprop(learning_rate, rho=0.99, epsilon=1e-5)
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.inherited(
+    learning_rate=3e-4, value_loss_weight=0.25, normalize_advantages=False, gradient_clipping=0.5
+)
 class PpoAgent(OnPolicyAgent):
     """Epochs of minibatch steps on the clipped objective (Schulman et al., 2017).
 
@@ -53,7 +58,6 @@ class PpoAgent(OnPolicyAgent):
       num_epochs: The passes over the experience. Each computes the advantages anew.
       minibatch_size: The transitions in a step. With memory, a step takes whole sequences.
       importance_ratio_clipping: How far from 1 a ratio may go and still gain.
-      **shared: The arguments that all on-policy agents share.
     """
 
     def __init__(
@@ -67,13 +71,7 @@ class PpoAgent(OnPolicyAgent):
         _base.check_range("num_epochs", num_epochs, 1)
         _base.check_range("minibatch_size", minibatch_size, 1)
         _base.check_range("importance_ratio_clipping", importance_ratio_clipping, 0)
-        defaults = {
-            "learning_rate": 3e-4,
-            "value_loss_weight": 0.25,
-            "normalize_advantages": False,
-            "gradient_clipping": 0.5,
-        }
-        super().__init__(*args, **{**defaults, **shared})
+        super().__init__(*args, **shared)
         self._num_epochs = num_epochs
         self._minibatch_size = minibatch_size
         self._clip = importance_ratio_clipping

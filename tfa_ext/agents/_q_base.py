@@ -12,20 +12,42 @@ from tf_agents.utils import common
 from tfa_ext import _actions, _graph
 from tfa_ext._graph import Nest
 from tfa_ext.agents import _base
-from tfa_ext.agents._trace import Trace
+from tfa_ext.agents._lesson import Lesson
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.policies._q import QPolicy, Splitter
 
 
 class QLossInfo(NamedTuple):
-    """`td_error` is `[B, T - 1]`, 0 where a row has no loss. `priorities` is `[B]`."""
+    """The `extra` of a Q-learning agent's `LossInfo`.
+
+    Args:
+      td_error: `[B, T - 1]`, each target less its value, and 0 where a row has no loss.
+      priorities: `[B]`, for a prioritized buffer's `update_priorities`.
+    """
 
     td_error: tf.Tensor
     priorities: tf.Tensor
 
 
 class QAgent(_base.SequenceAgent):
-    """Subclasses supply `_loss`."""
+    """Subclasses supply `_loss`.
+
+    Args:
+      action_spec: One bounded integer, of shape `()` or `(1,)`.
+      optimizer: By default, Adam at 1e-3.
+      observation_and_action_constraint_splitter: Maps an observation to the network's input
+        and a mask of legal actions, which holds in acting and in targets.
+      epsilon_greedy: A number, one for each environment, a function that gives either, or a
+        Keras `LearningRateSchedule` over the number of updates.
+      stored_state: Whether the collect policy records its state for windows to start from.
+      target_q_network: By default, a copy of `q_network`.
+      td_errors_loss_fn: Maps targets and values, both `[B, L]`, to a loss for each. By default,
+        the square.
+
+    Raises:
+      ValueError: If the action is not one bounded integer, `q_network` does not give a value for
+        each action, or a number is out of its range.
+    """
 
     _DEFAULT_NETWORK: tuple[tuple[str, Any], ...] = (("dueling", True),)
 
@@ -96,6 +118,14 @@ class QAgent(_base.SequenceAgent):
         self._descend(self._optimizer, tape.gradient(loss, variables), variables)
         self._finish_step({"td_loss": loss})
 
+    def _report(self, lesson: Lesson, values: tf.Tensor, errors: tf.Tensor) -> None:
+        """Diagnostics and debug summaries of `[B, L - 1]` values and their TD errors."""
+        if self._diagnostics:
+            self._diagnostics.record(
+                q_mean=lesson.average(values), td_error=lesson.average(tf.abs(errors))
+            )
+        self._summarize(lesson.valid, q_values=values, td_error=errors)
+
     def _unroll(
         self, network: Any, rows: Trajectory, state: Nest, training: bool = False
     ) -> tuple[tf.Tensor, Nest]:
@@ -104,12 +134,12 @@ class QAgent(_base.SequenceAgent):
             observation, step_type=rows.step_type, network_state=state, training=training
         )
 
-    def _trace_values(
-        self, network: Any, trace: Trace, state: Nest, training: bool = False
+    def _lesson_values(
+        self, network: Any, lesson: Lesson, state: Nest, training: bool = False
     ) -> tf.Tensor:
-        """`[B, L, A]`, from one unroll over all of the trace's rows."""
-        state = trace.warm_up(lambda rows, cold: self._unroll(network, rows, cold)[1], state)
-        return self._unroll(network, trace.rows, state, training)[0]
+        """`[B, L, A]`, from one unroll over all of the lesson's rows."""
+        state = lesson.warm_up(lambda rows, cold: self._unroll(network, rows, cold)[1], state)
+        return self._unroll(network, lesson.rows, state, training)[0]
 
     def _mask(self, rows: Trajectory) -> tf.Tensor | None:
         return self._splitter(rows.observation)[1] if self._splitter else None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
@@ -10,12 +11,15 @@ from tf_agents.utils import common
 
 from tfa_ext import _actions, returns
 from tfa_ext._graph import Nest
-from tfa_ext.agents import _base
+from tfa_ext.agents import _arguments, _base
+from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._q_base import QAgent, QLossInfo
-from tfa_ext.agents._trace import Trace
 from tfa_ext.policies._q import Splitter
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.documented
 class RecurrentDqnAgent(QAgent):
     """n-step double Q-learning on padded episodes or windows.
 
@@ -24,27 +28,9 @@ class RecurrentDqnAgent(QAgent):
     and `priorities`, `[B]`, for a prioritized buffer.
 
     Args:
-      time_step_spec: The environment's time steps.
-      action_spec: One bounded integer, of shape `()` or `(1,)`.
       q_network: Any TF-Agents Q network. By default, a duelling `RecurrentQNetwork`.
-      optimizer: By default, Adam at 1e-3.
-      observation_and_action_constraint_splitter: Maps an observation to the network's input
-        and a mask of legal actions, which holds in acting and in targets.
-      epsilon_greedy: A number, one for each environment, a function that gives either, or a
-        Keras `LearningRateSchedule` over the number of updates.
       n_step_update: The rewards in a return. Returns shorten at the end of a sequence.
-      burn_in: The rows that only warm up the state, in a window that does not open an episode.
-      stored_state: Whether the collect policy records its state for windows to start from.
       value_rescaling: Whether the network learns `returns.rescale_value` of the return.
-      target_q_network: By default, a copy of `q_network`.
-      target_update_tau: How far the target moves towards the online network.
-      target_update_period: The updates between those moves.
-      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
-      gamma: The discount.
-      reward_scale_factor: Multiplies rewards.
-      gradient_clipping: The highest global norm of the gradient.
-      train_step_counter: An int32 or int64 variable. By default, the agent's own.
-      name: The agent's name.
     """
 
     def __init__(
@@ -69,6 +55,9 @@ class RecurrentDqnAgent(QAgent):
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
         _base.check_range("n_step_update", n_step_update, 1)
@@ -93,13 +82,16 @@ class RecurrentDqnAgent(QAgent):
             stored_state=stored_state,
             gradient_clipping=gradient_clipping,
             train_step_counter=train_step_counter,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
         )
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        trace, state = Trace(experience, weights, self._burn_in), self._first_state(experience)
-        rows = trace.rows
-        values = self._trace_values(self._q_network, trace, state, training)
-        target_values = self._trace_values(self._target_q_network, trace, state)
+        lesson, state = Lesson(experience, weights, self._burn_in), self._first_state(experience)
+        rows = lesson.rows
+        values = self._lesson_values(self._q_network, lesson, state, training)
+        target_values = self._lesson_values(self._target_q_network, lesson, state)
 
         greedy = _actions.best(values, self._mask(rows))
         next_values = _actions.select(target_values, greedy)[:, 1:]
@@ -110,16 +102,19 @@ class RecurrentDqnAgent(QAgent):
             self._gamma * rows.discount[:, :-1],
             next_values,
             self._n_step_update,
-            trace.valid,
+            lesson.valid,
         )
         if self._value_rescaling:
             targets = returns.rescale_value(targets)
         targets = tf.stop_gradient(targets)
 
         taken = _actions.select(values, self._taken(rows))[:, :-1]
-        loss = trace.mean(self._td_errors_loss_fn(targets, taken))
+        loss = lesson.mean(self._td_errors_loss_fn(targets, taken))
         errors = targets - taken
+        if training:
+            plain = returns.inverse_rescale_value(taken) if self._value_rescaling else taken
+            self._report(lesson, plain, errors)
         return LossInfo(
             loss + _base.regularization(self._q_network),
-            QLossInfo(trace.in_place(errors), trace.priorities(errors)),
+            QLossInfo(lesson.in_place(errors), lesson.priorities(errors)),
         )

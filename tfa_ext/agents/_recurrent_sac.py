@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
@@ -16,16 +17,24 @@ from tf_agents.utils import common
 
 from tfa_ext import _actions, _graph, returns
 from tfa_ext._graph import Nest
-from tfa_ext.agents import _base, _critics, _replicas
+from tfa_ext.agents import _arguments, _base, _critics, _replicas
+from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._rollout import for_each_row
-from tfa_ext.agents._trace import Trace
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
 
 _ValueUnder = Callable[[Sequence[_critics.UnrolledCritic]], tf.Tensor]
 
 
 class SacLossInfo(NamedTuple):
-    """The three losses, and `[B]` priorities from the critics' errors."""
+    """The `extra` of `RecurrentSacAgent`'s `LossInfo`.
+
+    Args:
+      critic_loss: A scalar, the mean of the two critics' squared errors.
+      actor_loss: A scalar, minus the policy's soft value.
+      alpha_loss: A scalar, the temperature's loss.
+      priorities: `[B]`, from the critics' errors, for a prioritized buffer.
+    """
 
     critic_loss: tf.Tensor
     actor_loss: tf.Tensor
@@ -33,14 +42,16 @@ class SacLossInfo(NamedTuple):
     priorities: tf.Tensor
 
 
+@gin.configurable(module="tfa_ext.agents")
+@_arguments.documented
 class RecurrentSacAgent(_base.SequenceAgent):
     """SAC with twin critics and a tuned temperature, for continuous or discrete actions.
 
-    It takes the same experience and weights as `RecurrentDqnAgent`. Each network is unrolled
-    once for an update. `policy` is greedy, and `collect_policy` samples.
+    `train` and `loss` take `[T]`, `[B, T]` or a list of episodes, and weights of shape `[B]` or
+    `[B, T]`. Their `extra` is a `SacLossInfo`. Each network is unrolled once for an update.
+    `policy` is greedy, and `collect_policy` samples.
 
     Args:
-      time_step_spec: The environment's time steps.
       action_spec: Bounded floats of any shape, or one integer that counts from 0.
       critic_network: A `RecurrentCriticNetwork` (the default) or a feed-forward critic.
       actor_network: A network that gives a distribution. By default, `RecurrentActorNetwork`.
@@ -52,17 +63,15 @@ class RecurrentSacAgent(_base.SequenceAgent):
       burn_in: The rows that only warm up the states, in a window that does not open an episode.
         The critics' states are not stored, so give windows some.
       stored_state: Whether the collect policy records the actor's state.
-      target_update_tau: How far the target critics move towards the online ones.
-      target_update_period: The updates between those moves.
-      gamma: The discount.
-      reward_scale_factor: Multiplies rewards.
       initial_log_alpha: The temperature's logarithm at the start.
       target_entropy: By default -1 for each float action, as if its bounds were -1 and 1, and
         `0.7 * log(actions)` for discrete ones.
       gradient_clipping: The highest global norm of the actor's, and of the critics', gradient.
-      train_step_counter: An int32 or int64 variable. By default, the agent's own.
       seed: Seeds the actions that are sampled for an update.
-      name: The agent's name.
+
+    Raises:
+      ValueError: If the action spec is of another kind, a critic's memory takes the action being
+        scored, or a number is out of its range.
     """
 
     def __init__(
@@ -89,6 +98,9 @@ class RecurrentSacAgent(_base.SequenceAgent):
         train_step_counter: tf.Variable | None = None,
         seed: int | None = None,
         name: str | None = None,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
         _base.check_range("n_step_update", n_step_update, 1)
@@ -131,6 +143,9 @@ class RecurrentSacAgent(_base.SequenceAgent):
             stored_state=stored_state,
             gradient_clipping=gradient_clipping,
             train_step_counter=train_step_counter,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
         )
         self._initialize()
 
@@ -153,9 +168,13 @@ class RecurrentSacAgent(_base.SequenceAgent):
         *actor_gradients, alpha_gradient = actor_tape.gradient(
             [info.extra.actor_loss, info.extra.alpha_loss], [*actor_variables, self._log_alpha]
         )
-        self._descend(self._critic_optimizer, critic_gradients, critic_variables)
-        self._descend(self._actor_optimizer, actor_gradients, actor_variables)
-        self._descend(self._alpha_optimizer, [alpha_gradient], [self._log_alpha])
+        self._descend(
+            self._critic_optimizer, critic_gradients, critic_variables, "critic_gradient_norm"
+        )
+        self._descend(
+            self._actor_optimizer, actor_gradients, actor_variables, "actor_gradient_norm"
+        )
+        self._descend(self._alpha_optimizer, [alpha_gradient], [self._log_alpha], None)
         self._finish_step(dict(zip(SacLossInfo._fields[:3], info.extra)))
         self._follow(*self._critic_variables(), *self._target_update)
         return info
@@ -172,21 +191,25 @@ class RecurrentSacAgent(_base.SequenceAgent):
         actor_tape: Any,
     ) -> LossInfo:
         """Each tape records only its own networks' part, so no gradient reaches the other's."""
-        trace, spec = Trace(experience, weights, self._burn_in), self.action_spec
-        rows, alpha = trace.rows, tf.exp(self._log_alpha)
-        state = trace.warm_up(
+        lesson, spec = Lesson(experience, weights, self._burn_in), self.action_spec
+        rows, alpha = lesson.rows, tf.exp(self._log_alpha)
+        state = lesson.warm_up(
             lambda rows, cold: self._act(rows, cold)[1], self._first_state(experience)
         )
-        target_critics = [_critics.UnrolledCritic(net, trace, spec) for net in self._target_critics]
+        target_critics = [
+            _critics.UnrolledCritic(net, lesson, spec) for net in self._target_critics
+        ]
         with critic_tape:
-            critics = [_critics.UnrolledCritic(net, trace, spec, training) for net in self._critics]
+            critics = [
+                _critics.UnrolledCritic(net, lesson, spec, training) for net in self._critics
+            ]
         with actor_tape:
             distribution, _ = self._act(rows, state, training)
             expect = self._over_all_actions if spec.dtype.is_integer else self._over_a_sample
             value_under, entropy = expect(distribution)
-            actor_loss = -trace.mean((value_under(critics) + alpha * entropy)[:, :-1])
+            actor_loss = -lesson.mean((value_under(critics) + alpha * entropy)[:, :-1])
             actor_loss += _base.regularization(self._actor)
-            surplus = tf.stop_gradient(trace.mean(entropy[:, :-1] - self._target_entropy))
+            surplus = tf.stop_gradient(lesson.mean(entropy[:, :-1] - self._target_entropy))
             alpha_loss = self._log_alpha * surplus
 
         discounts = self._gamma * rows.discount[:, :-1]
@@ -195,19 +218,34 @@ class RecurrentSacAgent(_base.SequenceAgent):
             discounts,
             value_under(target_critics)[:, 1:],
             self._n_step_update,
-            trace.valid,
+            lesson.valid,
         )
         with critic_tape:
             errors = [
                 tf.stop_gradient(targets) - critic.score(rows.action)[:, :-1] for critic in critics
             ]
-            critic_loss = trace.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
+            critic_loss = lesson.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
             critic_loss += _base.regularization(*self._critics)
-        priorities = trace.priorities(0.5 * (tf.abs(errors[0]) + tf.abs(errors[1])))
+        error = 0.5 * (tf.abs(errors[0]) + tf.abs(errors[1]))
+        if training:
+            values = targets - 0.5 * (errors[0] + errors[1])
+            self._report(lesson, values, error, entropy[:, :-1], alpha)
         return LossInfo(
             critic_loss + actor_loss + alpha_loss,
-            SacLossInfo(critic_loss, actor_loss, alpha_loss, priorities),
+            SacLossInfo(critic_loss, actor_loss, alpha_loss, lesson.priorities(error)),
         )
+
+    def _report(
+        self, lesson: Lesson, values: tf.Tensor, error: tf.Tensor, entropy: tf.Tensor, alpha: Any
+    ) -> None:
+        if self._diagnostics:
+            self._diagnostics.record(
+                q_mean=lesson.average(values),
+                td_error=lesson.average(error),
+                entropy=lesson.average(entropy),
+                temperature=alpha,
+            )
+        self._summarize(lesson.valid, q_values=values, td_error=error, entropy=entropy)
 
     def _act(self, rows: Trajectory, state: Nest, training: bool = False) -> tuple[Any, Nest]:
         return self._actor(

@@ -32,10 +32,9 @@ def once(action: Callable[[], Any]) -> None:
         action()
 
 
-def clip_by_global_norm(gradients: Sequence[Any], most: float) -> list[Any]:
-    """This replica's share of the clipped sum of all replicas' gradients."""
-    norm = tf.linalg.global_norm(total([part for part in gradients if part is not None]))
-    return tf.clip_by_global_norm(gradients, most, use_norm=norm)[0]
+def global_norm(gradients: Sequence[Any]) -> tf.Tensor:
+    """The norm of the sum of all replicas' gradients."""
+    return tf.linalg.global_norm(total([part for part in gradients if part is not None]))
 
 
 def gradient(tape: tf.GradientTape, value: tf.Tensor, variables: Any, **options: Any) -> Any:

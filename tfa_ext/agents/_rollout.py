@@ -33,6 +33,12 @@ class Rollout(NamedTuple):
         total = tf.reduce_sum(tf.where(self.valid > 0, values, 0.0) * self.weights)
         return total / tf.maximum(tf.reduce_sum(self.valid), 1.0)
 
+    def variance(self, values: tf.Tensor) -> tf.Tensor:
+        return self.mean(tf.square(values - self.mean(values)))
+
+    def unweighted(self) -> "Rollout":
+        return self._replace(weights=self.valid)
+
     def units(self) -> "Rollout":
         """What a batch is drawn from: sequences if a network has memory, or else single rows."""
         units = self

@@ -1,4 +1,4 @@
-"""TF-Agents' DDPG, TD3 and SAC, made to report their TD errors for prioritized replay."""
+"""TF-Agents' DDPG, TD3 and SAC, made to report priorities and diagnostics."""
 
 from typing import Any, NamedTuple
 
@@ -8,10 +8,17 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext import _graph
+from tfa_ext.agents._diagnostics import Diagnostics
 
 
 class ActorCriticLossInfo(NamedTuple):
-    """`priorities` is `[B]`: the absolute TD error, as a mean over the critics."""
+    """The `extra` in the `LossInfo` of the DDPG, TD3 and SAC agents that a `Run` builds.
+
+    Args:
+      actor_loss: A scalar.
+      critic_loss: A scalar.
+      priorities: `[B]`, the absolute TD error, as a mean over the critics.
+    """
 
     actor_loss: tf.Tensor
     critic_loss: tf.Tensor
@@ -21,19 +28,29 @@ class ActorCriticLossInfo(NamedTuple):
 class _SquaredErrors:
     """A loss function that notes its errors. A plain object, so checkpoints pass it by."""
 
-    def __init__(self) -> None:
+    def __init__(self, diagnostics: Diagnostics | None) -> None:
+        self._diagnostics = diagnostics
         self.errors: list[tf.Tensor] = []
 
     def __call__(self, targets: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         self.errors.append(targets - values)
+        if self._diagnostics:
+            return self._diagnostics.squared_error(targets, values)
         return tf.square(self.errors[-1])
 
 
 class _ReportsPriorities:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        squared_errors = _SquaredErrors()
+    """With `diagnostics`, give the optimisers by keyword, and as legacy Keras ones."""
+
+    def __init__(self, *args: Any, diagnostics: Diagnostics | None = None, **kwargs: Any) -> None:
+        if diagnostics:
+            for part in ("actor", "critic"):
+                note = diagnostics.gradient_norm(f"{part}_gradient_norm")
+                kwargs[f"{part}_optimizer"].gradient_transformers.append(note)
+        squared_errors = _SquaredErrors(diagnostics)
         super().__init__(*args, td_errors_loss_fn=squared_errors, **kwargs)  # type: ignore[call-arg]
         self._squared_errors = squared_errors
+        self._diagnostics = diagnostics
 
     @_graph.no_autograph
     def _train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
@@ -58,7 +75,14 @@ class Td3(_ReportsPriorities, agents.Td3Agent):
 
 
 class Sac(_ReportsPriorities, agents.SacAgent):
-    pass
+    def _actions_and_log_probs(self, time_steps: TimeStep, training: bool = False) -> Any:
+        actions, log_probs = super()._actions_and_log_probs(time_steps, training)
+        # Only the actor's loss asks with `training`.
+        if training and self._diagnostics:
+            self._diagnostics.record(
+                entropy=-tf.reduce_mean(log_probs), temperature=tf.exp(self._log_alpha)
+            )
+        return actions, log_probs
 
 
 class FixedTemperatureSac(Sac):

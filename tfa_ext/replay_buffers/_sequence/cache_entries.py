@@ -15,7 +15,7 @@ class Entries:
 
     def __init__(self, ring: Ring, count: int, num_steps: int) -> None:
         def zeros(name: str, dtype: tf.DType, *shape: int) -> tf.Variable:
-            return storage.counter(name, tf.zeros(shape, dtype), dtype)
+            return storage.variable(name, tf.zeros(shape, dtype), dtype)
 
         self._ring = ring
         self._origins = zeros("origins", tf.int64, count)
@@ -23,7 +23,7 @@ class Entries:
         self._returns = zeros("returns", tf.float32, count, num_steps)
         self._valid = zeros("valid", tf.bool, count, num_steps)
         self._weight_before = zeros("weight_before", tf.float64, count + 1)
-        self._generation = storage.counter("generation", -1)
+        self._generation = storage.variable("generation", -1)
 
     def replace(
         self,

@@ -108,9 +108,9 @@ class LambdaReturnCache(tf.Module):
                 self._ring, self._size // self._num_steps, self._num_steps
             )
             self._random = _graph.RandomStream(seed)
-            self._counted_columns = storage.counter("counted_columns")
-            self._steps = storage.counter("steps")
-            self._since_refresh = storage.counter("since_refresh")
+            self._counted_columns = storage.variable("counted_columns")
+            self._steps = storage.variable("steps")
+            self._since_refresh = storage.variable("since_refresh")
         self._random_state = self._random.state
         self._header = Header({}, lambda: None)
 

@@ -1,7 +1,6 @@
 """Splits a batch of sequences into a burn-in and the rows to learn from."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
@@ -11,7 +10,7 @@ from tfa_ext._graph import Nest
 from tfa_ext.agents import _replicas
 
 
-class Trace:
+class Lesson:
     """The rows of `[B, T]` experience that carry a loss, moved to the left as `[B, L]`.
 
     A window gives up its first `burn_in` rows, unless it opens an episode and so has the true
@@ -49,7 +48,7 @@ class Trace:
         self._count = _replicas.total(tf.reduce_sum(self._mask))
 
     def warm_up(self, unroll: Callable[[Trajectory, Nest], Nest], state: Nest) -> Nest:
-        """The state at the trace's first row. `unroll(rows, state)` gives the state after rows."""
+        """The state at the lesson's first row. `unroll(rows, state)` gives the state after rows."""
         if not self._burn_in or not tf.nest.flatten(state):
             return state
         return tf.nest.map_structure(
@@ -63,11 +62,16 @@ class Trace:
         total = tf.reduce_sum(tf.where(self.valid, values, 0.0) * self._weights)
         return total / tf.maximum(self._count, 1.0)
 
-    def priorities(self, errors: tf.Tensor, max_share: Any = 0.9) -> tf.Tensor:
+    def average(self, values: tf.Tensor) -> tf.Tensor:
+        """For diagnostics: the unweighted mean, once the replicas' results are averaged."""
+        total = tf.reduce_sum(tf.where(self.valid, values, 0.0))
+        return total * _replicas.count() / tf.maximum(self._count, 1.0)
+
+    def priorities(self, errors: tf.Tensor) -> tf.Tensor:
         """R2D2's `[B]` mix of each sequence's largest and mean absolute error."""
         errors = tf.where(self.valid, tf.abs(errors), 0.0)
         mean = tf.reduce_sum(errors, axis=1) / tf.maximum(tf.reduce_sum(self._mask, axis=1), 1.0)
-        return max_share * tf.reduce_max(errors, axis=1) + (1 - max_share) * mean
+        return 0.9 * tf.reduce_max(errors, axis=1) + 0.1 * mean
 
     def in_place(self, values: tf.Tensor) -> tf.Tensor:
         """`[B, L - 1]` values at their rows in the experience, `[B, T - 1]`, and 0 elsewhere."""

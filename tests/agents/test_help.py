@@ -1,0 +1,41 @@
+"""What `help()`, `inspect.signature` and gin see of the agents."""
+
+import inspect
+import re
+
+import gin
+import pytest
+import tf_agents
+from tf_agents.trajectories import time_step_spec
+
+from tests import rows as R
+from tfa_ext import agents
+
+
+@pytest.mark.parametrize("name", agents.__all__)
+def test_help_gives_every_argument(name):
+    kind = getattr(agents, name)
+    parameters = inspect.signature(kind).parameters.values()
+    assert not [each for each in parameters if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    described = re.findall(r"^  ([a-z_0-9]+): ", inspect.getdoc(kind), re.MULTILINE)
+    assert described == [each.name for each in parameters]
+
+
+def test_an_agents_own_defaults_show_hold_and_yield_to_gin():
+    def built():
+        return agents.PpoAgent(time_step_spec(R.SPEC.observation), R.SPEC.action, hidden_sizes=())
+
+    assert inspect.signature(agents.PpoAgent).parameters["value_loss_weight"].default == 0.25
+    assert built()._value_loss_weight == 0.25
+    gin.bind_parameter("tfa_ext.agents.PpoAgent.value_loss_weight", 2.0)
+    try:
+        assert built()._value_loss_weight == 2.0
+    finally:
+        gin.clear_config()
+
+
+def test_stocks_short_gin_names_stay_unambiguous():
+    shared = set(agents.__all__) & set(dir(tf_agents.agents))
+    assert shared
+    for name in shared:
+        assert gin.get_configurable(name).__module__.startswith("tf_agents.")
