@@ -9,6 +9,8 @@ EXTRAS = {
     "envpool": ["envpool>=1.2.5", "gymnasium>=1.0"],
     "popgym": ["popgym>=1.0.7"],
     "minatar": ["minatar>=1.0.15", "gymnasium>=1.0"],
+    # From 3.1 on it brings pygame-ce, which overwrites the files of the pygame that TF-Agents pins.
+    "minigrid": ["minigrid>=2.1,<3.1", "gymnasium>=1.0"],
     "robotics": ["gymnasium-robotics>=1.4", "mujoco<3.12"],
     "reverb": ["dm-reverb==0.14.0", "tensorflow~=2.15.0"],
     "portfolio": ["pandas>=2.1"],

@@ -13,7 +13,7 @@ from tf_agents.trajectories import TimeStep
 
 from tfa_ext._graph import Nest
 from tfa_ext._padding import FIRST, LAST, MID
-from tfa_ext.environments import _spaces
+from tfa_ext.environments import _minigrid, _spaces
 
 
 class _Member:
@@ -77,6 +77,7 @@ class GymBatch(PyEnvironment):
         self, envs: Sequence[Any], seed: int | None = None, max_episode_steps: int | None = None
     ) -> None:
         super().__init__()
+        envs = [_minigrid.adapted(env) for env in envs]
         self._members = [_Member(env, max_episode_steps) for env in envs]
         self._action_space = envs[0].action_space
         self._observation_spec = _spaces.to_spec(envs[0].observation_space)

@@ -26,6 +26,7 @@ if not hasattr(np, "float_"):
     # This one steps with a name that NumPy 2 removed.
     _RETIRED_IN_GYM += ("gym.envs.classic_control:AcrobotEnv",)
 _ROBOTICS = ("Fetch", "Hand", "PointMaze", "AntMaze", "Adroit", "Franka")
+_MINIGRID = ("MiniGrid-", "BabyAI-")
 
 
 def load(
@@ -129,6 +130,8 @@ def _find(name: str) -> tuple[str, str]:
         message += f" The nearest names: {', '.join(by_lower_case[key] for key in nearest)}."
     if env_id.startswith(_ROBOTICS) and not importlib.util.find_spec("gymnasium_robotics"):
         missing.append("robotics")
+    if env_id.startswith(_MINIGRID) and not importlib.util.find_spec("minigrid"):
+        missing = ["minigrid"]
     if missing:
         message += f" For more environments, run: pip install 'tfa-ext[{','.join(missing)}]'"
     raise ValueError(message)
@@ -162,6 +165,10 @@ def _register_suite(env_id: str) -> None:
         # It prints a notice about tasks that the user did not ask for.
         with contextlib.redirect_stderr(io.StringIO()):
             importlib.import_module("gymnasium_robotics")
+    elif env_id.startswith(_MINIGRID) and importlib.util.find_spec("minigrid"):
+        minigrid = importlib.import_module("minigrid")
+        if not any(known.startswith(_MINIGRID) for known in _ids("gymnasium")):
+            minigrid.register_minigrid_envs()
     elif env_id.startswith("MinAtar/"):
         minatar = _compat.require("minatar.gym", "minatar")
         if not any(known.startswith("MinAtar/") for known in _ids("gymnasium")):

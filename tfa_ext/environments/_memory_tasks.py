@@ -1,6 +1,7 @@
 """Small tasks that no policy can solve without memory."""
 
 import functools
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,77 @@ class Alternation(gym.Env):
         self._steps += 1
         bit = self._steps // 2 % 2
         return np.array([bit], np.int32), 10.0 if action == bit else -10.0, False, {}
+
+
+class _HeldCue(gym.Env):
+    """The first observation shows a cue of ±1, and the action at step `length + 1` needs it."""
+
+    observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, length: int) -> None:
+        if isinstance(length, bool) or not isinstance(length, numbers.Integral) or length < 1:
+            raise ValueError(f"length must be a whole number of at least 1, not {length!r}.")
+        self._length: int = int(length)
+        self._rng = np.random.default_rng()
+
+    def _begin(self, seed: int | None) -> None:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self._cue = 1 if self._rng.random() < 0.5 else -1
+        self._steps = 0
+
+
+class MemoryChain(_HeldCue):
+    """bsuite's memory chain. It shows the share of time left, and on the first step the cue.
+
+    The last action pays 1 if it repeats the cue (0 for -1, and 1 for +1), and -1 otherwise.
+    """
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, length: int = 100) -> None:
+        super().__init__(length)
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
+        self._begin(seed)
+        return np.array((1, self._cue), np.float32)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, dict[str, Any]]:
+        self._steps += 1
+        if self._steps <= self._length:
+            return np.array((1 - self._steps / self._length, 0), np.float32), 0.0, False, {}
+        right = bool(2 * action - 1 == self._cue)
+        return np.zeros(2, np.float32), 1.0 if right else -1.0, True, {"is_success": right}
+
+
+class TMaze(_HeldCue):
+    """The passive T-Maze: walk a corridor, then turn to the side that the first step showed.
+
+    Each step on which the agent is behind the pace of one cell a step costs `1 / length`.
+    """
+
+    _MOVES = ((1, 0), (0, 1), (-1, 0), (0, -1))
+    action_space = gym.spaces.Discrete(len(_MOVES))
+
+    def __init__(self, length: int = 250) -> None:
+        super().__init__(length)
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
+        self._begin(seed)
+        self._x = self._y = 0
+        return np.array((0, self._cue), np.float32)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, dict[str, Any]]:
+        self._steps += 1
+        right, up = self._MOVES[action]
+        x, y = self._x + right, self._y + up
+        if (y == 0 and 0 <= x <= self._length) or x == self._length:
+            self._x, self._y = x, y
+        observation = np.array((self._x == self._length, self._y), np.float32)
+        if self._steps <= self._length:
+            return observation, -1 / self._length if self._x < self._steps else 0.0, False, {}
+        arrived = self._y == self._cue
+        return observation, float(arrived), True, {"is_success": arrived}
 
 
 class _Partial(gym.ObservationWrapper):

@@ -6,6 +6,7 @@ The commands read this before they load TensorFlow or gym, so it imports neither
 import dataclasses
 import functools
 import inspect
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,10 +30,14 @@ BUILT_IN = {
     "CartPole-V": _Entry("_memory_tasks:cartpole_velocities"),
     "Pendulum-P": _Entry("_memory_tasks:pendulum_positions"),
     "Pendulum-V": _Entry("_memory_tasks:pendulum_velocities"),
+    "MemoryChain-v0": _Entry("_memory_tasks:MemoryChain"),
+    "TMaze-v0": _Entry("_memory_tasks:TMaze"),
     "Janggi-v0": _Entry("janggi:JanggiEnv", janggi.TASK),
     "Portfolio-v0": _Entry("portfolio:PortfolioEnv", portfolio.TASK),
     "FetchReach-v4": _Entry(None, _fetch.TASK),
 }
+# `TMaze-250` is `TMaze-v0` with `length=250`.
+_WITH_LENGTH = re.compile(r"(MemoryChain|TMaze)-([0-9]+)")
 
 
 def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:
@@ -41,9 +46,13 @@ def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:
         return env
     if ":" in env:
         return _imports.resolve(env, "environment")
-    if env in BUILT_IN and BUILT_IN[env].builder:
-        return _imports.resolve(f"{__package__}.{BUILT_IN[env].builder}", "environment")
-    return None
+    sized = _WITH_LENGTH.fullmatch(env)
+    entry = BUILT_IN.get(f"{sized[1]}-v0" if sized else env)
+    if entry is None or entry.builder is None:
+        return None
+    make = _imports.resolve(f"{__package__}.{entry.builder}", "environment")
+    # By position, so that a `length` among the options is refused and does not belie the name.
+    return functools.partial(make, int(sized[2])) if sized else make
 
 
 def describe(env: str | Callable[..., Any]) -> Task:
