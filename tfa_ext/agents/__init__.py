@@ -8,6 +8,7 @@ from tfa_ext.agents._policy_gradient import A2cAgent, PpoAgent, ReinforceAgent
 from tfa_ext.agents._q_base import QLossInfo
 from tfa_ext.agents._recurrent_dqn import RecurrentDqnAgent
 from tfa_ext.agents._recurrent_sac import RecurrentSacAgent, SacLossInfo
+from tfa_ext.agents._rollout import Rollout
 from tfa_ext.agents._stock import ActorCriticLossInfo
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "RecurrentDqnAgent",
     "RecurrentSacAgent",
     "ReinforceAgent",
+    "Rollout",
     "SacLossInfo",
     "TrpoAgent",
 ]

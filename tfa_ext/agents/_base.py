@@ -26,11 +26,20 @@ def check_range(name: str, value: Any, low: float, high: float = float("inf")) -
         raise ValueError(f"{name} must lie between {low} and {high}, not {value}.")
 
 
+def check_used(encoder: Any, *networks: Any) -> None:
+    if encoder is not None and all(network is not None for network in networks):
+        raise ValueError(
+            "encoder serves the agent's default networks, but you gave your own. Pass it to them."
+        )
+
+
 class SequenceAgent(_batching.AnyOuterDims, TFAgent):
     """A `TFAgent` for sequences of any length, traced once.
 
     Args:
       time_step_spec: The environment's time steps.
+      encoder: An `Encoder` subclass that turns observations into features, for the networks
+        that the agent builds itself. A network that you pass brings its own.
       gamma: The discount.
       reward_scale_factor: Multiplies rewards.
       burn_in: The rows that only warm up the state, in a window that does not open an episode.

@@ -16,6 +16,7 @@ from tfa_ext.agents._diagnostics import Diagnostics
 from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._q_base import QAgent, QLossInfo
 from tfa_ext.policies._q import Splitter
+from tfa_ext.replay_buffers import LambdaReturnCache
 
 
 @gin.configurable(module="tfa_ext.agents")
@@ -24,8 +25,7 @@ class LambdaDqnAgent(QAgent):
     """Q-learning on λ-returns, from windows or from a `LambdaReturnCache`.
 
     `train` and `loss` take `[T]`, `[B, T]` or a list of episodes from any buffer, and bootstrap
-    from the target network. A cache calls `compute_returns` and `train_on_returns`, which use
-    none.
+    from the target network. `train_on_cache`, `compute_returns` and `train_on_returns` use none.
 
     Args:
       q_network: Any TF-Agents Q network, with or without memory. By default, one without.
@@ -59,6 +59,7 @@ class LambdaDqnAgent(QAgent):
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        encoder: Any = None,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -85,6 +86,7 @@ class LambdaDqnAgent(QAgent):
             optimizer,
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
+            encoder=encoder,
             target_q_network=target_q_network,
             target_update_tau=target_update_tau,
             target_update_period=target_update_period,
@@ -108,7 +110,7 @@ class LambdaDqnAgent(QAgent):
           the error 0.
         """
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
-        values, _ = self._unroll(self._q_network, experience, self._first_state(experience))
+        values = self.q_values(experience)
         taken = _actions.select(values, self._taken(experience))[:, :-1]
         valid = shapes.valid_mask(experience)[:, :-1]
         targets = self._returns(experience, values, taken, valid)
@@ -129,8 +131,7 @@ class LambdaDqnAgent(QAgent):
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         count = tf.maximum(_replicas.total(tf.reduce_sum(tf.cast(valid, tf.float32))), 1.0)
         with tf.GradientTape() as tape:
-            state = self._first_state(experience)
-            values, _ = self._unroll(self._q_network, experience, state, training=True)
+            values = self.q_values(experience, training=True)
             taken = _actions.select(values, self._taken(experience))
             losses = tf.where(valid, self._td_errors_loss_fn(returns, taken), 0.0)
             loss = tf.reduce_sum(losses) / count + _base.regularization(self._q_network)
@@ -144,6 +145,29 @@ class LambdaDqnAgent(QAgent):
         self._summarize(valid, q_values=taken, td_error=errors)
         self._minimize(tape, loss)
         return LossInfo(loss, QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1)))
+
+    @_graph.no_autograph
+    def train_on_cache(self, cache: LambdaReturnCache) -> tf.Tensor:
+        """Refreshes a cache, and makes its `updates_per_refresh` updates on samples from it.
+
+        `cache.train()` runs this as one graph.
+
+        Args:
+          cache: A `LambdaReturnCache` that was built on this agent.
+
+        Returns:
+          The mean loss, a scalar. It is 0 if the cache drew no transition.
+        """
+        cache.refresh()
+        # Tiny blocks may hold nothing but boundary rows.
+        count = tf.where(cache.can_sample(), cache.updates_per_refresh, 0)
+        _, total = tf.while_loop(
+            lambda done, _: done < count,
+            lambda done, total: (done + 1, total + self.train_on_returns(*cache.sample()).loss),
+            (0, 0.0),
+            parallel_iterations=1,
+        )
+        return total / cache.updates_per_refresh
 
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
         lesson, state = Lesson(experience, weights, burn_in=0), self._first_state(experience)

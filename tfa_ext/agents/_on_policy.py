@@ -39,7 +39,11 @@ class OnPolicyLossInfo(NamedTuple):
 @gin.configurable(module="tfa_ext.agents")
 @_arguments.documented
 class OnPolicyAgent(_base.SequenceAgent):
-    """Subclasses supply `_update`, and their own defaults.
+    """The base of the on-policy agents, which normalises, and computes advantages and targets.
+
+    A subclass defines `_update(rollout)`. That is graph code, which gets a `Rollout` and improves
+    the networks, most simply by calling `gradient_step`. `FusedLoop` and `Run` then train it as
+    they do PPO.
 
     `train` takes what `collect_policy` has just collected, as `[T]`, `[B, T]` or a list of
     episodes. A sequence's last row only gives the observation to bootstrap from.
@@ -50,7 +54,8 @@ class OnPolicyAgent(_base.SequenceAgent):
       critic_network: Any network that gives one value for an observation.
       optimizer: Replaces the default, and with it `learning_rate` and `learning_rate_steps`.
       hidden_sizes: The tanh layers of the default networks.
-      rnn_size: Their LSTM layers.
+      rnn_size: The sizes of their memory's layers. With `()` they have none.
+      cell: That memory's kind, as for `RecurrentQNetwork`: a name, or a factory of cells.
       learning_rate: The default optimiser's first rate.
       learning_rate_steps: The transitions over which that falls in a straight line towards 0.
         It stops at a sixteenth. With 0 it stays.
@@ -96,6 +101,8 @@ class OnPolicyAgent(_base.SequenceAgent):
         jit_compile: bool = False,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        encoder: Any = None,
+        cell: Any = "lstm",
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -108,8 +115,10 @@ class OnPolicyAgent(_base.SequenceAgent):
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = _actions.for_actor(action_spec)
         spec = _graph.plain(time_step_spec.observation)
-        self._actor = actor_network or PolicyNetwork(spec, action_spec, hidden_sizes, rnn_size)
-        self._critic = critic_network or ValueNetwork(spec, hidden_sizes, rnn_size)
+        _base.check_used(encoder, actor_network, critic_network)
+        layers = hidden_sizes, rnn_size, cell, encoder
+        self._actor = actor_network or PolicyNetwork(spec, action_spec, *layers)
+        self._critic = critic_network or ValueNetwork(spec, *layers)
         if isinstance(self._actor.create_variables(spec), tf.TensorSpec):
             raise ValueError(
                 "actor_network must give a distribution, as ActorDistributionNetwork does."
@@ -311,8 +320,14 @@ class OnPolicyAgent(_base.SequenceAgent):
                 loss += self._critic_l2 * tf.reduce_sum(weights**2)
         return loss
 
-    def _descend_together(self, rows: Rollout, gains: Callable[[tf.Tensor], tf.Tensor]) -> None:
-        """One optimiser step for both networks. `gains` maps ratios to what the actor maximises."""
+    def gradient_step(self, rows: Rollout, gains: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        """Makes one optimiser step for the actor and the critic. Call it from `_update`.
+
+        Args:
+          rows: The rollout, or a part of it from `Rollout.take`.
+          gains: Maps `[B, T]` ratios, of each action's probability now to that in the rollout,
+            to the `[B, T]` values whose mean the actor maximises.
+        """
         with tf.GradientTape() as tape:
             actions = self._actions(rows)
             gain = rows.mean(gains(self._ratios(rows, actions))) + self._bonus(rows, actions)

@@ -14,7 +14,7 @@ from tfa_ext.agents._rollout import Rollout, repeat
 class _OneStepAgent(OnPolicyAgent):
     def _update(self, rollout: Rollout) -> None:
         def step(rows: Rollout) -> None:
-            self._descend_together(rows, lambda ratios: ratios * rows.advantages)
+            self.gradient_step(rows, lambda ratios: ratios * rows.advantages)
 
         _graph.compiled(step, self._jit_compile)(rollout)
 
@@ -105,6 +105,6 @@ class PpoAgent(OnPolicyAgent):
                 clipped = tf.clip_by_value(ratios, 1 - self._clip, 1 + self._clip)
                 return tf.minimum(ratios * rows.advantages, clipped * rows.advantages)
 
-            self._descend_together(rows, gains)
+            self.gradient_step(rows, gains)
 
         repeat(batches, step)

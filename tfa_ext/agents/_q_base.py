@@ -60,6 +60,7 @@ class QAgent(_base.SequenceAgent):
         *,
         splitter: Splitter | None,
         epsilon_greedy: Any,
+        encoder: Any,
         target_q_network: Any,
         target_update_tau: float,
         target_update_period: int,
@@ -67,6 +68,7 @@ class QAgent(_base.SequenceAgent):
     ) -> None:
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
         _base.check_range("target_update_period", target_update_period, 1)
+        _base.check_used(encoder, q_network)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = tensor_spec.from_spec(action_spec)
         num_actions = _actions.count(action_spec)
@@ -76,7 +78,9 @@ class QAgent(_base.SequenceAgent):
             if q_network is not None and _graph.plain(q_network.input_tensor_spec) == whole_spec:
                 input_spec, splitter = whole_spec, _keep_whole(splitter)
         if q_network is None:
-            q_network = RecurrentQNetwork(input_spec, action_spec, **dict(self._DEFAULT_NETWORK))
+            q_network = RecurrentQNetwork(
+                input_spec, action_spec, encoder=encoder, **dict(self._DEFAULT_NETWORK)
+            )
         output = q_network.create_variables(input_spec)
         if getattr(output, "shape", None) != [num_actions]:
             raise ValueError(f"q_network must give {num_actions} values for a row, not {output}.")
@@ -98,6 +102,19 @@ class QAgent(_base.SequenceAgent):
             **base,
         )
         self._initialize()
+
+    @_graph.no_autograph
+    def q_values(self, experience: Trajectory, training: bool = False) -> tf.Tensor:
+        """Unrolls the online network from the stored state, or from zero without one.
+
+        Args:
+          experience: `[B, T]` rows.
+          training: Is passed to the network.
+
+        Returns:
+          `[B, T, A]`, the network's output for each row and action.
+        """
+        return self._unroll(self._q_network, experience, self._first_state(experience), training)[0]
 
     def _by_updates(self, schedule: Any) -> Any:
         return lambda: schedule(self.train_step_counter)

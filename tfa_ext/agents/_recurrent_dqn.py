@@ -27,6 +27,10 @@ class RecurrentDqnAgent(QAgent):
     `[B, T]`. The loss is a mean over real transitions. Its `extra` has `td_error`, `[B, T - 1]`,
     and `priorities`, `[B]`, for a prioritized buffer.
 
+    For a loss of your own, pass `td_errors_loss_fn`, or override `_loss(experience, weights,
+    training=False)`. That gets `[B, T]` rows and returns a `LossInfo`, whose `loss` is what `train`
+    descends. `super()._loss` and `q_values` give it the parts to build on.
+
     Args:
       q_network: Any TF-Agents Q network. By default, a duelling `RecurrentQNetwork`.
       n_step_update: The rewards in a return. Returns shorten at the end of a sequence.
@@ -55,6 +59,7 @@ class RecurrentDqnAgent(QAgent):
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
+        encoder: Any = None,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -76,6 +81,7 @@ class RecurrentDqnAgent(QAgent):
             optimizer,
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
+            encoder=encoder,
             target_q_network=target_q_network,
             target_update_tau=target_update_tau,
             target_update_period=target_update_period,

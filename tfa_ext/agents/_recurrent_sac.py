@@ -98,6 +98,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         train_step_counter: tf.Variable | None = None,
         seed: int | None = None,
         name: str | None = None,
+        encoder: Any = None,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -108,12 +109,17 @@ class RecurrentSacAgent(_base.SequenceAgent):
         _base.check_range("gamma", gamma, 0, 1)
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
         _base.check_range("target_update_period", target_update_period, 1)
+        _base.check_used(encoder, actor_network, critic_network)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = _actions.for_actor(action_spec)
         observation_spec = _graph.plain(time_step_spec.observation)
-        self._actor = actor_network or RecurrentActorNetwork(observation_spec, action_spec)
+        self._actor = actor_network or RecurrentActorNetwork(
+            observation_spec, action_spec, encoder=encoder
+        )
         self._actor.create_variables(observation_spec)
-        critic = critic_network or RecurrentCriticNetwork(observation_spec, action_spec)
+        critic = critic_network or RecurrentCriticNetwork(
+            observation_spec, action_spec, encoder=encoder
+        )
         self._critics = [critic, critic_network_2 or critic.copy(name="SecondCritic")]
         pair = observation_spec, action_spec
         for critic in self._critics:

@@ -9,10 +9,21 @@ from tfa_ext._graph import Nest
 
 
 class Rollout(NamedTuple):
-    """`[B, T]` rows, and `[B]` states from before them.
+    """What an `OnPolicyAgent`'s `_update` learns from.
 
-    `valid` is 1 on a real transition and 0 elsewhere. `weights` also holds the caller's own.
-    `targets` are returns in the units of the reward.
+    Args:
+      observation: `[B, T, ...]`, normalised.
+      step_type: `[B, T]`.
+      action: `[B, T, ...]`, as it was sampled, before any clipping.
+      reward: `[B, T]`.
+      discount: `[B, T]`, the environment's.
+      valid: `[B, T]`, 1 on a real transition and 0 elsewhere.
+      weights: `[B, T]`, `valid` times the caller's own weights.
+      log_prob: `[B, T]`, of each action under the policy from before the update.
+      advantages: `[B, T]`.
+      targets: `[B, T]`, the returns that the critic learns, in the units of the reward.
+      actor_state: `[B, ...]`, from before each sequence's first row.
+      critic_state: The same for the critic.
     """
 
     observation: Nest
@@ -29,29 +40,53 @@ class Rollout(NamedTuple):
     critic_state: Nest = ()
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
-        """The weighted mean over real transitions, or 0 without any."""
+        """Averages over real transitions, with their weights.
+
+        Args:
+          values: `[B, T]`.
+
+        Returns:
+          A scalar, which is 0 without any transition.
+        """
         total = tf.reduce_sum(tf.where(self.valid > 0, values, 0.0) * self.weights)
         return total / tf.maximum(tf.reduce_sum(self.valid), 1.0)
 
     def variance(self, values: tf.Tensor) -> tf.Tensor:
+        """The variance that goes with `mean`.
+
+        Args:
+          values: `[B, T]`.
+
+        Returns:
+          A scalar.
+        """
         return self.mean(tf.square(values - self.mean(values)))
 
     def unweighted(self) -> "Rollout":
+        """Returns the rollout without the caller's weights."""
         return self._replace(weights=self.valid)
 
     def units(self) -> "Rollout":
-        """What a batch is drawn from: sequences if a network has memory, or else single rows."""
+        """Returns what batches are drawn from: the sequences, or without memory `[B * T, 1]`."""
         units = self
         if not tf.nest.flatten((self.actor_state, self.critic_state)):
             units = tf.nest.map_structure(lambda f: tf.reshape(f, [-1, 1, *f.shape[2:]]), self)
         return units
 
     def usable(self) -> tf.Tensor:
-        """The indices of the sequences that hold a real transition."""
+        """Returns the indices of the sequences that hold a real transition."""
         return tf.cast(tf.where(tf.reduce_any(self.valid > 0, axis=1))[:, 0], tf.int32)
 
     def take(self, indices: tf.Tensor, wanted: tf.Tensor | None = None) -> "Rollout":
-        """Those sequences. One that is not `wanted` only keeps the shape constant."""
+        """Picks sequences, for a minibatch.
+
+        Args:
+          indices: `[N]` int32.
+          wanted: Bool `[N]`. A sequence that is not wanted only keeps the shape constant.
+
+        Returns:
+          A rollout of `[N, T]` rows.
+        """
         taken = tf.nest.map_structure(lambda field: tf.gather(field, indices), self)
         if wanted is None:
             return taken

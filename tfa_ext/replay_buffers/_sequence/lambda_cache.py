@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
@@ -21,13 +22,20 @@ _LEAST_WEIGHT = 1e-6
 
 
 class CacheSample(NamedTuple):
-    """The arguments of `LambdaDqnAgent.train_on_returns`, each `[batch_size, num_steps]`."""
+    """The arguments of `LambdaDqnAgent.train_on_returns`, each `[batch_size, num_steps]`.
+
+    Args:
+      experience: The entries' rows.
+      returns: Their λ-returns, from the last refresh.
+      valid: Bool, the rows that are real transitions.
+    """
 
     experience: Trajectory
     returns: tf.Tensor
     valid: tf.Tensor
 
 
+@gin.configurable(module="tfa_ext.replay_buffers")
 class LambdaReturnCache(tf.Module):
     """Holds λ-returns, and the places of their rows, for random blocks of a buffer.
 
@@ -50,6 +58,10 @@ class LambdaReturnCache(tf.Module):
       priority_steps: The steps in which that strength falls to 0. With 0 it stays.
       prepare: Maps stored rows to what the agent sees, keeping their `[B, T]`.
       seed: Makes blocks and samples repeat.
+
+    Raises:
+      ValueError: If the buffer or the agent is of another kind, or the sizes do not fit each
+        other or the buffer.
     """
 
     def __init__(
@@ -100,8 +112,8 @@ class LambdaReturnCache(tf.Module):
         # Functions keep the buffer and the agent out of this module's checkpoint.
         self._add = lambda items: buffer.add_batch(items)
         self._compute_returns = lambda rows: agent.compute_returns(rows)
-        self._train_on = lambda sample: agent.train_on_returns(*sample).loss
-        self._train_graph = tf.function(self._train, autograph=False).__call__
+        train = tf.function(lambda: agent.train_on_cache(self), autograph=False)
+        self._train_graph = train.__call__
 
         with tf.device(buffer.device):
             self._entries = cache_entries.Entries(
@@ -116,15 +128,23 @@ class LambdaReturnCache(tf.Module):
 
     @property
     def updates_per_refresh(self) -> int:
+        """The updates that `train` makes."""
         return self._updates
 
     def add_batch(self, items: Trajectory) -> Any:
-        """Adds to the buffer. Adding to the buffer itself does the same."""
+        """Adds to the buffer. Adding to the buffer itself does the same.
+
+        Args:
+          items: One row from each environment, `[batch_size, ...]`.
+
+        Returns:
+          What the buffer's `add_batch` returns.
+        """
         return self._add(items)
 
     @_graph.no_autograph
     def refresh_due(self) -> tf.Tensor:
-        """A bool scalar: whether `refresh_period` has passed, and the buffer holds a block."""
+        """Returns a bool scalar: whether the period has passed, and the buffer holds a block."""
 
         def is_due() -> tf.Tensor:
             head = self._count_new_rows()
@@ -134,17 +154,40 @@ class LambdaReturnCache(tf.Module):
 
     @_graph.no_autograph
     def refresh(self) -> None:
-        """Replaces the entries by new blocks, with returns from the network as it is now."""
+        """Replaces the entries by new blocks, with returns from the network as it is now.
+
+        Raises:
+          tf.errors.InvalidArgumentError: If the buffer does not hold a block yet.
+        """
         self._run(self._refresh, "refresh")
 
     @_graph.no_autograph
+    def can_sample(self) -> tf.Tensor:
+        """Returns a bool scalar: whether an entry holds a transition that is still stored."""
+        return self._run(self._entries.any_live, "live")
+
+    @_graph.no_autograph
     def sample(self) -> CacheSample:
-        """Draws entries, with replacement, from those whose rows are still in the buffer."""
+        """Draws entries, with replacement, from those whose rows are still in the buffer.
+
+        Returns:
+          A `CacheSample` of `[batch_size, num_steps]` rows.
+
+        Raises:
+          tf.errors.InvalidArgumentError: If there is no such entry. `can_sample` tells before.
+        """
         return self._run(self._sample, "sample")
 
     @_graph.no_autograph
     def train(self) -> tf.Tensor:
-        """Refreshes, makes `updates_per_refresh` updates, and returns their mean loss."""
+        """Has the agent refresh the cache and make `updates_per_refresh` updates, in one graph.
+
+        Returns:
+          Their mean loss, a scalar.
+
+        Raises:
+          tf.errors.InvalidArgumentError: If the buffer does not hold a block yet.
+        """
         return self._train_graph()
 
     def _check_sizes(self) -> None:
@@ -256,15 +299,3 @@ class LambdaReturnCache(tf.Module):
         origins, columns, returns, valid = self._entries.draw(self._batch_size, self._random)
         rows = self._ring.read(origins[:, None], columns[:, None] + np.arange(self._num_steps))
         return CacheSample(self._prepare(rows), returns, valid)
-
-    def _train(self) -> tf.Tensor:
-        self.refresh()
-        # Tiny blocks may hold nothing but boundary rows.
-        count = tf.where(self._run(self._entries.any_live, "live"), self._updates, 0)
-        _, total = tf.while_loop(
-            lambda done, _: done < count,
-            lambda done, total: (done + 1, total + self._train_on(self.sample())),
-            (0, 0.0),
-            parallel_iterations=1,
-        )
-        return total / self._updates
