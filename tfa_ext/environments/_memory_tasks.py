@@ -34,7 +34,7 @@ class _HeldCue(gym.Env):
         if isinstance(length, bool) or not isinstance(length, numbers.Integral) or length < 1:
             raise ValueError(f"length must be a whole number of at least 1, not {length!r}.")
         self._length: int = int(length)
-        self._rng = np.random.default_rng()
+        self._rng: np.random.Generator = np.random.default_rng()
 
     def _begin(self, seed: int | None) -> None:
         if seed is not None:
