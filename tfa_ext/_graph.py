@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
@@ -63,6 +64,22 @@ def cond_in_place(
         return tf.while_loop(lambda pending, _: pending, body, (wanted, otherwise))[1]
 
     return once(~condition, if_false, once(condition, if_true, blank))
+
+
+def on_host(method: Callable[..., Any], args: Any, dtypes: Any) -> Any:
+    """`tf.numpy_function` for a bound method, which does not keep the method's object alive.
+
+    TensorFlow holds every function that it was given until the process ends.
+    """
+    reference = weakref.WeakMethod(method)
+
+    def call(*values: Any) -> Any:
+        alive = reference()
+        if alive is None:
+            raise ReferenceError("A graph has outlived an object that it calls. Keep a reference.")
+        return alive(*values)
+
+    return tf.numpy_function(call, args, dtypes)
 
 
 def compiled(function: Callable[..., Any], enabled: bool = True) -> Callable[..., Any]:

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
-from tests.replay_buffers.test_models import ENVS, PLANS, WINDOW, model_windows
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.replay_buffers import reverb_replay_buffer
 
 from tests import rows as R
+from tests.replay_buffers.core.test_models import ENVS, PLANS, WINDOW, model_windows
 from tfa_ext import agents, environments, policies, replay_buffers, shapes
 from tfa_ext.replay_buffers import ReverbObserver, ReverbReplayBuffer
 

@@ -31,6 +31,7 @@ class Access:
         # One trace serves every graph that touches the buffer.
         self._flush_op = _graph.out_of_line(self._flush_in_graph)
         self._calls: dict[Hashable, _Call] = {}
+        self._built: dict[Hashable, Any] = {}
 
     def run(self, body: Callable[..., Any], *args: Any, key: Hashable) -> Any:
         """Returns `body(*args)`. From Python, `body` is traced once for each `key`.
@@ -43,6 +44,25 @@ class Access:
         if call is None:
             call = self._calls[key] = _Call(lambda *xs: self._guard(lambda: body(*xs)), args)
         return call(args)
+
+    def run_shared(self, body: Callable[[], Any], key: Hashable) -> Any:
+        """As `run`, but all graphs call one trace. TensorFlow never frees what XLA compiled."""
+        # Without the lock one graph does all the work, and gains from having the ops inline.
+        if tf.executing_eagerly() or self._lock is None:
+            return self.run(body, key=key)
+        with tf.init_scope():
+            function = self.built_once(
+                lambda: tf.function(lambda: self._guard(body), autograph=False), key
+            )
+        return function()
+
+    def built_once(self, build: Callable[[], Any], key: Hashable) -> Any:
+        """Keeps what `build` gives where no checkpoint looks. What a graph builds is its own."""
+        if not tf.executing_eagerly():
+            return build()
+        if key not in self._built:
+            self._built.setdefault(key, build())
+        return self._built[key]
 
     def flush(self) -> None:
         if self.stage.steps:
@@ -81,7 +101,7 @@ class Access:
         # Lowering the flag first means that a row staged meanwhile is taken or flagged anew.
         with tf.control_dependencies([self.staged.assign(False, read_value=False)]):
             dtypes = [spec.dtype for spec in self._rows.specs]
-            fields = tf.nest.flatten(tf.numpy_function(self.stage.take, [], dtypes))
+            fields = tf.nest.flatten(_graph.on_host(self.stage.take, [], dtypes))
         for field, shape in zip(fields, self._rows.shapes):
             field.set_shape([None, None, *shape])
         tf.cond(tf.shape(fields[0])[0] > 0, lambda: self._write_staged(fields), lambda: None)

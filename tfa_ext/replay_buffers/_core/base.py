@@ -1,26 +1,32 @@
 """What all buffers share: the lock, staging, cheap eager calls, datasets and checkpoints."""
 
 import abc
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 
 from tfa_ext import _graph
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._core import datasets, storage
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._core.header import Header
 from tfa_ext.replay_buffers._core.rows import RowSpec
+from tfa_ext.replay_buffers._core.snapshot import Snapshots
 
-PASS_OVERTAKEN = (
-    "Rows were overwritten during a deterministic pass. Finish the pass before adding or clearing."
-)
+# Drawing a row takes some indices beside the row itself.
+_INDEX_BYTES = 64
 
 
 class Buffer(replay_buffer.ReplayBuffer):
-    """A `ReplayBuffer` whose subclasses supply graph code and leave safe access to this class."""
+    """A `ReplayBuffer` whose subclasses supply graph code and leave safe access to this class.
+
+    Each public method calls stock's `_` hook of the same name, which users may override or call.
+    So the hooks take the lock themselves, and the abstract methods at the end run under it.
+    """
 
     def __init__(
         self,
@@ -46,55 +52,94 @@ class Buffer(replay_buffer.ReplayBuffer):
 
     @property
     def device(self) -> str:
+        """Where the rows live."""
         return self._device
 
     @property
     def thread_safe(self) -> bool:
+        """Whether the buffer has its lock, and stages rows from Python."""
         return self._thread_safe
 
     @_graph.no_autograph
     def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
-        """Draws `(experience, info)`, eagerly or inside a graph.
+        """Draws with replacement, eagerly or inside a graph.
 
         Args:
-          batch_size: The number of sequences. `None` gives one, with no batch dimension.
-          num_steps: The rows in each. `None` gives single rows from a sequence buffer, and
+          batch_size: B, the number of sequences. `None` gives one, with no batch dimension.
+          num_steps: T, the rows in each. `None` gives single rows from a sequence buffer, and
             whole episodes from an episodic one.
+
+        Returns:
+          `(experience, info)`. The experience is `[B, T, ...]`; the class describes the info.
+
+        Raises:
+          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          tf.errors.InvalidArgumentError: If the buffer does not yet hold such a sequence.
         """
         batch_size, num_steps = self._check_request(batch_size, num_steps)
 
         def draw() -> tuple[Nest, Any]:
             drawn = self._sample(1 if batch_size is None else batch_size, num_steps)
-            return drawn if batch_size is not None else first_of_batch(drawn)
+            return drawn if batch_size is not None else datasets.first_of_batch(drawn)
 
-        return self._access.run(draw, key=("sample", batch_size, num_steps))
+        if tf.is_tensor(batch_size):
+            return self._access.run(draw, key=None)
+        return self._access.run_shared(draw, key=("sample", batch_size, num_steps))
 
     @_graph.no_autograph
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
-        """A bool scalar: whether `sample` with this `num_steps` would succeed now."""
+        """Tells whether `sample` would succeed now.
+
+        Args:
+          num_steps: The `num_steps` that `sample` will be given.
+
+        Returns:
+          A bool scalar.
+
+        Raises:
+          ValueError: If `num_steps` is no positive whole number.
+        """
         num_steps = storage.optional_positive_int("num_steps", num_steps)
         return self._access.run(lambda: self._can_sample(num_steps), key=("can", num_steps))
 
     def get_next(
         self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
     ) -> tuple[Nest, Any]:
-        """`sample`, under its stock name. Without `time_stacked`, a tuple of `num_steps` rows."""
+        """Draws a sample, under the stock method's name.
+
+        Args:
+          sample_batch_size: B, the number of sequences. `None` gives one, with no batch dimension.
+          num_steps: T, the rows in each. `None` gives single rows, or whole episodes.
+          time_stacked: `False` gives a tuple of T rows, each `[B, ...]`.
+
+        Returns:
+          `(experience, info)`, where the experience is `[B, T, ...]`.
+
+        Raises:
+          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          tf.errors.InvalidArgumentError: If the buffer does not yet hold such a sequence.
+        """
         return self._get_next(sample_batch_size, num_steps, time_stacked)
 
-    @_graph.no_autograph
     def gather_all(self) -> Nest:
-        """Every stored row, oldest first, without padding."""
-        return self._access.run(self._gather_all, key="gather_all")
+        """Reads every stored row, oldest first and without padding.
 
-    @_graph.no_autograph
+        Returns:
+          `[batch_size, rows, ...]` from a sequence buffer, `[1, rows, ...]` from an episodic one.
+        """
+        return self._gather_all()
+
     def num_frames(self) -> tf.Tensor:
-        """The number of stored rows, over all environments."""
-        return self._access.run(self._num_frames, key="num_frames")
+        """Counts the stored rows, over all environments.
 
-    @_graph.no_autograph
+        Returns:
+          An int64 scalar.
+        """
+        return self._num_frames()
+
     def clear(self) -> None:
         """Forgets every row."""
-        self._access.run(self._clear, key="clear")
+        self._clear()
 
     def as_dataset(
         self,
@@ -104,27 +149,39 @@ class Buffer(replay_buffer.ReplayBuffer):
         sequence_preprocess_fn: Any = None,
         single_deterministic_pass: bool = False,
     ) -> tf.data.Dataset:
-        """An endless dataset of samples, or one ordered pass over the buffer.
+        """Makes an endless dataset of samples, or one ordered pass over the buffer.
 
-        Each element is read when it is asked for: `num_parallel_calls` is accepted and ignored,
-        since it would hold stale batches. Lists in the spec come out as tuples.
+        Each element is read when it is asked for. Lists in the spec come out as tuples.
+
+        Args:
+          sample_batch_size: B, the sequences in an element. `None` gives no batch dimension.
+          num_steps: T, the rows in each. `None` gives single rows, or whole episodes.
+          num_parallel_calls: Ignored, since drawing ahead would hold stale batches.
+          sequence_preprocess_fn: Not supported. A bool here is `single_deterministic_pass`,
+            which has this place in the stock uniform buffer.
+          single_deterministic_pass: Whether to go through the buffer once, in order.
+
+        Returns:
+          A dataset whose elements hold `[B, T, ...]` experience, laid out as the stock buffer's.
+
+        Raises:
+          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          NotImplementedError: If `sequence_preprocess_fn` is a function.
         """
-        if sequence_preprocess_fn is not None:
-            raise NotImplementedError("sequence_preprocess_fn is not supported: use `dataset.map`.")
-        if single_deterministic_pass:
-            sizes = self._check_sizes(sample_batch_size, num_steps)
-            return without_prefetch(self._single_deterministic_pass_dataset(*sizes))
-        return self._as_dataset(*self._check_request(sample_batch_size, num_steps))
-
-    def _as_dataset(self, sample_batch_size: Any, num_steps: Any) -> tf.data.Dataset:
-        return endless_dataset(
-            lambda: self._dataset_element(*self.sample(sample_batch_size, num_steps))
+        if isinstance(sequence_preprocess_fn, int | np.bool_):
+            sequence_preprocess_fn, single_deterministic_pass = None, bool(sequence_preprocess_fn)
+        in_order = single_deterministic_pass
+        return (self._single_deterministic_pass_dataset if in_order else self._as_dataset)(
+            sample_batch_size=sample_batch_size,
+            num_steps=num_steps,
+            sequence_preprocess_fn=sequence_preprocess_fn,
+            num_parallel_calls=num_parallel_calls,
         )
 
-    def _dataset_element(self, experience: Nest, info: Any) -> tuple[Nest, Any]:
-        return experience, info
-
-    def _get_next(self, sample_batch_size: Any, num_steps: Any, time_stacked: bool) -> Any:
+    @_graph.no_autograph
+    def _get_next(
+        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
+    ) -> tuple[Nest, Any]:
         experience, info = self.sample(sample_batch_size, num_steps)
         if time_stacked or time_stacked is None or num_steps is None:
             return experience, info
@@ -133,6 +190,49 @@ class Buffer(replay_buffer.ReplayBuffer):
         if info.ids.shape.rank > axis:
             info = info._replace(ids=tuple(tf.unstack(info.ids, axis=axis)))
         return tuple(self._rows.pack(row) for row in zip(*columns)), info
+
+    @_graph.no_autograph
+    def _gather_all(self) -> Nest:
+        return self._access.run(self._all_rows, key="gather_all")
+
+    @_graph.no_autograph
+    def _num_frames(self) -> tf.Tensor:
+        return self._access.run(self._count_rows, key="num_frames")
+
+    @_graph.no_autograph
+    def _clear(self, clear_all_variables: bool = False) -> None:
+        wipe = bool(clear_all_variables)
+        self._access.run(lambda: self._forget(wipe), key=("clear", wipe))
+
+    @_graph.no_autograph
+    def _as_dataset(
+        self,
+        sample_batch_size: Any = None,
+        num_steps: Any = None,
+        sequence_preprocess_fn: Any = None,
+        num_parallel_calls: Any = None,
+    ) -> tf.data.Dataset:
+        _refuse_preprocessing(sequence_preprocess_fn)
+        sizes = self._check_request(sample_batch_size, num_steps)
+        return datasets.endless_dataset(functools.partial(self._dataset_element, *sizes))
+
+    @_graph.no_autograph
+    def _single_deterministic_pass_dataset(
+        self,
+        sample_batch_size: Any = None,
+        num_steps: Any = None,
+        sequence_preprocess_fn: Any = None,
+        num_parallel_calls: Any = None,
+    ) -> tf.data.Dataset:
+        _refuse_preprocessing(sequence_preprocess_fn)
+        sizes = self._check_sizes(sample_batch_size, num_steps)
+        # Each iterator plans its own pass, so one dataset serves every call.
+        return self._access.built_once(
+            lambda: datasets.without_prefetch(self._one_pass(*sizes)), key=("pass", *sizes)
+        )
+
+    def _dataset_element(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+        return self.get_next(batch_size, num_steps, time_stacked=True)
 
     @staticmethod
     def _check_sizes(batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
@@ -144,7 +244,12 @@ class Buffer(replay_buffer.ReplayBuffer):
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
         """Returns the sizes as ints, and refuses a sample that can never be drawn."""
-        return self._check_sizes(batch_size, num_steps)
+        batch_size, num_steps = self._check_sizes(batch_size, num_steps)
+        rows = (batch_size if isinstance(batch_size, int) else 1) * (num_steps or 1)
+        storage.check_fits(
+            rows, self._rows.row_bytes + _INDEX_BYTES, "the sample's batch size or num_steps"
+        )
+        return batch_size, num_steps
 
     def _compiles(self, batch_size: Any) -> bool:
         return self._jit_compile and isinstance(batch_size, int)
@@ -161,11 +266,19 @@ class Buffer(replay_buffer.ReplayBuffer):
     def _before_restore(self) -> None:
         self._access.discard_staged()
 
-    def _trackable_children(self, *args: Any, **kwargs: Any) -> Any:
-        # TensorFlow has no public hook that runs before a checkpoint reads the variables.
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
+        children = super()._trackable_children(save_type, **kwargs)
+        if not self._thread_safe:
+            return children
         with tf.init_scope():
-            self._access.flush()
-        return super()._trackable_children(*args, **kwargs)
+            if save_type != "checkpoint":
+                # A SavedModel must find the variables themselves.
+                self._access.flush()
+                return children
+            snapshots = self._access.built_once(
+                lambda: Snapshots(self._saved, self._access), key="snapshots"
+            )
+        return {**children, "_saved": snapshots}
 
     @abc.abstractmethod
     def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]: ...
@@ -177,35 +290,27 @@ class Buffer(replay_buffer.ReplayBuffer):
     def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
         """Writes `[steps, batch, ...]` rows."""
 
+    @abc.abstractmethod
+    def _all_rows(self) -> Nest: ...
 
-def first_of_batch(nest: Nest) -> Nest:
-    return tf.nest.map_structure(lambda field: tf.squeeze(field, 0), nest)
+    @abc.abstractmethod
+    def _count_rows(self) -> tf.Tensor: ...
 
+    @abc.abstractmethod
+    def _forget(self, wipe: bool) -> None:
+        """Drops every row. With `wipe`, the variables also return to their first values."""
 
-def map_dataset(dataset: tf.data.Dataset, read: Callable[..., Nest]) -> tf.data.Dataset:
-    """`dataset.map(read)`, with lists turned into tuples: tf.data would stack a list."""
-    return dataset.map(_graph.no_autograph(lambda *args: _graph.plain(read(*args), tuple)))
-
-
-def without_prefetch(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(options)
-
-
-def endless_dataset(draw: Callable[[], Nest]) -> tf.data.Dataset:
-    return without_prefetch(map_dataset(tf.data.Dataset.from_tensors(0).repeat(), lambda _: draw()))
+    @abc.abstractmethod
+    def _one_pass(self, batch_size: Any, num_steps: int | None) -> tf.data.Dataset:
+        """Builds the deterministic pass. It is not under the lock, so its reads take that."""
 
 
-def planned_dataset(plan: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
-    """A dataset that calls `plan` anew for each iterator, at its first element."""
-    return tf.data.Dataset.from_tensors(0).flat_map(_graph.no_autograph(lambda _: plan()))
+def _refuse_preprocessing(sequence_preprocess_fn: Any) -> None:
+    if sequence_preprocess_fn is not None:
+        raise NotImplementedError("sequence_preprocess_fn is not supported: use `dataset.map`.")
 
 
-def sliding_windows(
-    dataset: tf.data.Dataset, num_steps: int, shift: int | None, drop_remainder: bool
-) -> tf.data.Dataset:
-    """Windows over a dataset of single tensors."""
-    return dataset.window(num_steps, shift).flat_map(
-        _graph.no_autograph(lambda window: window.batch(num_steps, drop_remainder))
-    )
+# The episodic pass still looks for these here.
+PASS_OVERTAKEN, first_of_batch = datasets.PASS_OVERTAKEN, datasets.first_of_batch
+map_dataset, planned_dataset = datasets.map_dataset, datasets.planned_dataset
+sliding_windows = datasets.sliding_windows

@@ -33,3 +33,6 @@ class Header(tf.train.experimental.PythonState):
                     f"{value}. Build the buffer with the saved value."
                 )
         self._before_restore()
+
+    def _copy_trackable_to_cpu(self, object_map: Any) -> None:
+        """A background write needs no copy of what never changes, but warns without this."""

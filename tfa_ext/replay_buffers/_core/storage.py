@@ -13,6 +13,8 @@ from tfa_ext import _graph
 from tfa_ext.replay_buffers._core import bits
 
 _MAX_ROWS = 2**31 - 2
+# Asking the system for its free memory costs more than a small sample.
+_ALWAYS_FITS = 2**26
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -36,6 +38,8 @@ def rows_that_fit(row_bytes: int) -> int:
 
 def check_fits(rows: int, row_bytes: int, argument: str) -> None:
     """Refuses an allocation for which the system would kill the process."""
+    if rows * max(row_bytes, 1) <= _ALWAYS_FITS:
+        return
     most = rows_that_fit(row_bytes)
     if rows > most:
         raise ValueError(
@@ -85,6 +89,10 @@ class Storage:
 
     def read_field(self, index: int, rows: tf.Tensor) -> tf.Tensor:
         return bits.unpack(gather(self.variables[index], rows), self._specs[index])
+
+    def wipe(self) -> None:
+        for field in self.variables:
+            field.assign(tf.zeros_like(field), read_value=False)
 
     def rebuild(self, rows: tf.Tensor) -> None:
         """Replaces the contents by the given rows, which may be more than there were."""

@@ -281,19 +281,20 @@ class EpisodicReplayBuffer(base.Buffer):
         experience, ids = self._reader.sample(batch_size, num_steps, self._compiles(batch_size))
         return experience, BufferInfo(ids)
 
-    def _dataset_element(self, experience: Nest, info: Any) -> tuple[Nest, Any]:
+    def _dataset_element(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+        experience, info = self.sample(batch_size, num_steps)
         return experience, info.ids
 
-    def _single_deterministic_pass_dataset(self, batch_size: Any, num_steps: Any) -> Any:
+    def _one_pass(self, batch_size: Any, num_steps: Any) -> Any:
         self._check_request(batch_size, num_steps)
         if self._pad or num_steps is None:
             return self._pass.within_episodes(batch_size, num_steps)
         return self._pass.across_episodes(batch_size, num_steps)
 
-    def _num_frames(self) -> tf.Tensor:
+    def _count_rows(self) -> tf.Tensor:
         return self._reader.total(finished.STORED_ROWS)
 
-    def _gather_all(self) -> Nest:
+    def _all_rows(self) -> Nest:
         positions = self._reader.positions(self._reader.readable()).flat_values
         # Stock gives [1, total], but [0] when it is empty.
         shape = tf.cond(
@@ -301,7 +302,7 @@ class EpisodicReplayBuffer(base.Buffer):
         )
         return self._ledger.log.read(tf.reshape(positions, shape))
 
-    def _clear(self) -> None:
+    def _forget(self, wipe: bool) -> None:
         self._ledger.finished.keep_newest(tf.constant(0, tf.int64))
         self._ledger.empty_open(True)
         self._writer.num_writes.assign(0)

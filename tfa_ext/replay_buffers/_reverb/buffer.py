@@ -12,7 +12,7 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 from tfa_ext import _compat, _graph
 from tfa_ext._connection import Connection
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import base, storage
+from tfa_ext.replay_buffers._core import datasets, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.replay_buffers._reverb.cutting import Padder
 from tfa_ext.replay_buffers._reverb.observer import ReverbObserver
@@ -105,7 +105,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
             weights = prioritized.importance_weights(probabilities, self._importance_exponent())
             info = prioritized.PrioritizedInfo(keys, probabilities, keys, weights)
         drawn = rows.pack(fields), info
-        return drawn if batch_size is not None else base.first_of_batch(drawn)
+        return drawn if batch_size is not None else datasets.first_of_batch(drawn)
 
     @_graph.no_autograph
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
@@ -134,7 +134,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         return self._as_dataset(sample_batch_size, num_steps)
 
     def _as_dataset(self, sample_batch_size: Any, num_steps: Any) -> tf.data.Dataset:
-        return base.endless_dataset(lambda: self.sample(sample_batch_size, num_steps))
+        return datasets.endless_dataset(lambda: self.sample(sample_batch_size, num_steps))
 
     def _add_batch(self, items: Nest) -> None:
         self._observer(items)
@@ -233,7 +233,7 @@ class _Reader:
             num_workers_per_iterator=1,
         )
         dataset = dataset.batch(size) if self.length else dataset
-        return base.without_prefetch(dataset).as_numpy_iterator()
+        return datasets.without_prefetch(dataset).as_numpy_iterator()
 
     def _read(self, stream: Iterator[Any], size: int) -> tuple[Iterator[Any], list[np.ndarray]]:
         if self.length:

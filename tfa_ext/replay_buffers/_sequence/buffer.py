@@ -254,7 +254,7 @@ class SequenceReplayBuffer(base.Buffer):
             f"This sample needs {needs}; can_sample() tells when they are there.",
         )
 
-    def _single_deterministic_pass_dataset(self, batch_size: Any, num_steps: Any) -> Any:
+    def _one_pass(self, batch_size: Any, num_steps: Any) -> Any:
         ring_pass = one_pass.RingPass(
             self._ring, self._access, self._window_shift, self._drop_remainder
         )
@@ -262,16 +262,16 @@ class SequenceReplayBuffer(base.Buffer):
             return ring_pass.across_episodes(batch_size, num_steps)
         return ring_pass.within_episodes(batch_size, num_steps, pad=self._episode_ends == "pad")
 
-    def _num_frames(self) -> tf.Tensor:
+    def _count_rows(self) -> tf.Tensor:
         return tf.minimum(self._ring.head, self._ring.max_length) * self._ring.batch_size
 
-    def _gather_all(self) -> Nest:
+    def _all_rows(self) -> Nest:
         head = self._ring.head.read_value()
         origins = tf.constant(self._ring.origins[:, None])
         return self._ring.read(origins, tf.range(self._ring.oldest(head), head))
 
-    def _clear(self) -> None:
-        self._ring.clear()
+    def _forget(self, wipe: bool) -> None:
+        self._ring.clear(wipe)
 
     def _before_restore(self) -> None:
         super()._before_restore()

@@ -8,7 +8,7 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import base
+from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._sequence.ring import Ring
 
@@ -44,7 +44,7 @@ class RingPass:
                 if num_steps is None:
                     return dataset
                 whole = self._drop_remainder or batch_size is not None
-                windows = base.sliding_windows(dataset, num_steps, self._shift, whole)
+                windows = datasets.sliding_windows(dataset, num_steps, self._shift, whole)
                 return windows.map(tf.transpose)
 
             environments = tf.data.Dataset.range(ring.batch_size)
@@ -56,7 +56,7 @@ class RingPass:
             origins, columns, _ = self._locate(keys)
             return ring.read(origins, columns), BufferInfo(origins + columns, ())
 
-        return self._read_each(base.planned_dataset(plan), read)
+        return self._read_each(datasets.planned_dataset(plan), read)
 
     def within_episodes(self, batch_size: int | None, num_steps: int, pad: bool) -> tf.data.Dataset:
         """Windows that stay inside an episode, batched in order."""
@@ -70,12 +70,12 @@ class RingPass:
             origins, starts, head = self._locate(keys)
             rows, columns = self._ring.padded_windows(origins, starts, num_steps, head)
             element = rows, BufferInfo(origins[:, None] + columns, ())
-            return base.first_of_batch(element) if batch_size is None else element
+            return datasets.first_of_batch(element) if batch_size is None else element
 
-        return self._read_each(base.planned_dataset(plan), read)
+        return self._read_each(datasets.planned_dataset(plan), read)
 
     def _read_each(self, keys: tf.data.Dataset, read: Any) -> tf.data.Dataset:
-        return base.map_dataset(keys, lambda batch: self._access.run(read, batch, key="read"))
+        return datasets.map_dataset(keys, lambda batch: self._access.run(read, batch, key="read"))
 
     def _columns(self) -> tf.Tensor:
         head = self._ring.head.read_value()
@@ -112,5 +112,5 @@ class RingPass:
         head = ring.head.read_value()
         columns = keys // ring.batch_size
         stored = tf.reduce_all((columns >= ring.oldest(head)) & (columns < head))
-        with tf.control_dependencies([_graph.check(stored, base.PASS_OVERTAKEN)]):
+        with tf.control_dependencies([_graph.check(stored, datasets.PASS_OVERTAKEN)]):
             return keys % ring.batch_size * ring.max_length, tf.identity(columns), head

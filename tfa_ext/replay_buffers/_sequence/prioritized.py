@@ -140,13 +140,13 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
             weights=importance_weights(weights, self._importance_exponent()),
         )
 
-    def _clear(self) -> None:
+    def _forget(self, wipe: bool) -> None:
         # Keys go on counting, so that one from before the clear matches no later window.
         self._saved["first_key"].assign_add(self._ring.head * self._ring.batch_size)
         self._saved["weighed_head"].assign(0)
         self._saved["highest_weight"].assign(1.0)
         self._tree.clear()
-        super()._clear()
+        super()._forget(wipe)
 
 
 def keys_and_priorities(keys: Any, priorities: Any) -> tuple[tf.Tensor, tf.Tensor]:

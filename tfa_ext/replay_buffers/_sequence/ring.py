@@ -100,11 +100,16 @@ class Ring:
             self._next_position.assign(position[-1] + 1, read_value=False)
         self.head.assign(head + steps, read_value=False)
 
-    def clear(self) -> None:
+    def clear(self, wipe: bool) -> None:
         self.head.assign(0)
         self.generation.assign_add(1)
         if self.stride > 1:
             self._next_position.assign(tf.zeros_like(self._next_position))
+        if wipe:
+            self._storage.wipe()
+            self._start_storage.wipe()
+            if self.stride > 1:
+                self._on_stride.assign(tf.zeros_like(self._on_stride))
 
     def field(self, name: str, rows: tf.Tensor) -> tf.Tensor:
         return self._storage.read_field(self._dense.index(self.spec.index(name)), rows)

@@ -1,0 +1,82 @@
+"""Makes a checkpoint read all of a buffer's variables at one moment.
+
+TensorFlow reads variables one by one, and runs no public hook before it does. So a checkpoint
+sees a stand-in for each variable, under the variable's own path. The first to be read takes the
+buffer's lock, writes the staged rows and reads them all. That is graph code, so it also holds
+inside a `tf.function` and for the copy that a background write makes.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.training.saving.saveable_object import SaveSpec
+
+from tfa_ext import _graph
+from tfa_ext.replay_buffers._core.access import Access
+
+_VALUE = "VARIABLE_VALUE"
+_Trackable: Any = tf.__internal__.tracking.Trackable
+
+
+class Snapshots(_Trackable):
+    """What a checkpoint sees in place of the dict `variables`."""
+
+    def __init__(self, variables: Mapping[str, tf.Variable], access: Access) -> None:
+        self._variables = dict(variables)
+        self._access = access
+        self._saves = threading.local()
+        for name, variable in self._variables.items():
+            self._track_trackable(_StandIn(variable, self, name), name)
+
+    def reader(self, name: str) -> Callable[[], tf.Tensor]:
+        """Reads one variable, at the moment that it shares with the others of the same save."""
+        # A save asks once for each name, so a name that is asked for again begins the next one.
+        pending = vars(self._saves)
+        if name not in pending:
+            pending.update(dict.fromkeys(self._variables, _Moment(self._read_all)))
+        moment = pending.pop(name)
+        return lambda: moment.value(name)
+
+    def _read_all(self) -> dict[str, tf.Tensor]:
+        def read() -> dict[str, tf.Tensor]:
+            return {name: variable.read_value() for name, variable in self._variables.items()}
+
+        return self._access.run(read, key="snapshot")
+
+
+class _Moment:
+    """Reads at the first demand. A restore asks for readers too, but never calls them."""
+
+    def __init__(self, read_all: Callable[[], dict[str, tf.Tensor]]) -> None:
+        self._read_all = read_all
+        self._values: dict[str, tf.Tensor] = {}
+
+    def value(self, name: str) -> tf.Tensor:
+        self._values = self._values or self._read_all()
+        return self._values[name]
+
+
+class _StandIn(_Trackable):
+    def __init__(self, variable: tf.Variable, snapshots: Snapshots, name: str) -> None:
+        self._variable = variable
+        self._reader = lambda: snapshots.reader(name)
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        variable = self._variable
+        return {_VALUE: SaveSpec(self._reader(), "", "", variable.dtype, variable.device)}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
+        with tf.device(self._variable.device):
+            return self._variable.assign(restored_tensors[_VALUE], read_value=False)
+
+    @_graph.no_autograph
+    def _copy_trackable_to_cpu(self, object_map: Any) -> None:
+        value = self._reader()()
+        with tf.device("cpu:0"):
+            if self in object_map:
+                object_map[self].assign(value, read_value=False)
+            else:
+                shape = self._variable.shape
+                object_map[self] = _graph.local_variable("copy", value, value.dtype, shape)
