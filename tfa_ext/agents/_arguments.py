@@ -13,8 +13,11 @@ _ENTRY = re.compile(r"^  (\w+): .*(?:\n    .*)*", re.MULTILINE)
 _RAISES = re.compile(r"^Raises:\n(?: .*\n?)+", re.MULTILINE)
 
 
-def inherited(**defaults: Any) -> Callable[[_Class], _Class]:
-    """Spells out the `*args` and `**shared` that a class hands to its base, with new `defaults`."""
+def inherited(changes: type = object) -> Callable[[_Class], _Class]:
+    """Spells out the `*args` and `**shared` that a class hands to its base.
+
+    The attributes of `changes` replace the defaults of the arguments that they name.
+    """
 
     def decorate(kind: Any) -> Any:
         init, base = kind.__init__, inspect.signature(kind.__mro__[1].__init__)
@@ -23,6 +26,7 @@ def inherited(**defaults: Any) -> Callable[[_Class], _Class]:
             **base.parameters,
             **{each.name: each for each in own if each.kind is each.KEYWORD_ONLY},
         }
+        defaults = {name: getattr(changes, name) for name in parameters if hasattr(changes, name)}
         for name, value in defaults.items():
             parameters[name] = parameters[name].replace(default=value)
 

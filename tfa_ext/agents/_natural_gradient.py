@@ -8,6 +8,7 @@ import gin
 import tensorflow as tf
 
 from tfa_ext import _graph
+from tfa_ext import _on_policy_defaults as defaults
 from tfa_ext.agents import _arguments, _base, _replicas
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.agents._rollout import Rollout, for_each_row, repeat, unsquashed
@@ -61,12 +62,12 @@ class _NaturalGradientAgent(OnPolicyAgent):
     def __init__(
         self,
         *args: Any,
-        damping: float = 0.1,
-        cg_iterations: int = 10,
-        fisher_ratio: float = 1.0,
-        critic_iterations: int = 20,
-        value_memory: int = 1,
-        shuffle_value_memory: bool = True,
+        damping: float = defaults.NaturalGradient.damping,
+        cg_iterations: int = defaults.NaturalGradient.cg_iterations,
+        fisher_ratio: float = defaults.NaturalGradient.fisher_ratio,
+        critic_iterations: int = defaults.NaturalGradient.critic_iterations,
+        value_memory: int = defaults.NaturalGradient.value_memory,
+        shuffle_value_memory: bool = defaults.NaturalGradient.shuffle_value_memory,
         **shared: Any,
     ) -> None:
         _base.check_range("damping", damping, 0)
@@ -168,7 +169,9 @@ class NpgAgent(_NaturalGradientAgent):
       step_size: Multiplies the natural gradient.
     """
 
-    def __init__(self, *args: Any, step_size: float = 0.1, **shared: Any) -> None:
+    def __init__(
+        self, *args: Any, step_size: float = defaults.Npg.step_size, **shared: Any
+    ) -> None:
         _base.check_range("step_size", step_size, 0)
         super().__init__(*args, **shared)
         self._step_size = step_size
@@ -191,9 +194,9 @@ class TrpoAgent(_NaturalGradientAgent):
     def __init__(
         self,
         *args: Any,
-        max_kl: float = 0.01,
-        max_backtracks: int = 10,
-        backtrack_ratio: float = 0.8,
+        max_kl: float = defaults.Trpo.max_kl,
+        max_backtracks: int = defaults.Trpo.max_backtracks,
+        backtrack_ratio: float = defaults.Trpo.backtrack_ratio,
         **shared: Any,
     ) -> None:
         _base.check_range("max_kl", max_kl, 0)

@@ -13,6 +13,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext import _actions, _graph, returns, shapes
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Moments, Normalizer
+from tfa_ext._on_policy_defaults import Shared
 from tfa_ext.agents import _arguments, _base, _replicas
 from tfa_ext.agents._diagnostics import Diagnostics
 from tfa_ext.agents._rollout import Rollout, for_each_row, unsquashed
@@ -85,18 +86,18 @@ class OnPolicyAgent(_base.SequenceAgent):
         critic_network: Any = None,
         optimizer: Any = None,
         *,
-        hidden_sizes: Sequence[int] = (64, 64),
+        hidden_sizes: Sequence[int] = Shared.hidden_sizes,
         rnn_size: int | Sequence[int] = (),
-        learning_rate: float = 1e-3,
-        learning_rate_steps: int = 3_000_000,
-        gamma: float = 0.99,
-        gae_lambda: float = 0.95,
-        entropy_regularization: float = 0.0,
-        value_loss_weight: float = 1.0,
-        critic_l2: float = 0.0,
-        normalize_observations: bool = True,
-        normalize_returns: bool = True,
-        normalize_advantages: bool = True,
+        learning_rate: float = Shared.learning_rate,
+        learning_rate_steps: int = Shared.learning_rate_steps,
+        gamma: float = Shared.gamma,
+        gae_lambda: float = Shared.gae_lambda,
+        entropy_regularization: float = Shared.entropy_regularization,
+        value_loss_weight: float = Shared.value_loss_weight,
+        critic_l2: float = Shared.critic_l2,
+        normalize_observations: bool = Shared.normalize_observations,
+        normalize_returns: bool = Shared.normalize_returns,
+        normalize_advantages: bool = Shared.normalize_advantages,
         gradient_clipping: float | None = None,
         jit_compile: bool = False,
         train_step_counter: tf.Variable | None = None,

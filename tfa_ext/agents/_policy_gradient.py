@@ -6,6 +6,7 @@ import gin
 import tensorflow as tf
 
 from tfa_ext import _graph
+from tfa_ext import _on_policy_defaults as defaults
 from tfa_ext.agents import _arguments, _base
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.agents._rollout import Rollout, repeat
@@ -20,7 +21,7 @@ class _OneStepAgent(OnPolicyAgent):
 
 
 @gin.configurable("ExtReinforceAgent", module="tfa_ext.agents")
-@_arguments.inherited(gae_lambda=1.0)
+@_arguments.inherited(defaults.Reinforce)
 class ReinforceAgent(_OneStepAgent):
     """One gradient step on full returns (Williams, 1992).
 
@@ -30,13 +31,7 @@ class ReinforceAgent(_OneStepAgent):
 
 
 @gin.configurable(module="tfa_ext.agents")
-@_arguments.inherited(
-    learning_rate=7e-4,
-    entropy_regularization=0.01,
-    value_loss_weight=0.5,
-    normalize_advantages=False,
-    gradient_clipping=0.5,
-)
+@_arguments.inherited(defaults.A2c)
 class A2cAgent(_OneStepAgent):
     """One RMSprop step on short rollouts (Mnih et al., 2016)."""
 
@@ -48,9 +43,7 @@ class A2cAgent(_OneStepAgent):
 
 
 @gin.configurable(module="tfa_ext.agents")
-@_arguments.inherited(
-    learning_rate=3e-4, value_loss_weight=0.25, normalize_advantages=False, gradient_clipping=0.5
-)
+@_arguments.inherited(defaults.Ppo)
 class PpoAgent(OnPolicyAgent):
     """Epochs of minibatch steps on the clipped objective (Schulman et al., 2017).
 
@@ -63,9 +56,9 @@ class PpoAgent(OnPolicyAgent):
     def __init__(
         self,
         *args: Any,
-        num_epochs: int = 10,
-        minibatch_size: int = 64,
-        importance_ratio_clipping: float = 0.2,
+        num_epochs: int = defaults.Ppo.num_epochs,
+        minibatch_size: int = defaults.Ppo.minibatch_size,
+        importance_ratio_clipping: float = defaults.Ppo.importance_ratio_clipping,
         **shared: Any,
     ) -> None:
         _base.check_range("num_epochs", num_epochs, 1)
