@@ -8,18 +8,17 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
-from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
 from tfa_ext.networks import _encoding
-from tfa_ext.networks._memory import Memory
+from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 _LOG_STD_RANGE = -10.0, 2.0
 
 
 @gin.configurable(module="tfa_ext.networks")
-class RecurrentActorNetwork(network.Network):
+class RecurrentActorNetwork(MemoryNetwork):
     """Maps `[B]` or `[B, T]` observations to a distribution over actions.
 
     An integer action (from 0) gets a categorical distribution, and a float one a normal that is

@@ -6,16 +6,15 @@ from typing import Any
 
 import gin
 import tensorflow as tf
-from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
 from tfa_ext.networks import _encoding
-from tfa_ext.networks._memory import Memory
+from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 
 @gin.configurable(module="tfa_ext.networks")
-class RecurrentCriticNetwork(network.Network):
+class RecurrentCriticNetwork(MemoryNetwork):
     """Maps `(observation, action)`, as `[B]` or `[B, T]`, to the action's value.
 
     The action being scored enters after the recurrent layers, so the memory never holds an

@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.networks import network
 from tf_agents.specs import tensor_spec
 
 from tfa_ext import _actions, _batching, _graph, _padding
 from tfa_ext._graph import Nest
-from tfa_ext.networks._cells import Gru, Lstm, State
+from tfa_ext.networks import _cells
+from tfa_ext.networks._cells._base import as_rows, for_each_row, normalised
+from tfa_ext.networks._cells._classic import ClassicCell, Lstm, State
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._encoding import Encoding, checked_rows
 
@@ -34,6 +37,27 @@ class _EncodersHead(tf.keras.layers.Layer):
         return tf.concat([self._state_value(features), values], axis=1)
 
 
+class _Link(tf.keras.layers.Layer):
+    """Joins two cells: a norm and a dense layer before the upper one, and a residual round it."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.mix = tf.keras.layers.Dense(size, "relu")
+
+    def call(self, below: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        return for_each_row(self.mix, tf.concat([normalised(below), inputs], axis=2))
+
+    def add(self, below: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        """The sum. The narrower of the two is padded with zeros."""
+        width = max(below.shape[2], outputs.shape[2])
+        return tf.add_n(
+            [
+                tf.pad(part, [[0, 0], [0, 0], [0, width - part.shape[2]]])
+                for part in (below, outputs)
+            ]
+        )
+
+
 class Memory(tf.keras.layers.Layer):
     """Gives each row the top layer's output, joined with the row's own encoding."""
 
@@ -44,13 +68,12 @@ class Memory(tf.keras.layers.Layer):
         conv_layer_params: Any,
         input_fc_layer_params: Sequence[int] | None,
         rnn_size: int | Sequence[int],
-        cell: str,
+        cell: Any,
         fused_kernel: bool,
         encoder: Any,
     ) -> None:
         super().__init__(autocast=False)
-        if cell not in ("lstm", "gru"):
-            raise ValueError(f"cell must be 'lstm' or 'gru', not {cell!r}.")
+        _cells.check_name(cell)
         sizes = [rnn_size] if isinstance(rnn_size, int) else list(rnn_size)
         if any(size < 1 for size in sizes):
             raise ValueError(f"rnn_size must hold positive sizes, or be () for none: {rnn_size}.")
@@ -65,7 +88,9 @@ class Memory(tf.keras.layers.Layer):
         self._encoder = Encoding(spec, conv_layer_params, input_fc_layer_params, encoder)
         self._shows_encoding = False
         self._projects = bool(input_fc_layer_params)
-        self._cells = [Lstm(size, fused_kernel) if cell == "lstm" else Gru(size) for size in sizes]
+        self._cells = [_cells.make(cell, size, fused_kernel) for size in sizes]
+        # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
+        self._links = [_Link(c.size) for c in self._cells[1:] if not isinstance(c, ClassicCell)]
 
     def encoders_head(
         self, action_spec: Any, sizes: Sequence[int] | None, dueling: bool = False
@@ -85,8 +110,15 @@ class Memory(tf.keras.layers.Layer):
         return [_EncodersHead(head, count, dueling, lambda: self._encoding_width)]
 
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
-        sizes = [cell.units for cell in self._cells for _ in range(cell.state_parts)]
-        return tuple(tf.TensorSpec([size], name=f"state_{i}") for i, size in enumerate(sizes))
+        specs = tf.nest.flatten([cell.state_spec for cell in self._cells])
+        return tuple(tf.TensorSpec(s.shape, s.dtype, f"state_{i}") for i, s in enumerate(specs))
+
+    def recurrent_variables(self) -> list[tf.Variable]:
+        layers: list[Any] = [*self._cells, *self._links]
+        return [variable for layer in layers for variable in layer.trainable_variables]
+
+    def xla_compatible(self) -> bool:
+        return not any(isinstance(cell, Lstm) and cell.fused_kernel for cell in self._cells)
 
     def call(self, observation: Nest, step_type: Any, state: State) -> tuple[tf.Tensor, State]:
         """Maps `[B]` or `[B, T]` rows to `[rows, features]`, and gives the state after them."""
@@ -107,20 +139,51 @@ class Memory(tf.keras.layers.Layer):
             return tf.concat(shown, axis=1), ()
         batch_size, length = outer if len(outer) == 2 else (outer[0], 1)
         if step_type is None or isinstance(step_type, tuple):
-            keep = tf.ones([batch_size, length, 1])
+            first = tf.zeros([length, batch_size], tf.bool)
         else:
-            keep = tf.cast(tf.not_equal(step_type, _padding.FIRST), tf.float32)
-            keep = tf.reshape(keep, [batch_size, length, 1])
+            first = tf.equal(step_type, _padding.FIRST)
+            first = _swap_outer(tf.reshape(first, [batch_size, length]))
         parts = tf.nest.flatten(() if state is None else state) or [
-            tf.zeros([batch_size, spec.shape[0]]) for spec in self.state_spec()
+            tf.zeros([batch_size, *spec.shape], spec.dtype) for spec in self.state_spec()
         ]
+        inputs = _swap_outer(tf.reshape(encoded, [batch_size, length, encoded.shape[1]]))
+        outputs, state = self._remember(inputs, first, parts)
+        return tf.concat([as_rows(_swap_outer(outputs)), *shown], axis=1), state
 
-        values = tf.reshape(encoded, [batch_size, length, encoded.shape[1]])
-        values, keep = tf.transpose(values, [1, 0, 2]), tf.transpose(keep, [1, 0, 2])
+    def _remember(self, inputs: tf.Tensor, first: tf.Tensor, parts: Any) -> tuple[tf.Tensor, State]:
+        values = inputs
         after: list[tf.Tensor] = []
-        for cell in self._cells:
-            before = tuple(parts[len(after) : len(after) + cell.state_parts])
-            values, cell_state = cell(values, keep, before)
-            after += cell_state
-        remembered = tf.reshape(tf.transpose(values, [1, 0, 2]), [-1, self._cells[-1].units])
-        return tf.concat([remembered, *shown], axis=1), tuple(after)
+        for depth, cell in enumerate(self._cells):
+            own = parts[len(after) : len(after) + len(tf.nest.flatten(cell.state_spec))]
+            before = tf.nest.pack_sequence_as(cell.state_spec, own)
+            if depth and self._links:
+                link = self._links[depth - 1]
+                outputs, state = cell(link(values, inputs), first, before)
+                values = link.add(values, outputs)
+            else:
+                values, state = cell(values, first, before)
+            after += tf.nest.flatten(state)
+        return values, tuple(after)
+
+
+def _swap_outer(values: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
+
+
+class MemoryNetwork(network.Network):
+    """A network around a `Memory`."""
+
+    _memory: Memory
+
+    @property
+    def memory_variables(self) -> list[tf.Variable]:
+        """The trainable variables of the recurrent layers, without the encoder's or the head's.
+
+        An agent can give them a learning rate of their own. They exist after `create_variables()`.
+        """
+        return self._memory.recurrent_variables()
+
+    @property
+    def xla_compatible(self) -> bool:
+        """Whether XLA can compile a sequence: `False` if an LSTM runs as its fused op."""
+        return self._memory.xla_compatible()

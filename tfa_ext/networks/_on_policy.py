@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
 from tfa_ext.networks import _encoding
-from tfa_ext.networks._memory import Memory
+from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 _INITIAL_LOG_STD = -0.5
 
 
-class _TanhNetwork(network.Network):
+class _TanhNetwork(MemoryNetwork):
     def __init__(
         self,
         spec: Nest,

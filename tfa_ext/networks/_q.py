@@ -5,16 +5,15 @@ from typing import Any
 
 import gin
 import tensorflow as tf
-from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
 from tfa_ext.networks import _encoding
-from tfa_ext.networks._memory import Memory
+from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 
 @gin.configurable(module="tfa_ext.networks")
-class RecurrentQNetwork(network.Network):
+class RecurrentQNetwork(MemoryNetwork):
     """Maps `[B]` or `[B, T]` observations to `[..., actions]` values. FIRST resets the state.
 
     Args:

@@ -1,4 +1,4 @@
-"""LSTM and GRU layers over time-major sequences, with resets inside a sequence."""
+"""The LSTM and the GRU. Their size is their units, so an LSTM has twice as many floats of state."""
 
 import abc
 import contextlib
@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext import _graph
+from tfa_ext._graph import Nest
+from tfa_ext.networks._cells._base import MemoryCell
 
 State = tuple[tf.Tensor, ...]
 
@@ -19,7 +21,13 @@ _MAY_FUSE = contextvars.ContextVar("may_fuse", default=True)
 
 @contextlib.contextmanager
 def twice_differentiable() -> Iterator[None]:
-    """Keeps calls off the fused LSTM op, whose gradient has no gradient."""
+    """Gives the networks that are called inside it a second derivative, which TRPO needs.
+
+    It keeps LSTMs off their fused op, whose gradient has no gradient. Other cells do not need it.
+
+    Returns:
+      A context manager.
+    """
     token = _MAY_FUSE.set(False)
     try:
         yield
@@ -27,33 +35,32 @@ def twice_differentiable() -> Iterator[None]:
         _MAY_FUSE.reset(token)
 
 
-class _Cell(tf.keras.layers.Layer):
+class ClassicCell(MemoryCell):
     """The input's share of the gates is one product for all steps, outside the loop."""
 
     gates: int
     state_parts: int
 
-    def __init__(self, units: int) -> None:
-        super().__init__()
-        self.units = units
+    @property
+    def state_spec(self) -> Nest:
+        return (tf.TensorSpec([self.size]),) * self.state_parts
 
     def build(self, shape: tf.TensorShape) -> None:
-        width = self.gates * self.units
+        width = self.gates * self.size
         self.kernel = self.add_weight("kernel", [shape[-1], width], initializer="glorot_uniform")
         self.recurrent_kernel = self.add_weight(
-            "recurrent_kernel", [self.units, width], initializer="orthogonal"
+            "recurrent_kernel", [self.size, width], initializer="orthogonal"
         )
         self.bias = self.add_weight("bias", [width], initializer=self._initial_bias())
 
-    def call(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        """`inputs` is `[T, B, F]`, and `keep` `[T, B, 1]` is 0 where the state resets."""
-        if inputs.shape[0] == 1:
-            drive = tf.matmul(inputs[0], self.kernel) + self.bias
-            state = self._step(
-                drive, tuple(part * keep[0] for part in state), self.recurrent_kernel
-            )
-            return state[0][None], state
-        return self._unroll(inputs, keep, state)
+    def step(self, inputs: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
+        state = self._step(tf.matmul(inputs, self.kernel) + self.bias, state, self.recurrent_kernel)
+        return state[0], state
+
+    def sequence(
+        self, inputs: tf.Tensor, first: tf.Tensor, state: State
+    ) -> tuple[tf.Tensor, State]:
+        return self._unroll(inputs, tf.cast(~first, tf.float32)[..., None], state)
 
     def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         recurrent_kernel = tf.convert_to_tensor(self.recurrent_kernel)
@@ -62,7 +69,7 @@ class _Cell(tf.keras.layers.Layer):
                 row[0], tuple(part * row[1] for part in before), recurrent_kernel
             ),
             (tf.tensordot(inputs, self.kernel, 1) + self.bias, keep),
-            tuple(tf.ensure_shape(part, [inputs.shape[1], self.units]) for part in state),
+            tuple(tf.ensure_shape(part, [inputs.shape[1], self.size]) for part in state),
         )
         return states[0], tuple(part[-1] for part in states)
 
@@ -74,7 +81,7 @@ class _Cell(tf.keras.layers.Layer):
         """The next state, whose first part is the output."""
 
 
-class Gru(_Cell):
+class Gru(ClassicCell):
     gates, state_parts = 3, 1
 
     def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
@@ -85,16 +92,16 @@ class Gru(_Cell):
         return (candidate + tf.sigmoid(update + echoes[0]) * (hidden - candidate),)
 
 
-class Lstm(_Cell):
+class Lstm(ClassicCell):
     gates, state_parts = 4, 2
 
-    def __init__(self, units: int, fused_kernel: bool) -> None:
-        super().__init__(units)
-        self._fused_kernel = fused_kernel
+    def __init__(self, size: int, fused_kernel: bool = True) -> None:
+        super().__init__(size)
+        self.fused_kernel = fused_kernel
 
     def _initial_bias(self) -> Any:
         # The forget gate starts open.
-        return tf.constant_initializer(np.repeat([0.0, 0.0, 1.0, 0.0], self.units))
+        return tf.constant_initializer(np.repeat([0.0, 0.0, 1.0, 0.0], self.size))
 
     def _step(self, drive: tf.Tensor, state: State, recurrent_kernel: tf.Tensor) -> State:
         hidden, cell = state
@@ -105,7 +112,7 @@ class Lstm(_Cell):
         return tf.sigmoid(leave) * tf.tanh(cell), cell
 
     def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        if not (self._fused_kernel and _MAY_FUSE.get()):
+        if not (self.fused_kernel and _MAY_FUSE.get()):
             return super()._unroll(inputs, keep, state)
         # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it. So a
         # blank step goes before each later FIRST, with one more input that shuts every gate.
@@ -120,8 +127,8 @@ class Lstm(_Cell):
         # Real steps have 1 in the extra input and blank ones 0. This swaps the two.
         last = np.eye(inputs.shape[-1] + 1, dtype=np.float32)[-1]
         spread = tf.reshape(spread * (1 - 2 * last) + last, [longer, batch_size, len(last)])
-        shut = np.full([1, self.gates * self.units], _SHUT, np.float32)
-        no_peephole = tf.zeros([self.units])
+        shut = np.full([1, self.gates * self.size], _SHUT, np.float32)
+        no_peephole = tf.zeros([self.size])
         # Not BlockLSTMV2: its registered gradient assumes this op's order of gates, and is wrong.
         result = tf.raw_ops.BlockLSTM(
             forget_bias=0.0,
@@ -136,8 +143,8 @@ class Lstm(_Cell):
             wcf=no_peephole,
             wco=no_peephole,
         )
-        outputs = tf.gather(tf.reshape(result.h, [-1, self.units]), places)
+        outputs = tf.gather(tf.reshape(result.h, [-1, self.size]), places)
         return outputs, (
             outputs[-1],
-            tf.gather(tf.reshape(result.cs, [-1, self.units]), places[-1]),
+            tf.gather(tf.reshape(result.cs, [-1, self.size]), places[-1]),
         )

@@ -1,0 +1,58 @@
+"""The memory cells, one to a file, and the names that `cell=` knows them by."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfa_ext.networks._cells._attention import AttentionCell
+from tfa_ext.networks._cells._base import MemoryCell
+from tfa_ext.networks._cells._classic import Gru, Lstm, twice_differentiable
+from tfa_ext.networks._cells._ffm import Ffm
+from tfa_ext.networks._cells._hybrid import Hybrid
+from tfa_ext.networks._cells._keras import KerasCell
+from tfa_ext.networks._cells._linear import LinearCell
+from tfa_ext.networks._cells._lru import Lru
+from tfa_ext.networks._cells._min_gru import MinGru
+from tfa_ext.networks._parts import own_layer
+
+__all__ = [
+    "CELLS",
+    "AttentionCell",
+    "LinearCell",
+    "MemoryCell",
+    "check_name",
+    "make",
+    "twice_differentiable",
+]
+
+CELLS: dict[str, Callable[[int], MemoryCell]] = {
+    "lstm": Lstm,
+    "gru": Gru,
+    "lru": Lru,
+    "min_gru": MinGru,
+    "ffm": Ffm,
+    "hybrid": Hybrid,
+    "attention": AttentionCell,
+}
+
+
+def check_name(cell: Any) -> None:
+    if isinstance(cell, str) and ":" not in cell and cell not in CELLS:
+        raise ValueError(
+            f"cell must be 'module:Class', a class, or a name: 'lstm' or 'gru', or one of "
+            f"{list(CELLS)[2:]} for long memory. It is {cell!r}."
+        )
+
+
+def make(cell: Any, size: int, fused_kernel: bool = True) -> MemoryCell:
+    """A new layer of memory, from anything that `cell=` accepts."""
+    if cell == "lstm":
+        return Lstm(size, fused_kernel)
+    layer = own_layer(CELLS.get(cell, cell) if isinstance(cell, str) else cell, size, "cell")
+    if isinstance(layer, MemoryCell):
+        return layer
+    if not hasattr(layer, "state_size"):
+        raise TypeError(
+            f"cell must give a MemoryCell or a Keras RNN cell, not a {type(layer).__name__}. "
+            "For example, use tf.keras.layers.GRUCell in place of tf.keras.layers.GRU."
+        )
+    return KerasCell(size, layer)
