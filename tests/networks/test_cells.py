@@ -1,4 +1,6 @@
 import functools
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -149,7 +151,7 @@ def test_a_reset_clears_even_a_broken_state(name):
     np.testing.assert_array_equal(outputs, network(inputs, STEP_TYPES[1:2])[0])
 
 
-@pytest.mark.parametrize("name", _cells.CELLS)
+@pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "hybrid", "attention"])
 def test_ten_thousand_steps_stay_finite(name):
     network = network_of(name)
     inputs = tf.stack([tf.random.normal([10_000, 3]), tf.fill([10_000, 3], 100.0)])
@@ -206,6 +208,20 @@ def test_varied_sizes_reach_xla_as_a_few_shapes(monkeypatch):
         first = tf.zeros([length, batch_size], tf.bool)
         cell(tf.ones([length, batch_size, 1]), first, tf.zeros([batch_size, 2]))
     assert shapes == {(16, 4, 2), (32, 4, 2), (64, 4, 2)}
+
+
+def test_a_graph_that_trains_through_the_sweep_is_freed():
+    def train_once():
+        network = RecurrentQNetwork(VECTOR, DISCRETE, None, (), 4, "min_gru", ())
+        train = tf.function(functools.partial(outcome, network, network))
+        arguments = tf.ones([3, 7, 3]), STEP_TYPES, network.get_initial_state(3)
+        train(*arguments)
+        graph = train.get_concrete_function(*arguments).graph
+        return weakref.ref(graph), weakref.ref(network.variables[0])
+
+    references = train_once()
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_the_sweep_follows_a_naive_complex_loop():

@@ -12,6 +12,7 @@ from tfa_ext.environments.janggi._network import BoardEncoder, format_1_network
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork, RecurrentQNetwork
 from tfa_ext.networks._control import Critic, DeterministicActor
 from tfa_ext.networks._encoding import Encoding
+from tfa_ext.networks._history import beside_history
 from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
 
 VECTOR = BoundedTensorSpec([3], tf.float32, -1, 1)
@@ -142,6 +143,23 @@ def test_memory_and_other_fields_reach_the_boards_head(kind):
     gradients = tape.gradient(total, network.trainable_variables)
     assert all(np.any(gradient) for gradient in gradients if gradient.shape.rank > 1)
     assert all(variable.shape[-1] != 36 for variable in network.variables)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "spec", "action"), [(Cards, NEST, DISCRETE), (BoardEncoder, BOARD, MOVE)]
+)
+def test_beside_the_history_an_encoder_sees_only_the_tasks_observation(encoder, spec, action):
+    many = BoundedTensorSpec([], tf.int64, 0, 8099)
+    reward = BoundedTensorSpec([], tf.float32, 0, 1)
+    wrapped = {"observation": spec, "previous_action": many, "previous_reward": reward}
+    network = RecurrentQNetwork(wrapped, action, None, (), (), encoder=beside_history(encoder))
+    assert not identities(network) & identities(network.copy())
+    seen = sample_spec_nest(wrapped, outer_dims=(2,))
+    for field in ("previous_action", "previous_reward"):
+        change = np.abs(network(seen)[0] - network({**seen, field: 0 * seen[field]})[0])
+        assert 0 < change.max() < 5
+    assert all(variable.shape[-1] != 36 for variable in network.variables)
+    assert isinstance(beside_history(encoder)(spec), encoder)
 
 
 def test_gin_configures_the_networks_and_keeps_stocks_short_names():

@@ -88,7 +88,7 @@ def test_the_critics_memory_never_sees_the_action_being_scored():
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_they_learn_inside_stock_agents(name):
-    spec, adam = time_step_spec(R.SPEC.observation), lambda: tf.keras.optimizers.legacy.Adam(1e-2)
+    spec, adam = time_step_spec(R.SPEC.observation), lambda: tf.keras.optimizers.Adam(1e-2)
     shared = {"gamma": 0.0, "train_step_counter": tf.Variable(0, dtype=tf.int64)}
     batch = R.to_trajectory([R.episode(4)] * 2)
     if name == "dqn":

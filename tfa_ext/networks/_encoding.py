@@ -32,10 +32,11 @@ def _default_convolutions(shape: tf.TensorShape) -> list[tuple[int, int, int]]:
     return [(16, 3, 1)]
 
 
-class _Field(tf.keras.layers.Layer):
+class Field(tf.keras.layers.Layer):
     """Images are convolved, small bounded integers become one-hot, and the rest is flattened."""
 
-    def __init__(self, spec: tf.TensorSpec, convolutions: Any) -> None:
+    def __init__(self, spec: tf.TensorSpec, convolutions: Any, shrinks: bool = False) -> None:
+        """With `shrinks`, bounded integers that are too many for one-hot are scaled to 1."""
         super().__init__(autocast=False)
         self._shape = tuple(spec.shape)
         self._scale = (
@@ -56,6 +57,7 @@ class _Field(tf.keras.layers.Layer):
             self._lowest = int(np.min(spec.minimum))
             categories = int(np.max(spec.maximum)) - self._lowest + 1
             self._categories = categories if categories <= _MOST_CATEGORIES else 0
+            self._scale = 1 / categories if shrinks else self._scale
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         values = tf.reshape(values, [-1, *self._shape])
@@ -91,7 +93,7 @@ class Encoding(tf.keras.layers.Layer):
             "encoder": encoder,
         }
         leaves = tf.nest.flatten(structure) if encoder is None else []
-        self._fields = [_Field(leaf, convolutions) for leaf in leaves]
+        self._fields = [Field(leaf, convolutions) for leaf in leaves]
         self.encoder = None if encoder is None else own_layer(encoder, structure, "encoder")
         self._dense = dense_layers(sizes)
 

@@ -17,6 +17,17 @@ def own_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
     `Network.copy` passes the same constructor arguments again, so a layer that was used as it
     came would tie a target network's weights to the online ones.
     """
+    layer = new_layer(given, argument, role)
+    if layer in _IN_USE:
+        raise ValueError(
+            f"The {role} factory gave the layer {layer.name!r} to two networks, which would then "
+            "share weights. Make a new layer in each call, or pass the layer itself to be copied."
+        )
+    _IN_USE.add(layer)
+    return layer
+
+
+def new_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
     if isinstance(given, str):
         given = _imports.resolve(given, role)
     if isinstance(given, tf.keras.layers.Layer):
@@ -28,12 +39,6 @@ def own_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
     layer = given(argument)
     if not isinstance(layer, tf.keras.layers.Layer):
         raise TypeError(f"The {role} factory {given!r} must return a Keras layer, not {layer!r}.")
-    if layer in _IN_USE:
-        raise ValueError(
-            f"The {role} factory gave the layer {layer.name!r} to two networks, which would then "
-            "share weights. Make a new layer in each call, or pass the layer itself to be copied."
-        )
-    _IN_USE.add(layer)
     return layer
 
 

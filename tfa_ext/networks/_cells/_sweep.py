@@ -59,47 +59,55 @@ def _power_of_two(least: Any) -> tf.Tensor:
 
 
 def _sweep(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Number:
+    # TensorFlow never frees a graph that holds a custom gradient, so it must not be the caller's.
+    return _shared(_with_gradient, (decay, drive, first, start), like=drive, compiled=False)
+
+
+def _with_gradient(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Number:
     @tf.custom_gradient
     def run(decay: Number, drive: Number, start: Number) -> Any:
-        # The gradient reads the states that `run` returns, which are differentiable in turn.
-        return _compiled(_forward, drive, decay, drive, first, start), lambda *slopes: _gradient(
-            decay, list(slopes), first, start, states
-        )
+        def gradient(*slopes: tf.Tensor) -> Number:
+            # These are the states that `run` returns, which are differentiable in turn.
+            arguments = first, decay, list(map(tf.convert_to_tensor, slopes)), start, states
+            return _shared(_gradient, arguments, like=[*decay, *drive, *start], compiled=False)
+
+        return _shared(_forward, (decay, drive, first, start), like=drive, compiled=True), gradient
 
     states = run(decay, drive, start)
     return states
 
 
 def _gradient(
-    decay: Number, slopes: Number, first: tf.Tensor, start: Number, states: Number
-) -> Any:
+    first: tf.Tensor, decay: Number, slopes: Number, start: Number, states: Number
+) -> Number:
     """The slopes of decay, drive and start. Only a second derivative takes the longer way."""
 
     @tf.custom_gradient
     def run(*inputs: Number) -> Any:
-        def second_derivative(*outer_slopes: tf.Tensor) -> Any:
+        def second_derivative(*outer_slopes: tf.Tensor) -> Number:
             with tf.GradientTape() as tape:
                 tape.watch(inputs)
                 outputs = _backward_by_sweep(first, *inputs)
             return tape.gradient(outputs, tf.nest.flatten(inputs), list(outer_slopes))
 
         like = [*decay, *states, *start]
-        return _compiled(_backward, like, first, *inputs), second_derivative
+        return _shared(_backward, (first, *inputs), like=like, compiled=True), second_derivative
 
-    slopes = [tf.ensure_shape(tf.convert_to_tensor(part), states[0].shape) for part in slopes]
     return run(decay, slopes, start, states)
 
 
-def _compiled(function: Callable[..., Any], like: Number, *arguments: Any) -> Number:
-    """Calls `function` under XLA, for results with the shapes of `like`."""
-    # A tape that saw the call would make the loop keep the values of every step.
-    leaves = [tf.stop_gradient(leaf) for leaf in tf.nest.flatten(arguments)]
-    arguments = tf.nest.pack_sequence_as(arguments, leaves)
+def _shared(
+    function: Callable[..., Number], arguments: Any, like: Number, compiled: bool
+) -> Number:
+    """Calls the one trace of `function` that serves every size, for results shaped as `like`."""
+    if compiled:
+        # A tape that saw the call would make the loop keep the values of every step.
+        arguments = tf.nest.map_structure(tf.stop_gradient, arguments)
     kinds = tuple(
         tuple(map(_any_size, argument)) if isinstance(argument, list) else _any_size(argument)
         for argument in arguments
     )
-    results = _traced(function, kinds)(*arguments)
+    results = _traced(function, kinds, compiled)(*arguments)
     return [tf.ensure_shape(result, model.shape) for result, model in zip(results, like)]
 
 
@@ -108,10 +116,9 @@ def _any_size(tensor: tf.Tensor) -> tf.TensorSpec:
 
 
 @functools.cache
-def _traced(function: Callable[..., Any], kinds: tuple[Any, ...]) -> Any:
-    """One trace serves every size, and every network."""
+def _traced(function: Callable[..., Number], kinds: tuple[Any, ...], compiled: bool) -> Any:
     signature = [list(kind) if isinstance(kind, tuple) else kind for kind in kinds]
-    return tf.function(function, signature, autograph=False, jit_compile=True)
+    return tf.function(function, signature, autograph=False, jit_compile=compiled or None)
 
 
 def _at(number: Number, step: Any) -> Number:
