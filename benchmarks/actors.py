@@ -15,7 +15,7 @@ from typing import Any
 
 from tfa_ext import replay_buffers
 from tfa_ext.cli import _launcher, _setting_flags
-from tfa_ext.training import _settings
+from tfa_ext.training import _choice
 from tfa_ext.training._assembly import Assembly
 from tfa_ext.training._distributed import tables
 
@@ -43,16 +43,16 @@ def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.P
             return process
 
         server = start("server")
-        parts = Assembly(values["env"], _settings.build(agent, values), local_buffer=False)
+        assembly = Assembly(_choice.choose(agent, values["env"], values), has_actors=True)
         while server.poll() is None and not _launcher.answers(port):
             time.sleep(0.1)
-        yield parts, flags["address"], psutil.Process(server.pid), start
+        yield assembly, flags["address"], psutil.Process(server.pid), start
 
 
 def scaling() -> dict[str, float]:
     task = {"env": "benchmarks._sleepy:Sleepy", "num_envs": 1}
-    with serving("recurrent_dqn", **task) as (parts, address, _, start):
-        tables.Weights(parts, address).push()
+    with serving("recurrent_dqn", **task) as (assembly, address, _, start):
+        tables.Weights(assembly, address).push()
         reports, actors, rates = tables.Reports(address), [], {}
         for count in (1, 8):
             actors += [start("actor") for _ in range(count - len(actors))]
@@ -73,12 +73,12 @@ def is_starting(actor: psutil.Process) -> bool:
 
 def costs(agent: str, env: str) -> dict[str, float]:
     """µs of processor time for each window."""
-    with serving(agent, env=env) as (parts, address, server, _):
-        spec, (length, stride) = parts.preset.agent.collect_data_spec, tables.window(parts)
+    with serving(agent, env=env) as (assembly, address, server, _):
+        spec, (length, stride) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
         buffer = replay_buffers.ReverbReplayBuffer(
             spec, tables.EXPERIENCE, length, address, stride=stride
         )
-        rng, size = np.random.default_rng(0), parts.settings.batch_size
+        rng, size = np.random.default_rng(0), assembly.settings.batch_size
         row = tf.nest.map_structure(
             lambda leaf: rng.random((8, *leaf.shape)).astype(leaf.dtype.as_numpy_dtype), spec
         )._replace(step_type=np.ones(8, np.int32))

@@ -19,7 +19,7 @@ def refresh(name: str) -> dict[str, float]:
     run = training.Run(
         "lambda_dqn", name, lambda_="median", warmup_steps=10**6, eval_episodes=1, **sizes
     )
-    run._loop.run(5000)
+    run._live.loop.run(5000)
     cache = replay_buffers.LambdaReturnCache(
         run.buffer, run.agent, cache_size=STATES, block_size=BLOCK, priorities="median"
     )

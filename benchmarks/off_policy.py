@@ -31,7 +31,7 @@ def ours(agent: str, task: str) -> Callable[[int], Any]:
     from tfa_ext import training
 
     options = {"env_options": {"num_threads": 1}, "eval_episodes": 1, "warmup_steps": SHORT_WARMUP}
-    return training.Run(agent, f"envpool/{task}", **options)._loop.run
+    return training.Run(agent, f"envpool/{task}", **options)._live.loop.run
 
 
 def baselines(agent: str, task: str, seed: int, **changes: Any) -> Any:

@@ -1,6 +1,7 @@
 """Each example, and each Python block of the docs, runs as written."""
 
 import importlib
+import os
 import re
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import tfa_ext
+from tests.commands import output_of
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,7 +25,7 @@ SHORT = {
     "recurrent_sac": "--updates=5",
 }
 TESTED_ELSEWHERE = ("play_janggi", "portfolio")
-QUICK = ("episodic_recurrent_dqn",)
+QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
 
 
 @pytest.mark.parametrize(
@@ -81,23 +83,26 @@ def commands():
     return [shlex.split(line, comments=True) for line in re.findall(r"tfa-\w+ .*", lines)]
 
 
-def call(name, *arguments):
-    module = {"tfa-eval": "evaluate"}.get(name, name.removeprefix("tfa-"))
-    command = [sys.executable, "-m", f"tfa_ext.cli.{module}", *arguments]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, (arguments, result.stderr)
-    return result.stdout
+def module_of(command):
+    return {"tfa-eval": "evaluate"}.get(command, command.removeprefix("tfa-"))
 
 
-def test_the_docs_commands_have_only_flags_that_exist():
+def test_the_docs_commands_have_only_flags_that_exist(tmp_path):
+    blocks = python_blocks(ROOT / "docs/extending.md")
+    (tmp_path / "mine.py").write_text("\n".join(b for b in blocks if "with Run" not in b))
     assert len(commands()) > 10
-    for words in commands():
-        call(*words, "--help")
+    for name, *words in commands():
+        output_of(
+            module_of(name),
+            *words,
+            "--help",
+            PYTHONPATH=os.pathsep.join([str(ROOT), str(tmp_path)]),
+        )
 
 
 def test_the_readme_shows_a_trained_agent_with_no_training():
     words = next(words for words in commands() if words[0] == "tfa-eval")
-    assert float(call(*words).split()[1]) > 450
+    assert float(output_of("evaluate", *words[1:]).split()[1]) > 450
 
 
 def test_the_reference_lists_exactly_the_public_names():
@@ -106,7 +111,12 @@ def test_the_reference_lists_exactly_the_public_names():
         module: set(re.findall(r"`(\w+)", "".join(re.findall(r"^\|[^|]*", section, re.M))))
         for module, section in re.findall(r"^## `(\S+)`\n(.*?)(?=^## |\Z)", text, re.M | re.S)
     }
-    packages = ["environments.janggi", "environments.portfolio", *tfa_ext._SUBMODULES]
+    packages = [
+        "environments.janggi",
+        "environments.portfolio",
+        "training.presets",
+        *tfa_ext._SUBMODULES,
+    ]
     assert listed == {
         name: set(importlib.import_module(f"tfa_ext.{name}").__all__) for name in packages
     }

@@ -4,9 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfa_ext import _graph
 from tfa_ext._graph import Nest
 
 _CLIP = 10.0
+_OTHER_GOAL = {"achieved_goal": "desired_goal", "desired_goal": "achieved_goal"}
 
 
 class Moments(tf.Module):
@@ -34,7 +36,8 @@ class Normalizer(tf.Module):
     """Scales the float fields of observations by their running mean and deviation.
 
     TF-Agents' `StreamingTensorNormalizer` turns integer fields into floats, which would undo
-    their one-hot encoding and any action mask.
+    their one-hot encoding and any action mask. `achieved_goal` and `desired_goal` get the moments
+    of both, since hindsight puts one in the place of the other.
     """
 
     def __init__(self, spec: Nest, enabled: bool) -> None:
@@ -44,13 +47,16 @@ class Normalizer(tf.Module):
             for index, leaf in enumerate(tf.nest.flatten(spec))
             if enabled and leaf.dtype.is_floating
         }
+        sources = _sources(spec)
+        # A function keeps the table out of checkpoints.
+        self._sources_of = lambda index: sources[int(index)]
 
     def update(self, rows: Any, where: tf.Tensor | None = None) -> None:
         """Takes in the observations of `[B]` rows, or of the `[B, T]` rows that `where` marks."""
         leaves = tf.nest.flatten(rows.observation)
         for index, moments in self._moments.items():
-            leaf = leaves[int(index)]
-            moments.update(leaf if where is None else tf.boolean_mask(leaf, where))
+            for leaf in (leaves[source] for source in self._sources_of(index)):
+                moments.update(leaf if where is None else tf.boolean_mask(leaf, where))
 
     def apply(self, rows: Any) -> Any:
         """Normalises the `observation` of a time step or a trajectory."""
@@ -62,3 +68,15 @@ class Normalizer(tf.Module):
             scaled = (tf.cast(leaf, dtype) - mean) * tf.math.rsqrt(variance + 1e-8)
             leaves[int(index)] = tf.cast(tf.clip_by_value(scaled, -_CLIP, _CLIP), leaf.dtype)
         return rows._replace(observation=tf.nest.pack_sequence_as(rows.observation, leaves))
+
+
+def _sources(spec: Nest) -> list[list[int]]:
+    """For each field, the fields whose values its moments take in."""
+    names, leaves, sources = _graph.field_names(spec), tf.nest.flatten(spec), []
+    for index, name in enumerate(names):
+        other_goal = ".".join(_OTHER_GOAL.get(part, part) for part in name.split("."))
+        twin = names.index(other_goal) if other_goal != name and other_goal in names else index
+        sources.append(
+            sorted({index, twin}) if leaves[twin].shape == leaves[index].shape else [index]
+        )
+    return sources

@@ -12,7 +12,8 @@ import pytest
 
 from tfa_ext import _run_files
 from tfa_ext.cli import _launcher
-from tfa_ext.training import Run, _checkpoints
+from tfa_ext.training import Run
+from tfa_ext.training._persistence import checkpoints
 
 pytest.importorskip("reverb")
 
@@ -109,7 +110,7 @@ def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
     server = role("server")
     server.says("Serving 0 ")
     learner, actor = role("learner"), role("actor")
-    learner.wait_for(lambda: _checkpoints.newest_step(tmp_path / "run") >= 200)
+    learner.wait_for(lambda: checkpoints.newest_step(tmp_path / "run") >= 200)
     learner.end(signal.SIGKILL)
 
     learner = role("learner")
@@ -122,5 +123,5 @@ def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
     for client in (learner, actor):
         assert client.end() == 1
         assert client.output.splitlines()[-1].startswith("Error: No Reverb server answers")
-    assert _checkpoints.newest_step(tmp_path / "run") >= steps[-1]
+    assert checkpoints.newest_step(tmp_path / "run") >= steps[-1]
     assert int(role("server").says(r"Serving (\d+) ")[1]) > 300

@@ -1,33 +1,19 @@
 """The commands, as real processes."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from tests.commands import call, output_of
 from tfa_ext import _run_files
 from tfa_ext.cli import _common, _setting_flags
-from tfa_ext.training import _settings
+from tfa_ext.training import _choice
+from tfa_ext.training.presets._setting import settings_of
 
 QUICK = ["--warmup_steps=50", "--eval_interval=100", "--buffer_size=2000", "--steps=400"]
 WALK = ["--agent=dqn", "--env=tests.toy_envs:Walk", *QUICK]
-
-
-def call(module, *arguments, **variables):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
-    return subprocess.run(
-        [sys.executable, "-m", f"tfa_ext.cli.{module}", *map(str, arguments)],
-        cwd=Path(__file__).parents[2],
-        env={**environment, **variables},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
 
 
 def steps(folder):
@@ -109,19 +95,39 @@ def test_a_mistake_gets_one_line(command, message):
     assert result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("agent", _settings.AGENTS)
+@pytest.mark.parametrize("agent", _choice.BUILT_IN)
 def test_help_is_short_and_every_setting_is_a_flag(agent):
     text = call("train", f"--agent={agent}", "--help").stdout
-    assert len(text.splitlines()) < 60
-    for name, value in _settings.defaults(agent).items():
-        assert f"--{name}=" in text
-        assert (
-            _setting_flags.parse(name, _setting_flags.as_flag(name, value).partition("=")[2])
-            == value
-        )
+    rules = settings_of(_choice.BUILT_IN[agent])
+    assert len(text.splitlines()) <= len(rules) + 14
+    for name, rule in rules.items():
+        assert f"--{name}=" in text and rule.help and rule.help in text
+        shown = _setting_flags.as_flag(name, rule.default).partition("=")[2]
+        assert _setting_flags.parse(rule, shown) == rule.default
 
 
 def test_names_become_distinct_single_folders():
     names = [_common.folder_name(text) for text in ("..", "a/b", "a:b", "a_b", "x" * 300)]
     assert len(set(names)) == 5
     assert not any("/" in name or name.startswith(".") or len(name) > 120 for name in names)
+
+
+def test_a_users_preset_gets_flags_a_sweep_a_report_and_a_score(tmp_path):
+    agent, root = "tests.own_parts:Plain", tmp_path / "sweep [1]"
+    assert "units of the one layer (between 2 and 64)" in output_of(
+        "train", f"--agent={agent}", "--help"
+    )
+    output_of(
+        *("sweep", f"--agents={agent}", "--envs=MountainCar-v0", "--seeds=0", "--vary=width=3,4"),
+        *("--noexplores", "--clip=2", "--eval_max_steps=10", "--eval_interval=30"),
+        *("--stop_at_return=-10", f"--root_dir={root}"),
+    )
+    assert "Plain width=4 | 1 | 30 |" in output_of("report", root)
+    folder = sorted(root.rglob("config.json"))[0].parent
+    output_of("train", f"--root_dir={folder}", "--steps=60", "--learning_rate=0.5")
+    config = json.loads((folder / "config.json").read_text())
+    assert [config["settings"][name] for name in ("width", "explores", "clip")] == [3, False, 2]
+    assert config["changes"] == [{"step": 30, "settings": {"learning_rate": [0.01, 0.5]}}]
+    assert steps(folder) == [30, 60]
+    result = call("evaluate", folder, "--episodes=2")
+    assert result.stdout.startswith("Return -10 ") and "2 of 2 evaluation episodes" in result.stderr

@@ -11,9 +11,11 @@ import tensorflow as tf
 from tests import rows as R
 from tests.stored import make
 from tfa_ext import replay_buffers, reports
-from tfa_ext.training import Run, _folder
+from tfa_ext.training import Run, _choice
 from tfa_ext.training._assembly import Assembly
 from tfa_ext.training._distributed import tables
+from tfa_ext.training._distributed.saved_tables import SavedTables
+from tfa_ext.training._persistence import files
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
@@ -56,12 +58,13 @@ def test_a_run_opens_whole(stored, agent):
 
 def test_a_run_with_actors_and_its_servers_tables_open(stored):
     reverb = pytest.importorskip("reverb")
-    run, folder = Run.load(stored / "actors"), stored / "actors" / _folder.SERVER_FOLDER
+    run, folder = Run.load(stored / "actors"), stored / "actors" / files.SERVER_FOLDER
     assert run.agent.train_step_counter.numpy() > 0
-    _, settings = _folder.stored_settings(folder, _folder.SERVER_CONFIG)
-    parts = Assembly(settings.env, settings, local_buffer=False)
-    checkpointer = reverb.checkpointers.DefaultCheckpointer(str(folder / "tables"))
-    server = reverb.Server(tables.build(parts, 0), checkpointer=checkpointer)
+    choice = _choice.choose(None, None, {}, files.read_config(folder, files.SERVER_CONFIG))
+    checkpointer = SavedTables(folder / "tables").checkpointer(reverb)
+    server = reverb.Server(
+        tables.build(Assembly(choice, has_actors=True), 0), checkpointer=checkpointer
+    )
     buffer = replay_buffers.ReverbReplayBuffer(
         run.agent.collect_data_spec, tables.EXPERIENCE, None, f"127.0.0.1:{server.port}"
     )

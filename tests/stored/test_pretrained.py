@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tfa_ext import _run_files
-from tfa_ext.training import _folder
+from tfa_ext.training._persistence import files
 from tfa_ext.training._playback import Playback
 
 SHIPPED = Path(__file__).parents[2] / "pretrained"
@@ -26,9 +26,9 @@ SHIPPED = Path(__file__).parents[2] / "pretrained"
 )
 def test_a_shipped_policy_scores(name, needs):
     pytest.importorskip(needs)
-    _, settings = _folder.stored_settings(SHIPPED / name)
+    env = files.read_config(SHIPPED / name).settings["env"]
     recorded = _run_files.read_evaluations(SHIPPED / name)[-1].return_mean
-    result = Playback(SHIPPED / name / "policy", settings.env, {}).evaluate(3, seed=0)
+    result = Playback(SHIPPED / name / "policy", env, {}).evaluate(3, seed=0)
     assert result.mean == pytest.approx(recorded, rel=0.2, abs=3)
 
 

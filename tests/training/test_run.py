@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from tfa_ext import _run_files, environments
-from tfa_ext.training import Run, _checkpoints, _folder
+from tfa_ext.training import Run, _randomness
+from tfa_ext.training._persistence import checkpoints, files
 
 WALK = "tests.toy_envs:Walk"
 QUICK = {"warmup_steps": 50, "eval_interval": 200, "buffer_size": 2000, "verbose": False}
@@ -39,7 +40,7 @@ def test_a_run_learns_and_leaves_a_whole_folder(finished):
     assert [row[0] for row in steps_and_returns(folder)] == [200, 400, 600]
     config = json.loads((folder / "config.json").read_text())
     assert (config["format_version"], config["finished"], config["settings"]["gamma"]) == (
-        1,
+        2,
         True,
         0.5,
     )
@@ -113,7 +114,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(folder, monkeypatch):
 
     run = walk_run(folder)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space.*intact"):
-        patch.setattr(_checkpoints, "_checksum", lambda *_, **__: full())
+        patch.setattr(checkpoints, "_checksum", lambda *_, **__: full())
         run.learn(800)
     assert len(list((folder / "checkpoints").iterdir())) == 2
     assert walk_run(folder).steps == 600
@@ -131,7 +132,7 @@ def test_nan_keeps_the_last_checkpoint(tmp_path):
 def test_other_settings_a_second_process_and_a_newer_format_are_refused(folder):
     with pytest.raises(ValueError, match="gamma is 0.5 there, not 0.9"):
         walk_run(folder, gamma=0.9)
-    with _folder.lock(folder), pytest.raises(RuntimeError, match="Another process"):
+    with files.lock(folder), pytest.raises(RuntimeError, match="Another process"):
         walk_run(folder, checkpoint_seconds=5).learn(700)
     manifest = folder / "checkpoints/step-000000000600/manifest.json"
     manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
@@ -171,7 +172,9 @@ def test_the_best_export_is_the_policy_of_the_best_evaluation(tmp_path):
             break
     assert best != rows[-1]
     for name, row in (("best_policy", best), ("policy", rows[-1])):
-        result = Playback(tmp_path / name, "CartPole-v1", {}).evaluate(10, run._seed(2, row.step))
+        result = Playback(tmp_path / name, "CartPole-v1", {}).evaluate(
+            10, _randomness.derive(0, _randomness.EVALUATION, row.step)
+        )
         assert result.mean == row.return_mean
 
 

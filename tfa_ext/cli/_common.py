@@ -15,6 +15,8 @@ from typing import Any, NoReturn
 
 from absl import flags
 
+from tfa_ext.training import _stderr
+
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError)
 
 
@@ -22,17 +24,23 @@ def run(
     main: Callable[[list[str]], int | None],
     flag_values: flags.FlagValues,
     describe: Callable[[], str],
-    arguments: Sequence[str] | None = None,
+    define_more: Callable[[], None] | None = None,
 ) -> NoReturn:
-    """Parses the flags, calls `main` with what is left, and exits."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    asks_help = [word for word in arguments if word in ("-h", "-help", "--help")]
+    """Parses the flags, calls `main` with what is left, and exits.
+
+    `define_more` adds the flags that depend on the others' values, such as an agent's settings.
+    """
+    arguments = ["tfa", *(word for word in sys.argv[1:] if word not in ("-h", "-help", "--help"))]
     flag_values.set_gnu_getopt()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
-        rest = flag_values(["tfa", *(word for word in arguments if word not in asks_help)])[1:]
-        if asks_help:
+        if define_more:
+            flag_values(arguments, known_only=True)
+            define_more()
+            flag_values.unparse_flags()
+        rest = flag_values(arguments)[1:]
+        if len(arguments) < len(sys.argv):
             print(describe())
             sys.exit(0)
         sys.exit(main(rest))
@@ -44,7 +52,8 @@ def run(
         # An error from a user's own environment needs its traceback.
         if not _raised_by_us(error):
             raise
-        _fail(f"Error: {error}", 1)
+        # gin adds a line for each constructor that the error passed through.
+        _fail("Error: " + str(error).partition("\n  In call to configurable")[0], 1)
 
 
 def flag_lines(flag_values: flags.FlagValues, names: Sequence[str]) -> str:
@@ -73,7 +82,12 @@ def folder_name(text: str) -> str:
 
 
 def import_tensorflow(threads: int = 0, env_may_call_it: bool = False) -> None:
-    """Imports TensorFlow and TF-Agents without their notices. 0 threads means all cores."""
+    """Imports TensorFlow and TF-Agents without their notices. 0 threads means all cores.
+
+    Only the first call counts, since the threads are fixed from then on.
+    """
+    if "tensorflow" in sys.modules:
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
@@ -106,20 +120,13 @@ def _no_collection() -> Iterator[None]:
 @contextlib.contextmanager
 def _held_stderr() -> Iterator[None]:
     """Drops what C++ and Python write to standard error, unless the block fails."""
-    sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
+    with tempfile.TemporaryFile() as held, _stderr.redirected_to(held) as original:
         try:
             yield
         except Exception:
             held.seek(0)
-            os.write(original, held.read())
+            original.buffer.write(held.read())
             raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
 
 
 def _raised_by_us(error: BaseException) -> bool:

@@ -1,57 +1,77 @@
-"""One flag for each field of the agents' settings."""
+"""One flag for each field of the presets, the user's own included."""
 
 import json
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from tfa_ext.training import _settings
-
-# A setting has the same type in every agent that has it.
-EXAMPLES = {
-    name: value for agent in _settings.AGENTS for name, value in _settings.defaults(agent).items()
-}
+from tfa_ext.environments import _tasks
+from tfa_ext.training import _choice
+from tfa_ext.training.presets._setting import Setting, settings_of
 
 
-def define(flag_values: flags.FlagValues, skip: tuple[str, ...] = ()) -> None:
-    """The flags have no default of their own, since that depends on the agent."""
-    for name, example in EXAMPLES.items():
-        if name not in skip:
-            make = flags.DEFINE_bool if isinstance(example, bool) else flags.DEFINE_string
-            make(name, None, _settings.about(name), flag_values=flag_values)
-    flags.DEFINE_string("prices", None, "Portfolio-v0's price file", flag_values=flag_values)
+class SettingFlags:
+    """Their values stay text until the preset is known, since it gives their types."""
+
+    def __init__(self, flag_values: flags.FlagValues, skip: Collection[str] = ()) -> None:
+        self._flags, self._skip = flag_values, skip
+        self._own = set(flag_values)
+        self._names: dict[str, None] = {}
+        for option, (owner, about) in _tasks.file_options().items():
+            flags.DEFINE_string(option, None, f"for {owner}: {about}", flag_values=flag_values)
+
+    def define(self, chosen: Iterable[type]) -> None:
+        """The other presets' flags exist too, so that the error can say whose they are not."""
+        for kind in [*chosen, *_choice.BUILT_IN.values()]:
+            for name, rule in settings_of(kind).items():
+                if name in self._own:
+                    raise ValueError(
+                        f"{kind.__name__}.{name} has the name of one of this command's own flags. "
+                        "Rename the field."
+                    )
+                if name not in self._names and name not in self._skip:
+                    is_switch = rule.kind is bool and not rule.is_tuple
+                    make = flags.DEFINE_bool if is_switch else flags.DEFINE_string
+                    make(name, None, rule.help, flag_values=self._flags, allow_override=True)
+                    self._names[name] = None
+
+    def texts(self) -> dict[str, Any]:
+        """The settings that were on the command line."""
+        return {n: self._flags[n].value for n in self._names if self._flags[n].value is not None}
+
+    def values(self, kind: type, texts: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `texts` that `kind` has, in its types, with any file among `env_options`."""
+        rules = settings_of(kind)
+        values = {name: parse(rules[name], text) for name, text in texts.items() if name in rules}
+        for option in _tasks.file_options().keys() - self._names.keys():
+            if (text := self._flags[option].value) is not None:
+                path = str(Path(text).expanduser().absolute())
+                others = rules["env_options"].checked(values.get("env_options", {}))
+                values["env_options"] = {**others, option: path}
+        return values
 
 
-def given(flag_values: flags.FlagValues) -> dict[str, Any]:
-    """The settings that were on the command line."""
-    values = {
-        name: parse(name, flag_values[name].value)
-        for name in EXAMPLES
-        if name in flag_values and flag_values[name].value is not None
-    }
-    if flag_values.prices is not None:
-        # Absolute, so that the run can be resumed and scored from anywhere.
-        path = str(Path(flag_values.prices).expanduser().absolute())
-        values["env_options"] = {**values.get("env_options", {}), "prices": path}
-    return values
-
-
-def parse(name: str, text: Any) -> Any:
-    kind = type(EXAMPLES[name])
+def parse(rule: Setting, text: Any) -> Any:
+    if rule.is_optional and str(text).lower() == "none":
+        return None
     try:
-        if kind is bool:
-            return flags.BooleanParser().parse(text)
-        if kind is tuple:
-            return tuple(int(part) for part in text.split(",") if part.strip())
-        if kind is dict:
-            return json.loads(text)
-        return number(text) if kind in (int, float) else text
+        if rule.is_tuple:
+            return tuple(_parse_one(rule.kind, part) for part in text.split(",") if part.strip())
+        return _parse_one(rule.kind, text)
     except ValueError:
-        wanted = {tuple: "sizes such as 64,64", dict: "JSON", bool: "true or false"}
-        raise ValueError(
-            f"--{name} must be {wanted.get(kind, 'a number')}, not {text!r}."
-        ) from None
+        wanted = {dict: "JSON", bool: "true or false"}.get(rule.kind, "a number")
+        wanted = "sizes such as 64,64" if rule.is_tuple else wanted
+        raise ValueError(f"--{rule.name} must be {wanted}, not {text!r}.") from None
+
+
+def _parse_one(kind: type, text: Any) -> Any:
+    if kind is bool:
+        return flags.BooleanParser().parse(text)
+    if kind is dict:
+        return json.loads(text)
+    return number(text) if kind in (int, float) else text
 
 
 def number(text: str) -> Any:

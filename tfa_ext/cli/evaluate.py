@@ -7,29 +7,38 @@ from absl import flags
 
 from tfa_ext import _run_files
 from tfa_ext.cli import _common
-from tfa_ext.training import _folder, _settings
+from tfa_ext.environments import _tasks
+from tfa_ext.training import _choice, presets
+from tfa_ext.training._persistence import files
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string(
     "root_dir", None, "the folder; it may also be given without a flag", flag_values=_FLAGS
 )
-flags.DEFINE_enum("policy", "final", list(_folder.EXPORTS), "final or best", flag_values=_FLAGS)
+flags.DEFINE_enum("policy", "final", list(files.EXPORTS), "final or best", flag_values=_FLAGS)
 flags.DEFINE_string("env", None, "by default, the run's own", flag_values=_FLAGS)
 flags.DEFINE_integer("episodes", 10, "episodes to play", lower_bound=1, flag_values=_FLAGS)
 flags.DEFINE_integer("seed", 0, "episode i gets seed + i", lower_bound=0, flag_values=_FLAGS)
 flags.DEFINE_integer(
     "max_episode_steps", None, "by default, the run's own", lower_bound=1, flag_values=_FLAGS
 )
+flags.DEFINE_integer(
+    "eval_max_steps",
+    None,
+    "cuts an episode; by default, the run's own",
+    lower_bound=1,
+    flag_values=_FLAGS,
+)
 flags.DEFINE_string("gif", None, "saves the first episode to this file", flag_values=_FLAGS)
 
 
-def _locate(path: Path) -> tuple[Path, Any]:
-    """The export, and the settings of its run if those are at hand."""
+def _locate(path: Path) -> tuple[Path, dict[str, Any]]:
+    """The export, and the settings of its run if those are at hand. No preset is imported."""
     if (path / "saved_model.pb").exists():
         in_run = (path.resolve().parent / _run_files.CONFIG).exists()
-        return path, _folder.stored_settings(path.resolve().parent)[1] if in_run else None
-    _, settings = _folder.stored_settings(path)
-    export = path / _folder.EXPORTS[_FLAGS.policy]
+        return path, files.read_config(path.resolve().parent).settings if in_run else {}
+    settings = files.read_config(path).settings
+    export = path / files.EXPORTS[_FLAGS.policy]
     if not export.exists():
         raise ValueError(f"{export} does not exist yet. A run exports when it ends, or on Ctrl-C.")
     return export, settings
@@ -40,17 +49,20 @@ def _main(rest: list[str]) -> None:
     if len(paths) != 1:
         raise flags.Error("Give one folder")
     export, settings = _locate(Path(paths[0]).expanduser())
-    if settings is None and _FLAGS.env is None:
+    name = _FLAGS.env or settings.get("env")
+    if not name:
         raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
-    name = _FLAGS.env or settings.env
-    options = _settings.evaluation_options(settings) if settings and name == settings.env else {}
-    limit = _FLAGS.max_episode_steps or (settings and settings.max_episode_steps) or None
+    limit = _FLAGS.max_episode_steps or settings.get("max_episode_steps") or None
+    cut = _FLAGS.eval_max_steps or settings.get("eval_max_steps", presets.Preset.eval_max_steps)
 
     _common.import_tensorflow(env_may_call_it=True)
     from tfa_ext.training import _playback
 
-    playback = _playback.Playback(export, name, {"max_episode_steps": limit, **options})
-    result = playback.evaluate(_FLAGS.episodes, _FLAGS.seed)
+    env, options = _choice.find_env(name), {"max_episode_steps": limit}
+    if name == settings.get("env"):
+        options.update({**settings["env_options"], **_tasks.describe(env).held_out})
+    playback = _playback.Playback(export, env, options)
+    result = playback.evaluate(_FLAGS.episodes, _FLAGS.seed, cut)
     print(f"Return {result.mean:.5g} +- {result.std:.3g} over {_FLAGS.episodes} episodes of {name}")
     if result.success_rate is not None:
         print(f"Success in {result.success_rate:.0%} of them")

@@ -18,17 +18,24 @@ from absl import flags
 
 from tfa_ext import _run_files
 from tfa_ext.cli import _common, _setting_flags
-from tfa_ext.training import _folder, _settings
+from tfa_ext.training import _choice
+from tfa_ext.training._persistence import files
+from tfa_ext.training.presets._setting import settings_of
 
 _FLAGS = flags.FlagValues()
-flags.DEFINE_list("agents", None, f"any of {', '.join(_settings.AGENTS)}", flag_values=_FLAGS)
-flags.DEFINE_list("envs", None, "environment ids", flag_values=_FLAGS)
+flags.DEFINE_list(
+    "agents", [], f"any of {', '.join(_choice.BUILT_IN)}, or module:Class", flag_values=_FLAGS
+)
+flags.DEFINE_list("envs", [], "environment ids", flag_values=_FLAGS)
 flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
 flags.DEFINE_string(
     "steps",
     "20000",
     "steps of each run, as 1e6 or 1e6,reinforce=3e6",
     flag_values=_FLAGS,
+)
+flags.DEFINE_float(
+    "stop_at_return", None, "ends a run at an evaluation this good", flag_values=_FLAGS
 )
 flags.DEFINE_multi_string(
     "vary",
@@ -41,14 +48,22 @@ flags.DEFINE_integer(
     "jobs", None, "runs at a time; by default one a core", lower_bound=1, flag_values=_FLAGS
 )
 _OWN_FLAGS = list(_FLAGS)
-_setting_flags.define(_FLAGS, skip=("env", "seed"))
+_SETTINGS = _setting_flags.SettingFlags(_FLAGS, skip=("env", "seed"))
 
 
 class _Job(NamedTuple):
     folder: Path
     agent: str
+    env: str
     values: dict[str, Any]
     steps: int
+
+
+def _define_settings() -> None:
+    if any(":" in name for name in [*_FLAGS.agents, *_FLAGS.envs]):
+        # The user's modules would import it with all its notices.
+        _common.import_tensorflow()
+    _SETTINGS.define(map(_choice.preset_class, _FLAGS.agents))
 
 
 def _steps() -> dict[str, int]:
@@ -56,48 +71,72 @@ def _steps() -> dict[str, int]:
     usual, *exceptions = _FLAGS.steps.split(",")
     steps = dict.fromkeys(_FLAGS.agents, _setting_flags.steps(usual))
     for agent, _, value in (text.partition("=") for text in exceptions):
-        if agent not in _settings.AGENTS:
+        if agent not in [*_choice.BUILT_IN, *_FLAGS.agents]:
             raise ValueError(f"--steps takes N or N,AGENT=N, but {agent!r} is no agent.")
         steps[agent] = _setting_flags.steps(value)
     return steps
 
 
-def _varied() -> dict[str, list[Any]]:
+def _varied() -> dict[str, str]:
     grid = {}
     for text in _FLAGS.vary:
         name, equals, values = text.partition("=")
-        if not equals or name not in _setting_flags.EXAMPLES or name in ("env", "seed"):
+        if not equals or name not in _FLAGS or name in _OWN_FLAGS:
             raise ValueError(
                 f"--vary takes SETTING=VALUE,VALUE with a setting's name, not {text!r}."
             )
-        has_commas = isinstance(_setting_flags.EXAMPLES[name], tuple | dict)
-        grid[name] = [
-            _setting_flags.parse(name, v) for v in values.split("/" if has_commas else ",")
-        ]
+        grid[name] = values
     return grid
+
+
+def _choices(kind: type, name: str, text: str) -> list[Any]:
+    rule = settings_of(kind)[name]
+    has_commas = rule.is_tuple or rule.kind is dict
+    return [_setting_flags.parse(rule, part) for part in text.split("/" if has_commas else ",")]
 
 
 def _jobs() -> list[_Job]:
     if not (_FLAGS.agents and _FLAGS.envs and _FLAGS.seeds):
         raise flags.Error("Give --agents and --envs")
-    fixed, grid, steps = _setting_flags.given(_FLAGS), _varied(), _steps()
-    known = {agent: _settings.defaults(agent) for agent in _FLAGS.agents}
+    fixed, grid, steps = _SETTINGS.texts(), _varied(), _steps()
+    kinds = {agent: _choice.preset_class(agent) for agent in _FLAGS.agents}
     for name in {**fixed, **grid}:
-        if not any(name in defaults for defaults in known.values()):
+        if not any(name in settings_of(kind) for kind in kinds.values()):
             raise ValueError(f"None of the agents has the setting {name}.")
     jobs = {}
     # Seeds change slowest, so that a sweep that is cut short has some of everything.
-    for seed, env, agent in itertools.product(_FLAGS.seeds, _FLAGS.envs, known):
-        names = [name for name in grid if name in known[agent]]
-        for chosen in itertools.product(*(grid[name] for name in names)):
-            values = {name: value for name, value in fixed.items() if name in known[agent]}
-            values.update(zip(names, chosen), env=env, seed=_setting_flags.parse("seed", seed))
-            _settings.build(agent, values)
+    for seed, env, (agent, kind) in itertools.product(_FLAGS.seeds, _FLAGS.envs, kinds.items()):
+        names = [name for name in grid if name in settings_of(kind)]
+        for chosen in itertools.product(*(_choices(kind, name, grid[name]) for name in names)):
+            values = {**_SETTINGS.values(kind, {**fixed, "seed": seed}), **dict(zip(names, chosen))}
+            # A bad value stops the sweep at once, and a bad environment only its own runs.
+            for name, value in values.items():
+                settings_of(kind)[name].checked(value)
             label = ",".join([agent, *(_setting_flags.as_flag(n, values[n])[2:] for n in names)])
             parts = map(_common.folder_name, [env, label, f"seed-{values['seed']}"])
             folder = Path(_FLAGS.root_dir, *parts).expanduser()
-            jobs[folder] = _Job(folder, agent, values, steps[agent])
+            jobs[folder] = _Job(folder, agent, env, values, steps[agent])
     return list(jobs.values())
+
+
+def _is_finished(job: _Job) -> bool:
+    """Raises if the folder holds a run that the job's settings do not describe."""
+    stored = files.find_config(job.folder)
+    changes = _choice.choose(job.agent, job.env, job.values, stored).changes_from(stored)
+    if stored is None:
+        return False
+    target, rows = _FLAGS.stop_at_return, _run_files.read_evaluations(job.folder)
+    is_good = (
+        stored.stopped_early and target is not None and rows and rows[-1].return_mean >= target
+    )
+    if not (is_good or (stored.finished and stored.steps >= job.steps)):
+        return False
+    if names := changes.keys() - {"checkpoint_seconds"}:
+        raise ValueError(
+            f"It finished with other settings: {', '.join(sorted(names))}. Choose another "
+            "root_dir, or raise --steps to go on with the new ones."
+        )
+    return True
 
 
 class _Pool:
@@ -111,8 +150,7 @@ class _Pool:
     def train(self, job: _Job) -> tuple[bool, str]:
         """Returns whether the run succeeded, and a line about it."""
         try:
-            _folder.check_same_run(job.folder, job.agent, _settings.build(job.agent, job.values))
-            if self._is_finished(job):
+            if _is_finished(job):
                 return True, "already finished"
             job.folder.mkdir(parents=True, exist_ok=True)
             log = job.folder / "train.log"
@@ -131,16 +169,12 @@ class _Pool:
             for process in self._processes:
                 process.send_signal(signal.SIGTERM)
 
-    def _is_finished(self, job: _Job) -> bool:
-        if not (job.folder / _run_files.CONFIG).exists():
-            return False
-        config = _run_files.read_versioned(job.folder / _run_files.CONFIG)
-        return config["finished"] and config["steps"] >= job.steps
-
     def _run(self, job: _Job, log: Path) -> int:
         # One thread for every run, so that results do not depend on the size of the sweep.
         values: dict[str, Any] = {"agent": job.agent, "steps": job.steps, "threads": 1}
-        values.update(job.values, root_dir=job.folder)
+        values.update(job.values, env=job.env, root_dir=job.folder)
+        if _FLAGS.stop_at_return is not None:
+            values["stop_at_return"] = _FLAGS.stop_at_return
         command = [sys.executable, "-m", "tfa_ext.cli.train"]
         command += itertools.starmap(_setting_flags.as_flag, values.items())
         with log.open("ab") as output, self._lock:
@@ -184,7 +218,12 @@ def _main(rest: list[str]) -> int:
 
 
 def run() -> None:
-    _common.run(_main, _FLAGS, lambda: f"{__doc__}\n{_common.flag_lines(_FLAGS, _OWN_FLAGS)}")
+    _common.run(
+        _main,
+        _FLAGS,
+        lambda: f"{__doc__}\n{_common.flag_lines(_FLAGS, _OWN_FLAGS)}",
+        _define_settings,
+    )
 
 
 if __name__ == "__main__":

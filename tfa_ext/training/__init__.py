@@ -1,21 +1,39 @@
-"""Training: the fused loop, and runs that log, resume and export.
+"""Training: runs that log, resume and export, the presets that they build, and the fused loop.
 
 The names load on first use, so that the command line can read settings without TensorFlow.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from tfa_ext import _imports
+from tfa_ext._run_files import EvalRow
+from tfa_ext.training import presets
 
 if TYPE_CHECKING:
-    from tfa_ext.training._loop import FusedLoop
+    from tfa_ext.training._callbacks import Callback, StopAtReturn
+    from tfa_ext.training._evaluation import Evaluation
+    from tfa_ext.training._loop.fused import FusedLoop, Progress
     from tfa_ext.training._run import Run
 
-__all__ = ["FusedLoop", "Run"]
+__all__ = [
+    "Callback",
+    "EvalRow",
+    "Evaluation",
+    "FusedLoop",
+    "Progress",
+    "Run",
+    "StopAtReturn",
+    "presets",
+]
 
-_HOMES = {"FusedLoop": "_loop", "Run": "_run"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__ = _imports.lazy_exports(
+    __name__,
+    {
+        "Callback": "_callbacks",
+        "Evaluation": "_evaluation",
+        "FusedLoop": "_loop.fused",
+        "Progress": "_loop.fused",
+        "Run": "_run",
+        "StopAtReturn": "_callbacks",
+    },
+)

@@ -1,72 +1,115 @@
 """Builds what a process needs from a run's settings: environment, agent and policies."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import environments
+from tfa_ext import agents, environments
 from tfa_ext._moments import Normalizer
-from tfa_ext.training import _inputs, _off_policy_presets, _on_policy_presets, _settings
-from tfa_ext.training._parts import Context
+from tfa_ext.environments import _tasks
+from tfa_ext.networks._history import beside_history
+from tfa_ext.networks._parts import new_layer
+from tfa_ext.training import _inputs, _randomness, presets
+from tfa_ext.training._choice import Choice
+from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets._q_learning import BY_SHAPE
 
-NETWORKS, TRAINING, EVALUATION, TEST = range(4)
-
-
-def seed_for(settings: _settings.Settings, purpose: int, step: int = 0, *more: int) -> int:
-    """Unrelated seeds for each run, purpose and step."""
-    sequence = np.random.SeedSequence([settings.seed, purpose, step, *more])
-    return int(sequence.generate_state(1)[0] % 2**30)
-
-
-def load_env(
-    env: str | Callable[..., Any], settings: Any, num_envs: int, evaluation: bool = False
-) -> Any:
-    options = _settings.evaluation_options(settings) if evaluation else settings.env_options
-    limit = settings.max_episode_steps or None
-    return environments.load(env, num_envs, max_episode_steps=limit, **options)
+# A float32 weight, its gradient, Adam's two moments, and the best policy's copy.
+_BYTES_A_WEIGHT = 20
 
 
 class Assembly:
     """Both policies normalise. `collect_policy` acts in `env`, and `policy` in `bare_env`."""
 
-    def __init__(self, env: str | Callable[..., Any], settings: Any, local_buffer: bool) -> None:
-        tf.keras.utils.set_random_seed(seed_for(settings, NETWORKS))
-        self.settings = settings
-        self.env = self.bare_env = load_env(env, settings, settings.num_envs)
+    def __init__(self, choice: Choice, has_actors: bool) -> None:
+        settings = self.settings = choice.settings
+        _limits.check_layers(settings)
+        self._source = choice.env
+        self.randomness = _randomness.Randomness(settings.seed)
+        self.env = self.bare_env = self.load_env(settings.num_envs)
         if settings.previous_action_reward:
             self.env = environments.PreviousActionRewardWrapper(self.env)
         time_step_spec = tensor_spec.from_spec(self.env.time_step_spec())
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
-        on_policy = isinstance(settings, _settings.OnPolicy)
-        # On-policy agents hold their own, which moves only between rollouts.
+        self.diagnostics = agents.Diagnostics()
         self.normalizer = Normalizer(
-            time_step_spec.observation, settings.normalize_observations and not on_policy
+            time_step_spec.observation,
+            settings.normalize_observations and not settings.agent_normalizes,
         )
-        context = Context(
+        has_encoder, self._used_encoder = settings.encoder not in ("", BY_SHAPE), False
+        context = presets.Context(
             time_step_spec,
             tensor_spec.from_spec(self.env.action_spec()),
+            self.bare_env,
+            self._encoder if has_encoder else None,
             self.steps,
-            self.normalizer,
-            getattr(self.bare_env, "compute_reward", None),
-            local_buffer,
+            self.diagnostics,
+            self.normalizer.apply,
+            self.randomness.new_seed,
+            has_actors,
         )
-        presets = _on_policy_presets if on_policy else _off_policy_presets
-        self.preset = preset = presets.build(settings, context)
-        preset.agent.initialize()
+        with self.randomness.building(), tf.variable_creator_scope(self._check_size):
+            parts = self.parts = settings.build(context)
+            if not isinstance(parts, presets.Parts):
+                raise ValueError(
+                    f"{type(settings).__name__}.build returned a {type(parts).__name__}. Return "
+                    "self.replay(agent, context), self.rollouts(agent, context) or a Parts."
+                )
+            parts.agent.initialize()
+        if has_encoder and not self._used_encoder:
+            raise ValueError(
+                f"{type(settings).__name__}.build does not use the encoder. Have it give "
+                "context.encoder to a network, or leave the setting out."
+            )
         self.collect_policy = _inputs.NormalizingPolicy(
-            preset.collect_policy or preset.agent.collect_policy, self.normalizer
+            parts.collect_policy or parts.agent.collect_policy, self.normalizer
         )
-        self.policy = _inputs.NormalizingPolicy(
-            preset.policy or preset.agent.policy, self.normalizer
-        )
+        self.policy = _inputs.NormalizingPolicy(parts.policy or parts.agent.policy, self.normalizer)
         if settings.previous_action_reward:
             self.policy = _inputs.HistoryPolicy(self.policy)
 
+    def load_env(self, num_envs: int, held_out: bool = False) -> Any:
+        options = dict(self.settings.env_options)
+        options.update(_tasks.describe(self._source).held_out if held_out else {})
+        limit = self.settings.max_episode_steps or None
+        with self.randomness.in_use():
+            return environments.load(self._source, num_envs, max_episode_steps=limit, **options)
+
+    def prepare(self, experience: Any) -> Any:
+        """What the agent trains on."""
+        own = self.parts.loop_options.get("prepare")
+        return self.normalizer.apply(own(experience) if own else experience)
+
+    def seed(self, purpose: int, *more: int) -> int:
+        return _randomness.derive(self.settings.seed, purpose, *more)
+
     def seed_collection(self, *actor: int) -> None:
-        """By the step too, or a resumed run would repeat its first episodes and random actions."""
-        seed = seed_for(self.settings, TRAINING, int(self.steps.numpy()), *actor)
-        tf.keras.utils.set_random_seed(seed)
-        self.bare_env.seed(seed)
+        """By the step too, or a resumed run would repeat its first episodes."""
+        seed = self.seed(_randomness.TRAINING, int(self.steps.numpy()), *actor)
+        self.randomness.restart(seed)
+        with self.randomness.in_use():
+            self.bare_env.seed(seed)
+
+    def metrics(self) -> dict[str, float]:
+        """The means since the last call, and the present values of schedules."""
+        found: dict[str, float] = getattr(self.bare_env, "take_metrics", dict)()
+        for name, measure in self.parts.metrics.items():
+            found[name] = float(tf.reduce_mean(measure()))
+        return {**found, **self.diagnostics.take()}
+
+    def _encoder(self, spec: Any) -> Any:
+        self._used_encoder, code = True, self.settings.encoder
+        if self.settings.previous_action_reward:
+            return beside_history(code)(spec)
+        return new_layer(code, spec, "encoder")
+
+    def _check_size(self, create: Callable[..., Any], **arguments: Any) -> Any:
+        if arguments.get("trainable") and arguments.get("shape") is not None:
+            shape = tuple(arguments["shape"])
+            advice = " or ".join(_limits.layer_sizes(self.settings)) or "the network's sizes"
+            needed = math.prod(size or 1 for size in shape) * _BYTES_A_WEIGHT
+            _limits.check_fits(needed, f"Training a layer of shape {shape}", advice)
+        return create(**arguments)

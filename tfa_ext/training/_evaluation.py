@@ -1,5 +1,6 @@
 """Scores a policy on episodes of its own."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,16 +8,22 @@ import tensorflow as tf
 from tf_agents.environments import PyEnvironment
 
 from tfa_ext import _graph, _padding
-from tfa_ext.training._bridge import EnvironmentBridge
+from tfa_ext.training import _randomness
+from tfa_ext.training._loop.bridge import EnvironmentBridge
 
 MOST_ENVS = 16
 """More episodes than this are played in rounds."""
 
 
 class Evaluation(NamedTuple):
-    """The returns of some episodes, their mean and their (population) deviation.
+    """The score of a greedy policy.
 
-    `success_rate` is the share that ended with `info["is_success"]`, where that is reported.
+    Attributes:
+      mean: The mean return.
+      std: The returns' (population) deviation.
+      returns: Each episode's return.
+      success_rate: The share of episodes that ended with `info["is_success"]`, or `None` where
+        the environment does not report that.
     """
 
     mean: float
@@ -40,16 +47,27 @@ class Evaluator:
             raise ValueError(f"episodes must be at least 1, not {episodes}.")
         returns: list[float] = []
         successes: list[bool | None] = []
+        unfinished: list[bool] = []
         while len(returns) < episodes:
             self._bridge.env.seed(seed + len(returns))
             time_step = tf.nest.map_structure(tf.constant, self._bridge.reset())
-            returns += self._bridge.call(self._play, time_step).numpy().tolist()
+            running, totals = self._bridge.call(self._play, time_step)
+            unfinished += running.numpy().tolist()
+            returns += totals.numpy().tolist()
             successes += getattr(self._bridge.env, "first_successes", list)()
         returns, successes = returns[:episodes], successes[:episodes]
+        if cut := sum(unfinished[:episodes]):
+            warnings.warn(
+                f"{cut} of {episodes} evaluation episodes had not ended after eval_max_steps="
+                f"{self._max_steps}, and count with their return so far.",
+                stacklevel=1,
+            )
         rate = successes.count(True) / episodes if set(successes) - {None} else None
         return Evaluation(float(np.mean(returns)), float(np.std(returns)), tuple(returns), rate)
 
-    def _play_once(self, time_step: Any) -> tf.Tensor:
+    def _play_once(self, time_step: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        # A user's policy may sample.
+        _randomness.seed_graph(0)
         size = self._bridge.batch_size
 
         def body(time_step: Any, state: Any, running: tf.Tensor, returns: tf.Tensor) -> Any:
@@ -69,7 +87,7 @@ class Evaluator:
             (time_step, state, tf.ones(size, tf.bool), tf.zeros(size, tf.float64)),
             parallel_iterations=1,
             maximum_iterations=self._max_steps,
-        )[3]
+        )[2:]
 
 
 def _like(state: Any, new_state: Any) -> Any:

@@ -2,14 +2,35 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from tfa_ext import _graph
+from tfa_ext import _batching, _graph, _padding
 from tfa_ext._graph import Nest
 from tfa_ext._moments import Normalizer
 from tfa_ext.environments import _history
+
+
+def as_time_step(observation: Nest, spec: Nest, reward: Any, first: bool) -> tuple[TimeStep, bool]:
+    """One observation or a batch as a `[B]` time step, and whether it was a batch."""
+    spec = _graph.plain(spec)
+    specs = tf.nest.flatten(spec)
+    leaves = [
+        np.asarray(leaf, leaf_spec.dtype.as_numpy_dtype)
+        for leaf, leaf_spec in zip(_batching.leaves_for(observation, spec, exact=False), specs)
+    ]
+    batched = leaves[0].ndim > specs[0].shape.rank
+    observation = _batching.to_batch_time(tf.nest.pack_sequence_as(spec, leaves), spec, axis=1)
+    size = len(leaves[0]) if batched else 1
+    time_step = TimeStep(
+        np.full(size, _padding.FIRST if first else _padding.MID, np.int32),
+        np.full(size, reward, np.float32),
+        np.ones(size, np.float32),
+        tf.nest.map_structure(lambda leaf: tf.squeeze(leaf, 1), observation),
+    )
+    return time_step, batched
 
 
 class NormalizingPolicy(TFPolicy):

@@ -3,89 +3,85 @@
 import math
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 import tqdm
 
-from tfa_ext._run_files import EvalRow
-from tfa_ext.training._loop import Progress
+from tfa_ext.training._callbacks import Callback
 
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Monitor:
+class TensorBoard(Callback):
+    def __init__(self, folder: Path) -> None:
+        self._writer = tf.summary.create_file_writer(str(folder / "tensorboard"))
+
+    def on_progress(self, run: Any, metrics: Mapping[str, float]) -> None:
+        self._write("train", run.steps, metrics)
+
+    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+        values = {"return_mean": evaluation.mean, "return_std": evaluation.std}
+        if evaluation.success_rate is not None:
+            values["success_rate"] = evaluation.success_rate
+        self._write("eval", run.evaluations[-1].step, values)
+
+    def on_end(self, run: Any) -> None:
+        self._writer.close()
+
+    def _write(self, group: str, step: int, values: Mapping[str, float]) -> None:
+        with self._writer.as_default(step):
+            for name, value in values.items():
+                tf.summary.scalar(f"{group}/{name}", value)
+
+
+class Terminal(Callback):
     """A bar on a terminal, and plain lines elsewhere."""
 
-    def __init__(self, folder: Path | None, start: int, stop: int, verbose: bool) -> None:
-        self._writer = folder and tf.summary.create_file_writer(str(folder / "tensorboard"))
-        on_terminal = sys.stderr.isatty()
-        self._lines = verbose and not on_terminal
+    def __init__(self, start: int, stop: int) -> None:
         self._bar = tqdm.tqdm(
             total=stop,
             initial=start,
             unit=" steps",
             unit_scale=True,
             dynamic_ncols=True,
-            disable=not (verbose and on_terminal),
+            disable=not sys.stderr.isatty(),
         )
-        self._step, self._stop = start, stop
+        self._lines = self._bar.disable
+        self._step, self._stop = min(start, stop), stop
         self._returns: dict[str, str] = {}
         self._rate = math.nan
         self._last_line = time.monotonic()
 
-    def trained(
-        self, step: int, progress: Progress, seconds: float, others: dict[str, float]
-    ) -> None:
-        self._rate = (step - self._step) / seconds
-        if progress.episodes:
-            self._returns["train return"] = f"{progress.mean_return:.4g}"
+    def on_progress(self, run: Any, metrics: Mapping[str, float]) -> None:
+        self._rate = metrics["steps_per_second"]
+        if "return" in metrics:
+            self._returns["train return"] = f"{metrics['return']:.4g}"
+        before, self._step = self._step, min(run.steps, self._stop)
         self._bar.set_postfix(self._returns, refresh=False)
-        self._bar.update(min(step, self._stop) - self._step)
-        self._step = step
-        self._scalars(
-            step,
-            {
-                "train/return": progress.mean_return,
-                "train/episode_length": progress.mean_length,
-                "train/loss": progress.mean_loss,
-                "train/steps_per_second": self._rate,
-                **{f"train/{name}": value for name, value in others.items()},
-            },
-        )
+        self._bar.update(self._step - before)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._print_line()
 
-    def evaluated(self, row: EvalRow, success_rate: float | None) -> None:
-        self._returns["eval return"] = f"{row.return_mean:.4g} +- {row.return_std:.3g}"
-        if success_rate is not None:
-            self._returns["eval success"] = f"{success_rate:.0%}"
-            self._scalars(row.step, {"eval/success_rate": success_rate})
+    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+        self._returns["eval return"] = f"{evaluation.mean:.4g} +- {evaluation.std:.3g}"
+        if evaluation.success_rate is not None:
+            self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
         self._bar.set_postfix(self._returns)
-        self._scalars(
-            row.step, {"eval/return_mean": row.return_mean, "eval/return_std": row.return_std}
-        )
         self._print_line()
 
-    def close(self) -> None:
+    def on_end(self, run: Any) -> None:
         self._bar.close()
-        if self._writer:
-            self._writer.close()
-
-    def _scalars(self, step: int, values: dict[str, float]) -> None:
-        if self._writer:
-            with self._writer.as_default(step):
-                for name, value in values.items():
-                    if not math.isnan(value):
-                        tf.summary.scalar(name, value)
 
     def _print_line(self) -> None:
         self._last_line = time.monotonic()
         if not self._lines:
             return
-        parts = [f"step {min(self._step, self._stop)}/{self._stop}"]
+        parts = [f"step {self._step}/{self._stop}"]
         parts += [f"{name} {value}" for name, value in self._returns.items()]
         if self._rate > 0:
-            left = tqdm.tqdm.format_interval(max(self._stop - self._step, 0) / self._rate)
+            left = tqdm.tqdm.format_interval((self._stop - self._step) / self._rate)
             parts += [f"{self._rate:.0f} steps/s", f"{left} left"]
         print(", ".join(parts), file=sys.stderr, flush=True)

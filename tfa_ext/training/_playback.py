@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tfa_ext import environments
-from tfa_ext.training import _settings
+from tfa_ext import _imports, _paths, environments
 from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
+from tfa_ext.training.presets import Preset
 
 _MOST_FRAMES = 1000
 _GIF_WIDTH = 400
@@ -22,17 +22,17 @@ _FRAME_MILLISECONDS = 30
 class Playback:
     """A SavedModel policy, and the environment to run it in."""
 
-    def __init__(self, export: Path, env_name: str, options: dict[str, Any]) -> None:
-        self._policy = tf.saved_model.load(str(export))
-        self._name = env_name
+    def __init__(self, export: Path, env: Any, options: dict[str, Any]) -> None:
+        self._policy = tf.saved_model.load(str(_paths.literal(export)))
+        self._env, self._name = env, _imports.reference(env)
         self._options = options
 
-    def evaluate(self, episodes: int, seed: int) -> Evaluation:
-        env = environments.load(self._name, min(episodes, MOST_ENVS), seed, **self._options)
+    def evaluate(
+        self, episodes: int, seed: int, max_steps: int = Preset.eval_max_steps
+    ) -> Evaluation:
+        env = environments.load(self._env, min(episodes, MOST_ENVS), seed, **self._options)
         self._check_fits(env)
-        return Evaluator(env, self._policy, _settings.Settings.eval_max_steps).evaluate(
-            episodes, seed
-        )
+        return Evaluator(env, self._policy, max_steps).evaluate(episodes, seed)
 
     def save_gif(self, path: Path, seed: int) -> int:
         """Saves one episode, up to 1,000 frames, and returns their number."""
@@ -42,10 +42,10 @@ class Playback:
         if "DISPLAY" not in os.environ and ctypes.util.find_library("EGL"):
             os.environ.setdefault("MUJOCO_GL", "egl")
         try:
-            env = environments.load(self._name, 1, seed, render_mode="rgb_array", **self._options)
+            env = environments.load(self._env, 1, seed, render_mode="rgb_array", **self._options)
         except TypeError:
             # Only gymnasium and EnvPool take the mode at construction.
-            env = environments.load(self._name, 1, seed, **self._options)
+            env = environments.load(self._env, 1, seed, **self._options)
         time_step, state = env.reset(), self._policy.get_initial_state(1)
         frames = [self._frame(env)]
         while not time_step.is_last().all() and len(frames) < _MOST_FRAMES:

@@ -1,75 +1,65 @@
 """One training run: learn, evaluate, predict, save and load."""
 
-import contextlib
-import dataclasses
+import gc
 import os
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import gin
 import tensorflow as tf
-from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _batching, _graph, _padding, _run_files
 from tfa_ext._graph import Nest
 from tfa_ext._run_files import EvalRow
-from tfa_ext.training import (
-    _assembly,
-    _checkpoints,
-    _export,
-    _folder,
-    _settings,
-    _signals,
-)
-from tfa_ext.training._assembly import Assembly
-from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
-from tfa_ext.training._loop import Counters, FusedLoop
-from tfa_ext.training._monitor import Monitor
-
-_CHUNK_SECONDS = 1.0
-# Checkpoints are spaced so that they take at most this share of the time.
-_CHECKPOINT_SHARE = 0.02
+from tfa_ext.training import _choice, _inputs, _randomness
+from tfa_ext.training._callbacks import Callback
+from tfa_ext.training._evaluation import Evaluation
+from tfa_ext.training._persistence import files
+from tfa_ext.training._trainer import Trainer
 
 
+@gin.configurable(module="tfa_ext.training")
 class Run:
     """An agent, its environment and its buffer. This is what `tfa-train` drives.
 
+    Use it as `with Run(...) as run:`, or call `close`, to release its environments and memory.
+
     Args:
-      agent: A name that `tfa-train --agent` takes.
+      agent: A name that `tfa-train --agent` takes, a class or an instance from `presets`, or
+        your own subclass of one, as itself or as `'module:Class'`.
       env: A name or a function, as for `environments.load`.
-      root_dir: Where to keep logs, checkpoints and exports. A run that is there is resumed.
-        With `None`, nothing is written until `save`.
+      root_dir: Where to keep logs, checkpoints and exports. A run that is there is resumed, with
+        its stored settings wherever none is given. With `None`, nothing is written until `save`.
       verbose: Whether to show progress on standard error.
-      **settings: Any of the agent's settings, which `tfa-train --agent=NAME --help` lists.
+      **settings: Any field of the preset. `tfa-train --agent=NAME --help` lists them.
+
+    Attributes:
+      settings: The preset, with the values in force.
+      root_dir: The folder, as a `Path`, or `None`.
+
+    Raises:
+      ValueError: If a setting is unknown, out of range or too large for memory; if it conflicts
+        with the run in `root_dir`; or if every checkpoint there is damaged.
+      NotImplementedError: If a newer release wrote `root_dir`.
     """
 
     def __init__(
         self,
-        agent: str,
+        agent: Any,
         env: str | Callable[..., Any],
         root_dir: str | os.PathLike[str] | None = None,
         *,
         verbose: bool = True,
         **settings: Any,
     ) -> None:
-        name = env if isinstance(env, str) else _name_of(env)
-        self.settings = _settings.build(agent, {**settings, "env": name})
         self.root_dir = None if root_dir is None else Path(root_dir)
-        self._agent_name = agent
-        self._env = env
+        stored = files.find_config(self.root_dir) if self.root_dir else None
+        choice = _choice.choose(agent, env, settings, stored)
+        choice.changes_from(stored)
+        self.settings = choice.settings
         self._verbose = verbose
-        self._rows: list[EvalRow] = []
-        self._seconds = 0.0
-        self._saved_step: int | None = None
-        self._next_checkpoint = 0.0
-        self._failed = False
-        if self.root_dir:
-            _folder.check_same_run(self.root_dir, agent, self.settings)
-        self._build()
-        if self.root_dir:
-            self._restore(self.root_dir)
+        self._trainer: Trainer | None = self._open(choice, stored)
+        self._steps, self._rows = self._trainer.loop.steps, self._trainer.keeper.rows
 
     @classmethod
     def load(
@@ -78,229 +68,180 @@ class Run:
         env: Callable[..., Any] | None = None,
         *,
         verbose: bool = True,
+        agent: Any = None,
+        **settings: Any,
     ) -> "Run":
-        """Opens a saved run. Pass `env` if it was a function that cannot be imported by name."""
-        agent, settings = _folder.stored_settings(Path(root_dir))
-        values = dataclasses.asdict(settings)
-        name = values.pop("env")
-        return cls(agent, env or name, root_dir, verbose=verbose, **values)
+        """Opens a saved run. This imports the modules that its `config.json` names.
+
+        Args:
+          root_dir: Its folder.
+          env: Needed only if it was a function that cannot be imported by name.
+          verbose: Whether to show progress on standard error.
+          agent: Needed only if it was a preset that cannot be imported by name.
+          **settings: New values for the settings that may change, or an `encoder` or `cell` that
+            cannot be imported by name.
+
+        Returns:
+          The run, at its newest intact checkpoint.
+
+        Raises:
+          FileNotFoundError: If the folder holds no run.
+          ValueError: If a part cannot be imported, or a setting may not change.
+        """
+        stored = files.read_config(Path(root_dir))
+        env = env or stored.settings["env"]
+        return cls(agent or stored.agent, env, root_dir, verbose=verbose, **settings)
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
 
     @property
     def steps(self) -> int:
         """The environment steps taken so far, summed over the batch."""
-        return int(self._loop.steps.numpy())
+        return int(self._steps.numpy())
 
-    def learn(self, steps: int) -> "Run":
-        """Trains until the run has taken `steps` steps in all, so a repeated call is harmless.
+    @property
+    def evaluations(self) -> tuple[EvalRow, ...]:
+        """The evaluations that `learn` has made, oldest first: the rows of `eval.csv`."""
+        return tuple(self._rows)
 
-        Ctrl-C and SIGTERM save first, and then have their usual effect.
+    @property
+    def agent(self) -> Any:
+        """The `TFAgent`."""
+        return self._live.assembly.parts.agent
+
+    @property
+    def buffer(self) -> Any:
+        """The replay buffer, or `None` for a run that actors feed."""
+        return self._live.assembly.parts.buffer
+
+    @property
+    def policy(self) -> Any:
+        """The greedy `TFPolicy` that is exported. It takes the bare environment's time steps."""
+        return self._live.assembly.policy
+
+    def learn(self, steps: int, callbacks: Callback | Iterable[Callback] = ()) -> "Run":
+        """Trains, and saves if the run has a folder.
+
+        Ctrl-C and SIGTERM save first, and then have their usual effect. A second Ctrl-C does not
+        wait.
+
+        Args:
+          steps: The steps that the run should have taken in all, so a repeated call is harmless.
+          callbacks: `Callback`s, which are called in this order.
+
+        Returns:
+          The run itself.
+
+        Raises:
+          ValueError: If `steps` is no whole number above 0, or a setting turns out too small.
+          FloatingPointError: If the environment, the loss or the weights become NaN or infinite.
+          RuntimeError: If another process trains in the folder, or this run has failed, is closed
+            or is learning already.
+          OSError: If it cannot write to the folder. Earlier checkpoints stay intact.
         """
         if steps < 1 or steps % 1:
             raise ValueError(f"steps must be a whole number of at least 1, not {steps}.")
-        self._check_usable()
-        with contextlib.ExitStack() as stack:
-            signals = stack.enter_context(_signals.deferred())
-            folder = self.root_dir
-            if folder:
-                stack.callback(_folder.lock(folder).release)
-                self._check_same_run(folder)
-                if _checkpoints.newest_step(folder) > self.steps:
-                    self._restore(folder)
-            stop = max(int(steps), self._rows[-1].step if self._rows else 0)
-            if folder:
-                self._describe(folder, stop, finished=False)
-            monitor = Monitor(folder, self.steps, stop, self._verbose)
-            stack.callback(monitor.close)
-            self._train_until(stop, monitor, signals)
-            if folder:
-                self._write(folder, stop)
+        callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+        for callback in callbacks:
+            if not isinstance(callback, Callback):
+                raise ValueError(f"callbacks must be instances of training.Callback: {callback!r}.")
+        self._check_not_learning("learn")
+        self._live.learn(int(steps), self, callbacks, self._verbose)
         return self
 
-    def evaluate(self, episodes: int = 10, seed: int | None = None) -> Evaluation:
-        """Plays the greedy policy, by default on episodes that `learn` never evaluates on."""
-        return self._evaluator.evaluate(
-            episodes, self._seed(_assembly.TEST) if seed is None else seed
-        )
+    def stop(self) -> None:
+        """Has `learn` save and return after its present chunk. It is for callbacks and threads."""
+        self._live.stopping = True
 
-    def predict(self, observation: Nest, state: Any = None, reward: Any = 0.0) -> tuple[Nest, Any]:
-        """The greedy action for one observation or a batch, and the state to pass next time.
+    def evaluate(self, episodes: int = 10, seed: int | None = None) -> Evaluation:
+        """Plays the greedy policy, on the task's held-out period if it has one.
+
+        It warns of episodes that `eval_max_steps` cuts.
 
         Args:
-          observation: As the environment gives it.
-          state: What the last call returned, or `None` at an episode's start.
-          reward: The reward that came with the observation. Agents with
-            `previous_action_reward` read it.
+          episodes: How many to play.
+          seed: Episode `i` gets `seed + i`. By default, seeds that `learn` never evaluates on.
+
+        Returns:
+          Their returns.
+
+        Raises:
+          ValueError: If `episodes` is below 1.
         """
-        spec = _graph.plain(self.policy.time_step_spec.observation)
-        specs = tf.nest.flatten(spec)
-        leaves = [
-            np.asarray(leaf, leaf_spec.dtype.as_numpy_dtype)
-            for leaf, leaf_spec in zip(_batching.leaves_for(observation, spec, exact=False), specs)
-        ]
-        batched = leaves[0].ndim > specs[0].shape.rank
-        observation = _batching.to_batch_time(tf.nest.pack_sequence_as(spec, leaves), spec, axis=1)
-        size = len(leaves[0]) if batched else 1
-        time_step = TimeStep(
-            np.full(size, _padding.FIRST if state is None else _padding.MID, np.int32),
-            np.full(size, reward, np.float32),
-            np.ones(size, np.float32),
-            tf.nest.map_structure(lambda leaf: tf.squeeze(leaf, 1), observation),
-        )
-        step = self._act(time_step, self.policy.get_initial_state(size) if state is None else state)
+        seed = self._live.assembly.seed(_randomness.TEST, 0) if seed is None else seed
+        return self._live.evaluate(episodes, seed)
+
+    def predict(self, observation: Nest, state: Any = None, reward: Any = 0.0) -> tuple[Nest, Any]:
+        """The greedy action for one observation or a batch.
+
+        Args:
+          observation: As the environment gives it, or `[B, ...]` of them.
+          state: What the last call returned, or `None` at an episode's start.
+          reward: The reward that came with the observation, a number or `[B]`. Agents with
+            `previous_action_reward` read it.
+
+        Returns:
+          The action, or `[B, ...]` of them, as NumPy; and the state to pass next time.
+
+        Raises:
+          ValueError: If the observation does not have the environment's fields and shapes.
+        """
+        spec = self.policy.time_step_spec.observation
+        time_step, batched = _inputs.as_time_step(observation, spec, reward, first=state is None)
+        if state is None:
+            state = self.policy.get_initial_state(len(time_step.reward))
+        step = self._live.act(time_step, state)
         action = tf.nest.map_structure(
             lambda a: a.numpy() if batched else a.numpy()[0], step.action
         )
         return action, step.state
 
     def save(self, root_dir: str | os.PathLike[str] | None = None) -> None:
-        """Writes a checkpoint and the exports, by default into the run's own folder."""
+        """Writes a checkpoint and the exports.
+
+        Args:
+          root_dir: By default, the run's own folder.
+
+        Raises:
+          ValueError: If there is no folder, or it holds another run or a later checkpoint.
+          RuntimeError: If another process trains there, or this run has failed or is closed.
+          OSError: If it cannot be written to.
+        """
         folder = self.root_dir if root_dir is None else Path(root_dir)
         if folder is None:
             raise ValueError("This run has no root_dir, so pass save() a folder.")
-        self._check_usable()
-        with contextlib.ExitStack() as stack:
-            stack.callback(_folder.lock(folder).release)
-            self._check_same_run(folder)
-            if _checkpoints.newest_step(folder) > self.steps:
-                raise ValueError(f"{folder} holds a later checkpoint. Save to another folder.")
-            stop = self._rows[-1].step if self._rows else 0
-            self._describe(folder, stop, finished=False)
-            self._saved_step = None
-            self._write(folder, stop)
+        self._live.save(folder)
 
-    def _has_actors(self) -> bool:
-        return bool(self.root_dir and _folder.has_actors(self.root_dir))
+    def close(self) -> None:
+        """Closes the environments, and frees the buffer and the networks. It writes nothing.
 
-    def _build(self) -> None:
-        settings, self._actors = self.settings, self._has_actors()
-        parts = self._parts = Assembly(self._env, settings, local_buffer=not self._actors)
-        self.agent, self.buffer, self.policy = parts.preset.agent, parts.preset.buffer, parts.policy
-        self._loop = self._build_loop(parts)
-        self._act = tf.function(self.policy.action, autograph=False, reduce_retracing=True)
-        size = min(settings.eval_episodes, MOST_ENVS)
-        eval_env = _assembly.load_env(self._env, settings, size, evaluation=True)
-        self._evaluator = Evaluator(eval_env, self.policy, settings.eval_max_steps)
-        self._best = _export.BestWeights(self.policy)
-        optional = {"buffer": self.buffer, "cache": parts.preset.cache}
-        self._checkpoint = tf.train.Checkpoint(
-            agent=self.agent,
-            loop=self._loop,
-            normalizer=parts.normalizer,
-            best=self._best,
-            **{name: part for name, part in optional.items() if part is not None},
-        )
-        self._seeded = False
+        `steps`, `evaluations` and `settings` stay readable. A second call does nothing.
 
-    def _build_loop(self, parts: Assembly) -> Counters:
-        if self._actors:
-            return Counters(parts.steps, lambda _: None)
-        return FusedLoop(
-            parts.env,
-            self.agent,
-            parts.preset.cache or self.buffer,
-            collect_policy=parts.collect_policy,
-            observe=parts.normalizer.update,
-            steps=parts.steps,
-            **parts.preset.loop_options,
-        )
+        Raises:
+          RuntimeError: If the run is learning.
+        """
+        if self._trainer is not None:
+            self._check_not_learning("close")
+            try:
+                self._trainer.close()
+            finally:
+                self._trainer = None
+            # Graphs hold their variables in cycles.
+            gc.collect()
 
-    def _seed(self, purpose: int, step: int = 0) -> int:
-        return _assembly.seed_for(self.settings, purpose, step)
+    @property
+    def _live(self) -> Trainer:
+        if self._trainer is None:
+            raise RuntimeError("This run is closed. Run.load opens its folder again.")
+        return self._trainer
 
-    def _check_same_run(self, folder: Path) -> None:
-        _folder.check_same_run(folder, self._agent_name, self.settings)
-        _folder.check_same_replay(folder, self._actors)
+    def _open(self, choice: _choice.Choice, stored: files.Config | None) -> Trainer:
+        return Trainer(choice, self.root_dir, has_actors=bool(stored and stored.actors))
 
-    def _restore(self, folder: Path) -> None:
-        state = _checkpoints.restore(folder, self._checkpoint)
-        if state is not None:
-            self._rows = [EvalRow(*row) for row in state["evaluations"]]
-            self._seconds, self._saved_step = state["seconds"], self.steps
-
-    def _check_usable(self) -> None:
-        if self._actors and type(self) is Run:
-            raise ValueError(
-                "Actors feed this run, so here it can only predict and evaluate. Resume it with "
-                "tfa-train and --actors or --role."
-            )
-        if self._failed:
-            raise RuntimeError(
-                "This run stopped on an error, so its weights cannot be trusted. Use Run.load to "
-                "go back to the last checkpoint."
-            )
-
-    def _train_until(self, stop: int, monitor: Monitor, signals: list[int]) -> None:
-        if not self._seeded:
-            self._parts.seed_collection()
-            self._seeded = True
-        interval, chunk = self.settings.eval_interval, 50
-        self._next_checkpoint = time.monotonic() + self.settings.checkpoint_seconds
-        while not signals and (done := self._rows[-1].step if self._rows else 0) < stop:
-            milestone = min((done // interval + 1) * interval, stop)
-            started, before = time.monotonic(), self.steps
-            if before < milestone:
-                self._failed = True
-                progress = self._loop.run(min(chunk, milestone - before))
-                self._failed = False
-                seconds = time.monotonic() - started
-                # Results do not depend on where chunks end, so their size may follow the clock.
-                chunk = int(np.clip((self.steps - before) * _CHUNK_SECONDS / seconds, 1, 2 * chunk))
-                self._seconds += seconds
-                monitor.trained(self.steps, progress, seconds, self._scalars())
-            else:
-                monitor.evaluated(*self._evaluate_at(milestone))
-            if self.root_dir and time.monotonic() >= self._next_checkpoint:
-                self._save_checkpoint(self.root_dir)
-
-    def _scalars(self) -> dict[str, float]:
-        scalars: dict[str, float] = getattr(self._parts.bare_env, "take_metrics", dict)()
-        if self._parts.preset.epsilon is not None:
-            scalars["epsilon"] = float(np.mean(self._parts.preset.epsilon()))
-        return scalars
-
-    def _evaluate_at(self, step: int) -> tuple[EvalRow, float | None]:
-        result = self._evaluator.evaluate(
-            self.settings.eval_episodes, self._seed(_assembly.EVALUATION, step)
-        )
-        if all(result.mean >= row.return_mean for row in self._rows):
-            self._best.remember()
-        self._rows.append(EvalRow(step, result.mean, result.std, round(self._seconds, 2)))
-        self._saved_step = None
-        if self.root_dir:
-            _run_files.write_evaluations(self.root_dir, self._rows)
-        return self._rows[-1], result.success_rate
-
-    def _describe(self, folder: Path, stop: int, finished: bool) -> None:
-        state = {"steps": stop, "finished": finished, "actors": self._actors}
-        _folder.write_config(folder, self._agent_name, self.settings, _run_files.CONFIG, **state)
-        # Rows from after the checkpoint go, and are measured again.
-        _run_files.write_evaluations(folder, self._rows)
-
-    def _save_checkpoint(self, folder: Path) -> None:
-        started = time.monotonic()
-        if not all(np.isfinite(variable.numpy()).all() for variable in self.policy.variables()):
-            self._failed = True
-            raise FloatingPointError(
-                f"The weights became NaN or infinite by step {self.steps}. Lower the learning rate."
-            )
-        self._loop.build()
-        state = {"evaluations": self._rows, "seconds": self._seconds}
-        _checkpoints.save(folder, self._checkpoint, self.steps, state)
-        self._saved_step = self.steps if folder == self.root_dir else None
-        pause = max(
-            self.settings.checkpoint_seconds, (time.monotonic() - started) / _CHECKPOINT_SHARE
-        )
-        self._next_checkpoint = time.monotonic() + (
-            pause if self.settings.checkpoint_seconds else 0
-        )
-
-    def _write(self, folder: Path, stop: int) -> None:
-        if self._saved_step != self.steps:
-            self._save_checkpoint(folder)
-        _export.export(folder, self.policy, self._best if self._rows else None)
-        self._describe(folder, stop, finished=bool(self._rows) and self._rows[-1].step >= stop)
-
-
-def _name_of(function: Any) -> str:
-    function = getattr(function, "func", function)
-    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+    def _check_not_learning(self, method: str) -> None:
+        if self._live.goal is not None:
+            raise RuntimeError(f"{method}() cannot be called while the run learns. Call stop().")

@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _connection
+from tfa_ext import _connection, _graph
 from tfa_ext.replay_buffers import ReverbObserver
 from tfa_ext.training._assembly import Assembly
-from tfa_ext.training._bridge import EnvironmentBridge
+from tfa_ext.training._choice import Choice
 from tfa_ext.training._distributed import tables
-from tfa_ext.training._loop import Engine
+from tfa_ext.training._loop.bridge import EnvironmentBridge
+from tfa_ext.training._loop.fused import Engine
 
 _STEPS_BETWEEN_PULLS = 25
 _PAUSE_SECONDS = 0.5
@@ -28,10 +29,10 @@ class _Collector:
         self.rows: list[tuple[np.ndarray, ...]] = []
 
     def add(self, rows: Trajectory) -> None:
-        def keep(*fields: np.ndarray) -> None:
-            self.rows.append(tuple(map(np.array, fields)))
+        _graph.on_host(self._keep, tf.nest.flatten(rows), [])
 
-        tf.numpy_function(keep, tf.nest.flatten(rows), [])
+    def _keep(self, *fields: np.ndarray) -> None:
+        self.rows.append(tuple(map(np.array, fields)))
 
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
         return tf.constant(False)
@@ -40,19 +41,19 @@ class _Collector:
         return tf.constant(0, tf.int64), tf.constant(0.0)
 
 
-def act(settings: Any, address: str, stop: int) -> None:
+def act(choice: Choice, address: str, stop: int) -> None:
     """Collects until the learner has counted `stop` steps."""
-    parts = Assembly(settings.env, settings, local_buffer=False)
-    weights, reports = tables.Weights(parts, address), tables.Reports(address)
-    spec, (length, stride) = parts.preset.agent.collect_data_spec, tables.window(parts)
+    assembly = Assembly(choice, has_actors=True)
+    weights, reports = tables.Weights(assembly, address), tables.Reports(address)
+    spec, (length, stride) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
     priority = functools.partial(float, weights.highest_priority)
     observer = ReverbObserver(
         spec, tables.EXPERIENCE, length, address, stride=stride, priority=priority
     )
     collector, updates = _Collector(), tf.Variable(0, dtype=tf.int64)
-    engine = Engine(
-        EnvironmentBridge(parts.env), parts.collect_policy, None, collector, parts.steps, updates
-    )
+    # Actors share their flags, and must not share their episodes.
+    bridge, seed = EnvironmentBridge(assembly.env), secrets.randbits(32)
+    engine = Engine(bridge, assembly.collect_policy, None, collector, assembly.steps, updates, seed)
 
     def send(report: tables.Report) -> None:
         for fields in collector.rows:
@@ -63,7 +64,7 @@ def act(settings: Any, address: str, stop: int) -> None:
 
     def pull_steps() -> int:
         weights.pull()
-        return int(parts.steps.numpy())
+        return int(assembly.steps.numpy())
 
     for waits in range(sys.maxsize):
         if weights.exist():
@@ -71,12 +72,12 @@ def act(settings: Any, address: str, stop: int) -> None:
         if waits == 120:
             print(f"Waiting for a learner to join {address}.", file=sys.stderr)
         time.sleep(_PAUSE_SECONDS)
-    # Actors share their flags, and must not share their episodes.
-    parts.seed_collection(secrets.randbits(32))
+    assembly.seed_collection(seed)
     while (before := pull_steps()) < stop:
-        progress = engine.run(_STEPS_BETWEEN_PULLS * settings.num_envs)
+        with assembly.randomness.in_use():
+            progress = engine.run(_STEPS_BETWEEN_PULLS * choice.settings.num_envs)
         sums = np.nan_to_num([1, progress.mean_return, progress.mean_length]) * progress.episodes
-        report = tables.Report(int(parts.steps.numpy()) - before, *sums)
+        report = tables.Report(int(assembly.steps.numpy()) - before, *sums)
         sending = _connection.in_background(functools.partial(send, report))
         # Once the learner is done, the rate limiter lets nothing more in.
         while not _connection.is_done(sending, _PAUSE_SECONDS):

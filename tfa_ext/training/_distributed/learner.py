@@ -1,6 +1,7 @@
 """A run whose rows come from actors."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from tf_agents.specs import tensor_spec
 from tfa_ext import _connection
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers import ReverbReplayBuffer
-from tfa_ext.training import _learners, _loop
 from tfa_ext.training._assembly import Assembly
+from tfa_ext.training._choice import Choice
 from tfa_ext.training._distributed import tables
+from tfa_ext.training._loop import fused, learners
 from tfa_ext.training._run import Run
+from tfa_ext.training._trainer import Trainer
 
 _SECONDS_BETWEEN_PUSHES = 0.2
 
@@ -25,32 +28,43 @@ class LearnerRun(Run):
         self._address = address
         super().__init__(*args, **kwargs)
 
-    def _has_actors(self) -> bool:
-        return True
+    def _open(self, choice: Choice, stored: Any) -> Trainer:
+        return _LearnerTrainer(self._address, choice, self.root_dir)
 
-    def _build_loop(self, parts: Assembly) -> Any:
-        return _loop.Counters(parts.steps, lambda updates: _Learning(parts, self._address, updates))
 
-    def _train_until(self, *args: Any) -> None:
+class _LearnerTrainer(Trainer):
+    def __init__(self, address: str, choice: Choice, folder: Path | None) -> None:
+        self._address = address
+        super().__init__(choice, folder, has_actors=True)
+
+    def _build_loop(self) -> fused.Counters:
+        def engine(updates: tf.Variable) -> _Learning:
+            self._learning = _Learning(self.assembly, self._address, updates)
+            return self._learning
+
+        return fused.Counters(self.assembly.steps, engine)
+
+    def _check_may_train(self) -> None:
+        self._check_sound()
+
+    def _train(self, steps: int) -> dict[str, float]:
         try:
-            super()._train_until(*args)
+            return {**super()._train(steps), "buffer_fill": self._learning.buffer_fill()}
         except ConnectionError:
-            # The weights are sound, so nothing since the last checkpoint need be lost.
-            self._failed = False
-            if self.root_dir:
-                self._save_checkpoint(self.root_dir)
+            # No update was cut short, so the run may save before it fails.
+            self._is_sound = True
             raise
 
 
 class _Learning:
     """Trains as fast as the rate limiter allows, and counts the steps that actors report."""
 
-    def __init__(self, parts: Assembly, address: str, updates: tf.Variable) -> None:
-        settings, self._parts, self._updates = parts.settings, parts, updates
-        self._weights, self._reports = tables.Weights(parts, address), tables.Reports(address)
-        self._length, _ = tables.window(parts)
+    def __init__(self, assembly: Assembly, address: str, updates: tf.Variable) -> None:
+        settings, self._assembly, self._updates = assembly.settings, assembly, updates
+        self._weights, self._reports = tables.Weights(assembly, address), tables.Reports(address)
+        self._length, _ = tables.window(assembly)
         self._buffer = ReverbReplayBuffer(
-            parts.preset.agent.collect_data_spec,
+            assembly.parts.agent.collect_data_spec,
             tables.EXPERIENCE,
             self._length,
             address,
@@ -61,26 +75,38 @@ class _Learning:
         signature += [tf.TensorSpec(outer[:1])] if settings.priority_exponent else []
         self._train = tf.function(self._train_on, signature, autograph=False)
         self._next_batch: Any = None
+        self._has_pushed = False
 
     def build(self) -> None:
         self._train.get_concrete_function()
 
-    def run(self, steps: int) -> _loop.Progress:
+    def run(self, steps: int) -> fused.Progress:
         """Returns once some steps were reported, or after a second, whatever `steps` is."""
         started, losses = time.monotonic(), []
+        if not self._has_pushed:
+            self._push()
         while True:
-            self._weights.highest_priority.assign(self._buffer.highest_priority)
-            self._weights.push()
             pushed = time.monotonic()
             while time.monotonic() < pushed + _SECONDS_BETWEEN_PUSHES:
                 losses += self._try_update()
             report = self._reports.take()
+            self._assembly.steps.assign_add(int(report.steps))
+            # With the new count of steps, from which actors learn that the run is over.
+            self._push()
             if report.steps or time.monotonic() > started + 1:
                 break
-        self._parts.steps.assign_add(int(report.steps))
-        # Actors learn from this that the run is over.
+        return fused.summarize(*report[1:], sum(losses), len(losses))
+
+    def restart_schedule(self) -> None:
+        """The server's rate limiter is the schedule."""
+
+    def buffer_fill(self) -> float:
+        return int(self._buffer.num_frames()) / int(self._buffer.capacity)
+
+    def _push(self) -> None:
+        self._weights.highest_priority.assign(self._buffer.highest_priority)
         self._weights.push()
-        return _loop.summarize(*report[1:], sum(losses), len(losses))
+        self._has_pushed = True
 
     def _try_update(self) -> list[float]:
         """The loss, or nothing while the rate limiter holds the batch back."""
@@ -91,7 +117,7 @@ class _Learning:
         experience, info = batch.result()
         self._next_batch = self._draw()
         weights = [info.weights] if hasattr(info, "weights") else []
-        with _loop.nan_as_error(self._parts.steps):
+        with fused.nan_as_error(self._assembly.steps):
             loss, priorities = self._train(experience, *weights)
             if not np.isfinite(loss):
                 raise FloatingPointError
@@ -100,12 +126,11 @@ class _Learning:
         return [float(loss)]
 
     def _draw(self) -> Any:
-        size = self._parts.settings.batch_size
+        size = self._assembly.settings.batch_size
         return _connection.in_background(lambda: self._buffer.sample(size))
 
     def _train_on(self, experience: Nest, weights: Any = None) -> tuple[tf.Tensor, Any]:
-        parts = self._parts
-        parts.normalizer.update(experience, ~experience.is_boundary())
+        assembly = self._assembly
+        assembly.normalizer.update(experience, ~experience.is_boundary())
         self._updates.assign_add(1)
-        prepared = parts.preset.loop_options["prepare"](experience)
-        return _learners.train_on(parts.preset.agent, prepared, weights)
+        return learners.train_on(assembly.parts.agent, assembly.prepare(experience), weights)

@@ -1,44 +1,43 @@
 """Holds a run's tables, and keeps them on disk."""
 
 import contextlib
-import os
-import shutil
 import socket
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
 
 from tfa_ext import _compat
-from tfa_ext.training import _folder, _signals
+from tfa_ext.training import _signals, _stderr
 from tfa_ext.training._assembly import Assembly
+from tfa_ext.training._choice import Choice
 from tfa_ext.training._distributed import tables
+from tfa_ext.training._distributed.saved_tables import SavedTables
+from tfa_ext.training._persistence import files
 
-_KEPT = 2
 # Writing stops every actor and the learner, so it may take only this share of the time.
 _CHECKPOINT_SHARE = 0.05
 
 
-def serve(
-    agent: str, settings: Any, folder: Path, port: int, samples_per_insert: float | None
-) -> None:
-    """Serves until Ctrl-C or SIGTERM, from the tables in `folder` if it has any."""
+def serve(choice: Choice, folder: Path, port: int, samples_per_insert: float | None) -> None:
+    """Serves until Ctrl-C or SIGTERM, from the tables in `folder` if it has any.
+
+    These keep their rate limit, unless `samples_per_insert` or a new `updates_per_step` is given.
+    """
     reverb = _compat.require_reverb()
-    parts = Assembly(settings.env, settings, local_buffer=False)
+    new_tables = tables.build(Assembly(choice, has_actors=True), samples_per_insert)
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_signals.deferred())
-        stack.callback(_folder.lock(folder).release)
-        _folder.check_same_run(folder, agent, settings, _folder.SERVER_CONFIG)
+        stack.callback(files.lock(folder).release)
+        changes = choice.changes_from(files.find_config(folder, files.SERVER_CONFIG))
         _check_free(port)
-        _folder.write_config(folder, agent, settings, _folder.SERVER_CONFIG)
-        terminal = stack.enter_context(_errors_to(folder / "server.log"))
-        saved = folder / "tables"
-        _prune(saved)
-        server = reverb.Server(
-            tables.build(parts, samples_per_insert),
-            port,
-            reverb.checkpointers.DefaultCheckpointer(str(saved.absolute())),
-        )
+        files.remove_drafts(folder)
+        saved = SavedTables(folder / "tables")
+        if samples_per_insert is not None or "updates_per_step" in changes:
+            saved.set_rate_limit(new_tables[0])
+        files.write_config(folder / files.SERVER_CONFIG, choice.agent, choice.as_json())
+        # Reverb logs each checkpoint to standard error.
+        log = stack.enter_context((folder / "server.log").open("ab"))
+        terminal = stack.enter_context(_stderr.redirected_to(log))
+        server = reverb.Server(new_tables, port, saved.checkpointer(reverb))
         stack.callback(server.stop)
         client = server.localhost_client()
         held = client.server_info()[tables.EXPERIENCE].current_size
@@ -48,7 +47,7 @@ def serve(
             file=terminal,
             flush=True,
         )
-        pause = max(settings.checkpoint_seconds, 1)
+        pause = max(choice.settings.checkpoint_seconds, 1)
         while not signals:
             due = time.monotonic() + pause
             while not signals and time.monotonic() < due:
@@ -57,21 +56,10 @@ def serve(
             try:
                 client.checkpoint()
             except (RuntimeError, ValueError) as error:
-                raise OSError(f"Could not save the tables in {saved}: {error}") from error
+                raise OSError(f"Could not save the tables in {folder}: {error}") from error
             finally:
-                _prune(saved)
+                saved.collect()
             pause = max(pause, (time.monotonic() - started) / _CHECKPOINT_SHARE)
-
-
-@contextlib.contextmanager
-def _errors_to(log: Path) -> Iterator[TextIO]:
-    """Reverb logs each checkpoint to standard error. Yields what that was before."""
-    with os.fdopen(os.dup(2), "w") as original, log.open("ab") as file:
-        os.dup2(file.fileno(), 2)
-        try:
-            yield original
-        finally:
-            os.dup2(original.fileno(), 2)
 
 
 def _check_free(port: int) -> None:
@@ -82,11 +70,3 @@ def _check_free(port: int) -> None:
             probe.bind(("127.0.0.1", port))
         except OSError as error:
             raise OSError(f"Cannot serve on port {port}: {error}. Choose another.") from error
-
-
-def _prune(saved: Path) -> None:
-    """Reverb names checkpoints by their time, and marks those that are whole."""
-    checkpoints = sorted(path for path in saved.glob("*") if path.is_dir())
-    kept = [path for path in checkpoints if (path / "DONE").exists()][-_KEPT:]
-    for path in set(checkpoints) - set(kept):
-        shutil.rmtree(path)

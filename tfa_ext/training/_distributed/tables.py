@@ -28,15 +28,15 @@ class Report(NamedTuple):
     lengths: float
 
 
-def window(parts: Assembly) -> tuple[int | None, int]:
+def window(assembly: Assembly) -> tuple[int | None, int]:
     """The length and the stride of the run's windows."""
-    return parts.preset.loop_options["num_steps"], getattr(parts.settings, "stride", 1)
+    return assembly.parts.loop_options["num_steps"], assembly.parts.stride
 
 
-def build(parts: Assembly, samples_per_insert: float | None) -> list[Any]:
+def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
     """`samples_per_insert` is by default what gives `updates_per_step`. 0 lifts the limit."""
-    reverb, settings = _compat.require_reverb(), parts.settings
-    length, stride = window(parts)
+    reverb, settings = _compat.require_reverb(), assembly.settings
+    length, stride = window(assembly)
     item_steps = stride if length else _STEPS_IN_AN_EPISODE
     size = math.ceil(settings.buffer_size / item_steps)
     least = min(max(settings.warmup_steps // item_steps, 1), size)
@@ -47,8 +47,8 @@ def build(parts: Assembly, samples_per_insert: float | None) -> list[Any]:
     if samples_per_insert:
         slack = float(_BATCHES_OF_SLACK * max(settings.batch_size, samples_per_insert))
         limiter = limiters.SampleToInsertRatio(samples_per_insert, least, slack)
-    spec = parts.preset.agent.collect_data_spec
-    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in _shared(parts)]
+    spec = assembly.parts.agent.collect_data_spec
+    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in _shared(assembly)]
     return [
         ReverbReplayBuffer.make_table(spec, EXPERIENCE, size, settings.priority_exponent, limiter),
         reverb.Table(_WEIGHTS, fifo(), fifo(), 1, limiters.MinSize(1), signature=weights),
@@ -56,17 +56,17 @@ def build(parts: Assembly, samples_per_insert: float | None) -> list[Any]:
     ]
 
 
-def _shared(parts: Assembly) -> list[tf.Variable]:
+def _shared(assembly: Assembly) -> list[tf.Variable]:
     """The highest priority, the step count, and all that the collect policy reads."""
     priority = tf.Variable(1.0, trainable=False)
-    return [priority, parts.steps, *parts.collect_policy.variables()]
+    return [priority, assembly.steps, *assembly.collect_policy.variables()]
 
 
 class Weights:
     """What the learner hands to the actors."""
 
-    def __init__(self, parts: Assembly, address: str) -> None:
-        self._variables = _shared(parts)
+    def __init__(self, assembly: Assembly, address: str) -> None:
+        self._variables = _shared(assembly)
         self.highest_priority = self._variables[0]
         self._connection = Connection(address, _WEIGHTS)
         stored = self._connection.info().signature

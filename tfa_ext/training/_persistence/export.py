@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.policies import PolicySaver
 
-from tfa_ext.training import _folder
+from tfa_ext import _paths
+from tfa_ext.training._persistence import files
 
 
 class BestWeights(tf.Module):
@@ -38,19 +39,22 @@ class BestWeights(tf.Module):
                 variable.assign(value)
 
 
-def export(folder: Path, policy: Any, best: BestWeights | None) -> None:
+def export(folder: Path, policy: Any, step: int, best: BestWeights, best_step: int | None) -> None:
     """Writes the policy as it is now and, if there was an evaluation, at its best."""
     with _quiet():
-        saver = PolicySaver(policy)
-        _save(saver, folder / _folder.EXPORTS["final"])
-        if best is not None:
+        train_step = tf.Variable(step, dtype=tf.int64, trainable=False)
+        saver = PolicySaver(policy, train_step=train_step)
+        _save(saver, folder / files.EXPORTS["final"])
+        if best_step is not None:
+            train_step.assign(best_step)
             with best.in_use():
-                _save(saver, folder / _folder.EXPORTS["best"])
+                _save(saver, folder / files.EXPORTS["best"])
 
 
 def _save(saver: PolicySaver, target: Path) -> None:
+    parent = _paths.literal(target.parent)
     try:
-        _folder.replace_directory(target, lambda draft: saver.save(str(draft)))
+        files.replace_directory(target, lambda draft: saver.save(str(parent / draft.name)))
     except tf.errors.OpError as error:
         raise OSError(f"Could not export to {target}: {error.message}.") from error
 

@@ -59,6 +59,7 @@ class ReplayLearner:
         self._num_steps = num_steps
         self._schedule = schedule
         self._prepare = prepare
+        self._forgiven = _graph.local_variable("forgiven_updates", 0, tf.int64)
         self._run = _graph.compiled(self._update_often, jit_compile)
 
     def add(self, rows: Trajectory) -> None:
@@ -73,9 +74,16 @@ class ReplayLearner:
         count = tf.where(self._buffer.can_sample(self._num_steps), self._owed(steps, updates), 0)
         return count, self._run(count)
 
+    def restart_schedule(self, steps: tf.Tensor, updates: tf.Tensor) -> None:
+        """Or a new rate would apply to the past steps too, as a burst or a long pause."""
+        self._forgiven.assign(tf.maximum(self._scheduled(steps), 0) - updates)
+
     def _owed(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
+        return self._scheduled(steps) - updates - self._forgiven
+
+    def _scheduled(self, steps: tf.Tensor) -> tf.Tensor:
         trained_steps = tf.cast(steps - self._schedule.warmup_steps, tf.float64)
-        return tf.cast(trained_steps * self._schedule.updates_per_step, tf.int64) - updates
+        return tf.cast(trained_steps * self._schedule.updates_per_step, tf.int64)
 
     def _update_often(self, count: tf.Tensor) -> tf.Tensor:
         return tf.while_loop(
@@ -135,7 +143,7 @@ class CacheLearner:
 class RolloutLearner:
     """Trains an on-policy agent on a full buffer, and empties it."""
 
-    def __init__(self, agent: TFAgent, buffer: Any) -> None:
+    def __init__(self, agent: TFAgent, buffer: Any, prepare: Callable[[Nest], Nest]) -> None:
         if not isinstance(buffer, SequenceReplayBuffer):
             raise ValueError(
                 "An on-policy agent needs a SequenceReplayBuffer, whose max_length is the length "
@@ -143,6 +151,7 @@ class RolloutLearner:
             )
         self._agent = agent
         self._buffer = buffer
+        self._prepare = prepare
 
     def add(self, rows: Trajectory) -> None:
         self._buffer.add_batch(rows)
@@ -163,5 +172,5 @@ class RolloutLearner:
             tf.concat([stored, added[:, None]], axis=1)
             for stored, added in zip(tf.nest.flatten(rows), tf.nest.flatten(last))
         ]
-        loss, _ = self._agent.train(tf.nest.pack_sequence_as(rows, joined))
+        loss, _ = self._agent.train(self._prepare(tf.nest.pack_sequence_as(rows, joined)))
         return tf.constant(1, tf.int64), loss

@@ -23,7 +23,7 @@ AIM = "tests.toy_envs:Aim"
     [
         ("ddpg", {"priority_exponent": 0.6}),
         ("td3", {"n_step": 3, "priority_exponent": 0.6}),
-        ("sac", {"tune_alpha": True, "num_envs": 2}),
+        pytest.param("sac", {"tune_alpha": True, "num_envs": 2}, marks=pytest.mark.quick),
     ],
 )
 def test_it_learns_resumes_and_never_trains_on_a_boundary_row(agent, settings, tmp_path):

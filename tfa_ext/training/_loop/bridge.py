@@ -8,8 +8,11 @@ from tf_agents.environments import PyEnvironment
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _graph
+from tfa_ext import _connection, _graph
 from tfa_ext._graph import Nest
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_TO_WIND_DOWN = 2.0
 
 
 class EnvironmentBridge:
@@ -29,33 +32,51 @@ class EnvironmentBridge:
         self._action_spec = env.action_spec()
         self._nested_action = tf.nest.is_nested(self._action_spec)
         self._error: BaseException | None = None
+        self._abandoned: Any = None
 
     def batched_spec(self) -> TimeStep:
         return tensor_spec.add_outer_dims_nest(self._spec, [self.batch_size])
 
     def reset(self) -> TimeStep:
+        if self._abandoned is not None:
+            _wait_for(self._abandoned)
+            self._abandoned = self._error = None
         return tf.nest.pack_sequence_as(self._spec, self._checked(self.env.reset()))
 
     def step(self, action: Nest) -> TimeStep:
         """Steps the environment, inside a graph."""
         specs = tf.nest.flatten(self._spec)
-        fields = tf.numpy_function(self._step, tf.nest.flatten(action), [s.dtype for s in specs])
+        fields = _graph.on_host(self._step, tf.nest.flatten(action), [s.dtype for s in specs])
         for field, spec in zip(fields, specs):
             field.set_shape([self.batch_size, *spec.shape])
         return tf.nest.pack_sequence_as(self._spec, fields)
 
     def call(self, function: Any, *args: Any) -> Any:
-        """Calls a graph that uses `step`. If the environment raised, that error comes out."""
+        """Calls a `tf.function` that uses `step`. If the environment raised, that comes out.
+
+        Python handles Ctrl-C only on the main thread, and not while that is inside TensorFlow.
+        So the graph runs on another. After an interrupt, `reset` must come first.
+        """
+        # Traced here, where the caller's device scope and summary writer hold.
+        eager = tf.config.functions_run_eagerly()
+        graph = function if eager else function.get_concrete_function(*args)
+        pending = _connection.in_background(lambda: graph(*args))
         try:
-            return function(*args)
-        except tf.errors.OpError:
-            error, self._error = self._error, None
-            if error is None:
-                raise
-        raise error
+            _wait_for(pending)
+        except BaseException:
+            # The graph ends at its next step. One that hangs is left behind.
+            self._abandoned = pending
+            _connection.is_done(pending, _SECONDS_TO_WIND_DOWN)
+            raise
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+        return pending.result()
 
     def _step(self, *actions: np.ndarray) -> list[np.ndarray]:
         try:
+            if self._abandoned is not None:
+                raise InterruptedError
             action = actions[0]
             if self._nested_action:
                 action = tf.nest.pack_sequence_as(self._action_spec, actions)
@@ -75,3 +96,9 @@ class EnvironmentBridge:
                     "no such row was stored."
                 )
         return fields
+
+
+def _wait_for(pending: Any) -> None:
+    """In short waits, since a signal that reaches another thread does not end one."""
+    while not _connection.is_done(pending, _SECONDS_BETWEEN_LOOKS):
+        pass

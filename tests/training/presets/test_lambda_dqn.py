@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfa_ext import environments
 from tfa_ext.training import Run
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 def test_a_recurrent_network_learns_from_the_cache():

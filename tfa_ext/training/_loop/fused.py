@@ -1,9 +1,11 @@
 """Acting, stepping, adding, sampling and training in one graph."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
@@ -14,12 +16,20 @@ from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
 from tfa_ext.agents._on_policy import OnPolicyAgent
 from tfa_ext.replay_buffers import LambdaReturnCache
-from tfa_ext.training import _learners
-from tfa_ext.training._bridge import EnvironmentBridge
+from tfa_ext.training import _randomness
+from tfa_ext.training._loop import learners
+from tfa_ext.training._loop.bridge import EnvironmentBridge
 
 
 class Progress(NamedTuple):
-    """What one call did. The means are NaN if no episode ended, or no update ran."""
+    """What one call of `FusedLoop.run` did.
+
+    Attributes:
+      episodes: The episodes that ended.
+      mean_return: Their mean return, or NaN if none did.
+      mean_length: Their mean length, or NaN.
+      mean_loss: The mean loss of the updates, or NaN if none ran.
+    """
 
     episodes: int
     mean_return: float
@@ -41,7 +51,8 @@ def nan_as_error(steps: tf.Variable) -> Iterator[None]:
     try:
         yield
     except (FloatingPointError, tf.errors.InvalidArgumentError) as error:
-        if error.args and "inf or nan" not in getattr(error, "message", ""):
+        is_bare = isinstance(error, FloatingPointError) and not error.args
+        if not (is_bare or re.search(r"(?i)loss is inf or nan", getattr(error, "message", ""))):
             raise
         raise FloatingPointError(
             f"The loss became NaN or infinite by step {int(steps.numpy())}. Lower the learning "
@@ -68,12 +79,18 @@ class Counters(tf.Module):
         self._engine = engine(self.updates)
 
     def run(self, steps: int) -> Progress:
-        """Takes `steps` more steps, summed over the batch, so up to `batch - 1` too many.
+        """Acts, and trains whenever the schedule asks for it.
 
-        A step that only resets an environment does not count.
+        Args:
+          steps: How many more steps to take, summed over the batch, so it may take up to
+            `batch - 1` too many. A step that only resets an environment does not count.
+
+        Returns:
+          What happened in those steps.
 
         Raises:
-          FloatingPointError: If the environment or the loss gives NaN or infinity.
+          FloatingPointError: If the environment or the loss gives NaN or infinity. Any other
+            error, the environment's own included, comes out as itself.
         """
         return self._engine.run(steps)
 
@@ -81,7 +98,12 @@ class Counters(tf.Module):
         """Creates the optimisers' variables without training, so that a checkpoint holds them."""
         self._engine.build()
 
+    def _restart_schedule(self) -> None:
+        """Counts the updates that are due from now on, after their rate has changed."""
+        self._engine.restart_schedule()
 
+
+@gin.configurable(module="tfa_ext.training")
 class FusedLoop(Counters):
     """Trains an agent with many steps in each call into TensorFlow.
 
@@ -90,8 +112,7 @@ class FusedLoop(Counters):
 
     Args:
       env: A batched Python environment.
-      agent: Any off-policy `TFAgent`, or one of our on-policy agents. Those train whenever a
-        `SequenceReplayBuffer` is full, which the loop then empties.
+      agent: Any `TFAgent`.
       buffer: One of our buffers; `thread_safe=False` is fastest. A prioritized one gets its
         priorities from the loss info's `priorities`, or else from its `td_error`. A
         `LambdaReturnCache` brings its own sizes and schedule, in place of the next four.
@@ -107,6 +128,13 @@ class FusedLoop(Counters):
       jit_compile: Compiles sampling and training with XLA: a gain for small feed-forward
         networks. It needs `thread_safe=False`, and `tf.random` ops then ignore their seeds.
       steps: The int64 variable that counts steps, for schedules made before the loop.
+      on_policy: Whether the agent trains on all of a `SequenceReplayBuffer` whenever that is full,
+        as `[B, max_length + 1]`, after which the loop empties it. Our on-policy agents always do.
+      seed: Seeds the graph's `tf.random` ops, in place of the global seed.
+
+    Raises:
+      ValueError: If the environment is not batched, or the buffer or an option does not suit the
+        agent.
     """
 
     def __init__(
@@ -125,29 +153,32 @@ class FusedLoop(Counters):
         observe: Callable[[TimeStep], None] | None = None,
         jit_compile: bool = False,
         steps: tf.Variable | None = None,
+        on_policy: bool = False,
+        seed: int | None = None,
     ) -> None:
-        learner: _learners.Learner
+        learner: learners.Learner
         if isinstance(buffer, LambdaReturnCache):
             if prepare is not None or jit_compile:
                 raise ValueError("A cache takes `prepare` itself, and does not compile with XLA.")
-            learner = _learners.CacheLearner(buffer, warmup_steps)
-        elif isinstance(agent, OnPolicyAgent):
-            if prepare is not None or jit_compile:
-                raise ValueError("An on-policy agent takes no `prepare`, and its own jit_compile.")
-            learner = _learners.RolloutLearner(agent, buffer)
+            learner = learners.CacheLearner(buffer, warmup_steps)
+        elif on_policy or isinstance(agent, OnPolicyAgent):
+            if jit_compile:
+                raise ValueError("Give jit_compile to an on-policy agent itself.")
+            learner = learners.RolloutLearner(agent, buffer, prepare or (lambda rows: rows))
         else:
-            learner = _learners.ReplayLearner(
+            learner = learners.ReplayLearner(
                 agent,
                 buffer,
                 batch_size,
                 num_steps or agent.train_sequence_length,
-                _learners.Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
+                learners.Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
                 prepare or (lambda experience: experience),
                 jit_compile,
             )
         bridge, policy = EnvironmentBridge(env), collect_policy or agent.collect_policy
         super().__init__(
-            steps, lambda updates: Engine(bridge, policy, observe, learner, self.steps, updates)
+            steps,
+            lambda updates: Engine(bridge, policy, observe, learner, self.steps, updates, seed),
         )
 
 
@@ -159,11 +190,13 @@ class Engine:
         bridge: EnvironmentBridge,
         policy: Any,
         observe: Callable[[TimeStep], None] | None,
-        learner: _learners.Learner,
+        learner: learners.Learner,
         steps: tf.Variable,
         updates: tf.Variable,
+        seed: int | None,
     ) -> None:
         self._bridge = bridge
+        self._seed = seed
         self._policy = policy
         self._observe = observe or (lambda time_step: None)
         self._learner = learner
@@ -188,9 +221,25 @@ class Engine:
     def build(self) -> None:
         if not self._built:
             count = tf.TensorSpec([], tf.int64)
-            learn = tf.function(self._learner.learn, autograph=False)
+
+            @tf.function(autograph=False)
+            def learn(*arguments: Any) -> Any:
+                self._seed_graph()
+                return self._learner.learn(*arguments)
+
             learn.get_concrete_function(count, count, self._bridge.batched_spec())
             self._built = True
+
+    def restart_schedule(self) -> None:
+        if isinstance(self._learner, learners.ReplayLearner):
+            self._learner.restart_schedule(self._steps, self._updates)
+
+    def _seed_graph(self) -> None:
+        """By the step too, or a resumed run would repeat its first random actions."""
+        if self._seed is not None:
+            with tf.init_scope():
+                seed = _randomness.derive(self._seed, int(self._steps.numpy()))
+            _randomness.seed_graph(seed)
 
     def _start(self) -> _Carry:
         size = self._bridge.batch_size
@@ -199,6 +248,8 @@ class Engine:
         return _Carry(time_step, state, tf.zeros(size), tf.zeros(size))
 
     def _run_until(self, stop: tf.Tensor, carry: _Carry) -> tuple[_Carry, tf.Tensor, tf.Tensor]:
+        self._seed_graph()
+
         def body(steps: tf.Tensor, carry: _Carry, totals: tf.Tensor, loss: tf.Tensor) -> Any:
             carry, taken, ended = self._collect(carry)
             steps += taken

@@ -10,9 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _run_files
-from tfa_ext.training import _folder
+from tfa_ext import _paths, _run_files
+from tfa_ext.training._persistence import files
 
+_FORMAT_VERSION = 1
 _KEPT = 2
 _MANIFEST = "manifest.json"
 _PREFIX = "variables"
@@ -22,13 +23,13 @@ def save(folder: Path, checkpoint: tf.train.Checkpoint, step: int, state: dict[s
     """Writes the variables and the JSON `state`, and then deletes all but the newest two."""
 
     def write(draft: Path) -> None:
-        checkpoint.write(str(draft / _PREFIX))
+        checkpoint.write(_prefix(draft))
         checksums = {path.name: _checksum(path, sync=True) for path in draft.iterdir()}
         content = {"checksums": checksums, "state": state, "state_checksum": _of_state(state)}
-        _run_files.write_versioned(draft / _MANIFEST, content)
+        _run_files.write_versioned(draft / _MANIFEST, content, _FORMAT_VERSION)
 
     try:
-        _folder.replace_directory(folder / "checkpoints" / f"step-{step:012d}", write)
+        files.replace_directory(folder / "checkpoints" / f"step-{step:012d}", write)
     except (OSError, tf.errors.OpError) as error:
         raise OSError(
             f"Could not write a checkpoint in {folder}: {getattr(error, 'message', error)}. The "
@@ -53,7 +54,7 @@ def restore(folder: Path, checkpoint: tf.train.Checkpoint) -> dict[str, Any] | N
             shutil.rmtree(aside, ignore_errors=True)
             other.rename(aside)
         # Optimiser slots are made, and then filled, at the first update.
-        checkpoint.read(str(path / _PREFIX)).expect_partial().assert_existing_objects_matched()
+        checkpoint.read(_prefix(path)).expect_partial().assert_existing_objects_matched()
         return state
     if damaged:
         raise ValueError(
@@ -63,9 +64,19 @@ def restore(folder: Path, checkpoint: tf.train.Checkpoint) -> dict[str, Any] | N
     return None
 
 
+def newest_intact(folder: Path) -> str | None:
+    """The prefix of the newest good checkpoint, for a reader that leaves the folder as it is."""
+    intact = (path for path in _newest_first(folder) if _verified_state(path) is not None)
+    return next(map(_prefix, intact), None)
+
+
 def newest_step(folder: Path) -> int:
     """The step of the newest checkpoint, or -1."""
     return max((int(path.name.partition("-")[2]) for path in _newest_first(folder)), default=-1)
+
+
+def _prefix(path: Path) -> str:
+    return str(_paths.literal(path.parent) / path.name / _PREFIX)
 
 
 def _newest_first(folder: Path) -> list[Path]:
@@ -74,7 +85,7 @@ def _newest_first(folder: Path) -> list[Path]:
 
 def _verified_state(path: Path) -> dict[str, Any] | None:
     try:
-        manifest = _run_files.read_versioned(path / _MANIFEST)
+        manifest = _run_files.read_versioned(path / _MANIFEST, _FORMAT_VERSION)
         intact = manifest["state_checksum"] == _of_state(manifest["state"]) and all(
             _checksum(path / name) == value for name, value in manifest["checksums"].items()
         )

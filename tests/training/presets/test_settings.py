@@ -1,0 +1,152 @@
+"""How a run's settings are declared, checked and chosen. None of this builds an agent."""
+
+import dataclasses
+import functools
+import json
+
+import pytest
+
+from tests.own_parts import Plain, Probe
+from tests.toy_envs import Walk
+from tfa_ext import _imports, environments
+from tfa_ext.environments.janggi import JanggiEnv
+from tfa_ext.training import _choice, presets
+from tfa_ext.training._persistence import files
+
+frozen = dataclasses.dataclass(frozen=True)
+
+
+def settings(agent, env=None, stored=None, **given):
+    return _choice.choose(agent, env, given, stored).settings
+
+
+def stored_run(folder, agent, env="CartPole-v1", version=2, lacking=(), **given):
+    choice = _choice.choose(agent, env, given)
+    values = {name: value for name, value in choice.as_json().items() if name not in lacking}
+    return files.Config(folder, version, choice.agent, json.loads(json.dumps(values)))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"width": 1}, "width must be between 2 and 64"),
+        ({"width": True}, "type int"),
+        ({"gamma": 2}, "gamma must be between 0 and 1"),
+        ({"activation": "gelu"}, "one of relu, tanh"),
+        ({"clip": "much"}, "type float"),
+        ({"hidden_sizes": (8, 0)}, "hidden_sizes must be at least 1"),
+        ({"hidden_sizes": 8}, "type tuple"),
+        ({"widht": 3}, "Did you mean width"),
+    ],
+)
+def test_a_users_preset_checks_its_own_and_its_inherited_settings(given, message):
+    with pytest.raises(ValueError, match=message):
+        settings(Plain, **given)
+
+
+def test_values_take_the_fields_type():
+    chosen = settings("tests.own_parts:Plain", width=1e1, clip=2, hidden_sizes=[4.0])
+    assert [repr(v) for v in (chosen.width, chosen.clip, chosen.hidden_sizes)] == [
+        "10",
+        "2.0",
+        "(4,)",
+    ]
+    assert settings(Plain(width=5), clip=1) == Plain(width=5, clip=1)
+    assert _choice.choose(presets.Ppo, None, {}).agent == "ppo"
+
+
+def test_defaults_that_python_would_ignore_are_refused():
+    class Undecorated(presets.Dqn):
+        gamma: float = 0.5
+
+    @frozen
+    class Untyped(presets.Dqn):
+        gamma = 0.5
+
+    @frozen
+    class Unstorable(presets.Dqn):
+        things: set = frozenset()
+
+    for kind, message in (
+        (Undecorated, "needs @dataclasses"),
+        (Untyped, "gamma needs its type"),
+        (Unstorable, "things must be stored as JSON"),
+        (dict, "is no preset"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            settings(kind)
+
+
+def test_a_tasks_settings_hold_by_name_as_a_class_and_for_subclasses():
+    @frozen
+    class Patient(presets.LambdaDqn):
+        gamma: float = 0.95
+
+    by_name, by_class = settings("lambda_dqn", "Janggi-v0"), settings("lambda_dqn", JanggiEnv)
+    assert dataclasses.replace(by_class, env="Janggi-v0") == by_name
+    assert (by_name.gamma, by_name.lambda_) == (0.8, "median")
+    assert by_name.encoder.endswith(":BoardEncoder")
+    assert (settings(Patient, JanggiEnv).gamma, settings(Patient, JanggiEnv).lambda_) == (
+        0.95,
+        "median",
+    )
+    assert settings("lambda_dqn", JanggiEnv, gamma=0.5).gamma == 0.5
+
+
+def test_a_task_may_name_a_users_preset():
+    class Wide(Walk):
+        task = environments.Task(settings={"tests.own_parts:Plain": {"width": 64}})
+
+    assert settings(Plain, Wide).width == 64
+
+
+def test_a_stored_run_fills_in_what_the_command_leaves_out(tmp_path):
+    stored = stored_run(tmp_path, Plain, width=7, seed=3, env_options={"a": 1})
+    choice = _choice.choose(None, None, {"eval_episodes": 2}, stored)
+    assert choice.settings == Plain(
+        env="CartPole-v1", width=7, seed=3, env_options={"a": 1}, eval_episodes=2
+    )
+    assert choice.changes_from(stored) == {"eval_episodes": [10, 2]}
+    for given, message in (({"width": 8}, "width is 7"), ({"env_options": {"b": 1}}, "env_opt")):
+        with pytest.raises(ValueError, match=message):
+            _choice.choose(None, None, given, stored).changes_from(stored)
+    with pytest.raises(ValueError, match="agent is 'tests.own_parts:Plain' there, not 'dqn'"):
+        settings("dqn", stored=stored)
+
+
+def test_a_setting_that_a_folder_lacks_gives_the_old_behaviour(tmp_path):
+    stored = stored_run(tmp_path, "lambda_dqn", "Janggi-v0", 1, lacking=("encoder", "init_from"))
+    choice = _choice.choose("lambda_dqn", "Janggi-v0", {}, stored)
+    assert (choice.settings.encoder, choice.changes_from(stored)) == ("by-shape", {})
+
+
+def test_a_partial_is_stored_with_its_arguments(tmp_path):
+    env = functools.partial(Walk, None, reward=2.0)
+    stored = stored_run(tmp_path, "dqn", env, encoder=Probe)
+    again = _choice.choose(None, None, {}, stored)
+    assert (again.env.func, again.env.args, again.env.keywords) == (Walk, (None,), {"reward": 2.0})
+    assert again.settings.encoder == "tests.own_parts:Probe"
+    with pytest.raises(ValueError, match="reward=2.0.* there, not .*reward=3.0"):
+        _choice.choose("dqn", functools.partial(env, reward=3.0), {}, stored).changes_from(stored)
+    older = stored_run(tmp_path, "dqn", Walk, version=1)
+    assert _choice.choose("dqn", env, {}, older).changes_from(older) == {}
+
+
+class Maker:
+    def __call__(self):
+        return Walk()
+
+
+@pytest.mark.parametrize(
+    "env", [lambda: Walk(), functools.partial(Walk, object()), Maker(), Maker().__call__]
+)
+def test_what_text_cannot_hold_must_be_given_again(env, tmp_path):
+    stored = stored_run(tmp_path, "dqn", env)
+    with pytest.raises(ValueError, match=r"Run.load\(folder, env="):
+        settings(None, stored=stored)
+    assert _choice.choose(None, env, {}, stored).changes_from(stored) == {}
+
+
+def test_stored_arguments_are_never_run_as_code():
+    with pytest.raises(ValueError, match="plain values"):
+        _imports.rebuild("tests.toy_envs:Walk(print('ran'))", "env")

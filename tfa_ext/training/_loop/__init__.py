@@ -1,0 +1,1 @@
+"""Acting, stepping, adding and training in one graph."""

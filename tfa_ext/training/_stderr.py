@@ -1,0 +1,20 @@
+"""Redirects standard error, which C++ libraries write to past `sys.stderr`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import IO, Any, TextIO
+
+
+@contextlib.contextmanager
+def redirected_to(file: IO[Any]) -> Iterator[TextIO]:
+    """Yields what standard error was before."""
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "w") as original:
+        os.dup2(file.fileno(), 2)
+        try:
+            yield original
+        finally:
+            sys.stderr.flush()
+            os.dup2(original.fileno(), 2)

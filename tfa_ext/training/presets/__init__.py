@@ -1,0 +1,40 @@
+"""One frozen dataclass for each `--agent`: its settings, and how to build it from them.
+
+Subclass one, and give your class to `Run` or as `--agent=module:Class`. The commands read these
+classes before they load TensorFlow, so each imports what it builds with inside `build`.
+"""
+
+from tfa_ext.training.presets._base import Context, Parts, Preset
+from tfa_ext.training.presets._control import Ddpg, Sac, Td3
+from tfa_ext.training.presets._dqn import Dqn, DqnRnn
+from tfa_ext.training.presets._lambda_dqn import LambdaDqn
+from tfa_ext.training.presets._off_policy import Replay
+from tfa_ext.training.presets._on_policy import A2c, Npg, Ppo, Reinforce, Rollouts, Trpo
+from tfa_ext.training.presets._recurrent import RecurrentDqn, RecurrentSac
+from tfa_ext.training.presets._setting import document, setting
+
+__all__ = [
+    "A2c",
+    "Context",
+    "Ddpg",
+    "Dqn",
+    "DqnRnn",
+    "LambdaDqn",
+    "Npg",
+    "Parts",
+    "Ppo",
+    "Preset",
+    "RecurrentDqn",
+    "RecurrentSac",
+    "Reinforce",
+    "Replay",
+    "Rollouts",
+    "Sac",
+    "Td3",
+    "Trpo",
+    "setting",
+]
+
+for _name in __all__:
+    if isinstance(_kind := globals()[_name], type) and issubclass(_kind, Preset):
+        document(_kind)

@@ -1,0 +1,151 @@
+"""What every preset has, what it builds on, and what it builds."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from tfa_ext.training.presets._setting import Code, setting, settings_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """What a run hands to `Preset.build`.
+
+    Attributes:
+      time_step_spec: The tensor spec of one environment's time step, as the agent sees it.
+      action_spec: The tensor spec of its action.
+      env: The batched training environment.
+      encoder: The `encoder` setting as our networks' `encoder=` takes it: a function from an
+        observation's spec to a new layer, or `None` for the default.
+      steps: The int64 variable that counts environment steps. Let schedules follow it.
+      diagnostics: An `agents.Diagnostics`. What it records reaches TensorBoard and callbacks.
+      normalize: Scales the observations of a time step or a trajectory, if the run does that.
+        The run applies it in acting and to sampled batches, so only a cache needs it.
+      new_seed: Gives another number that follows the run's seed, for a part that takes a seed.
+      has_actors: Whether a Reverb server holds the experience, so that no buffer is needed.
+    """
+
+    time_step_spec: Any
+    action_spec: Any
+    env: Any
+    encoder: Callable[[Any], Any] | None
+    steps: Any
+    diagnostics: Any
+    normalize: Callable[[Any], Any]
+    new_seed: Callable[[], int]
+    has_actors: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """What `Preset.build` returns. `Replay.replay` and `Rollouts.rollouts` fill it in for you.
+
+    Attributes:
+      agent: Any `TFAgent`.
+      buffer: One of our buffers, or `None` with actors.
+      loop_options: Keywords of `FusedLoop`, such as `batch_size`, `num_steps` and `prepare`.
+      cache: A `LambdaReturnCache` to train from, in place of the buffer.
+      policy: What is evaluated and exported. By default, `agent.policy`.
+      collect_policy: What explores. By default, `agent.collect_policy`.
+      metrics: Functions that give a number to log. They are called about once a second.
+      stride: The rows between the starts of the windows that actors write.
+      schedules: Float variables of the agent that a warm start leaves as they are.
+    """
+
+    agent: Any
+    buffer: Any
+    loop_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    cache: Any = None
+    policy: Any = None
+    collect_policy: Any = None
+    metrics: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
+    stride: int = 1
+    schedules: Sequence[Any] = ()
+
+
+def encoder_setting(absent: str = "") -> Any:
+    about = "your own networks.Encoder, as module:Class"
+    return setting("", about, absent=absent, convert=lambda code: code or "")
+
+
+def _absolute(path: Any) -> Any:
+    is_path = path and isinstance(path, str | os.PathLike)
+    return os.path.abspath(os.path.expanduser(path)) if is_path else path or ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """The settings of every run, and the base of every preset.
+
+    Most presets start from `Replay`, `Rollouts` or a built-in one.
+    """
+
+    env: str = setting("Alternation-v0", "an environment id, or module:function")
+    seed: int = setting(0, "seeds everything", low=0)
+    num_envs: int = setting(1, "environments that step together", low=1)
+    max_episode_steps: int = setting(0, "the time limit; 0 keeps the environment's own", low=0)
+    env_options: dict[str, Any] = setting({}, "the environment's arguments, as JSON")
+    normalize_observations: bool = setting(False, "scale observations by their running moments")
+    previous_action_reward: bool = setting(False, "add both to the observation")
+    encoder: Code = encoder_setting()
+    init_from: str = setting(
+        "", "another run's folder, whose weights to start from", convert=_absolute
+    )
+    eval_interval: int = setting(5000, "steps between evaluations", low=1, may_change=True)
+    eval_episodes: int = setting(10, "episodes in each", low=1, may_change=True)
+    eval_max_steps: int = setting(
+        27_000, "cuts an evaluation episode that does not end", low=1, may_change=True
+    )
+    checkpoint_seconds: float = setting(
+        60.0, "the least time between checkpoints", low=0, may_change=True
+    )
+    gamma: float = setting(0.99, "the discount", low=0, high=1)
+    learning_rate: float = setting(1e-3, "of the optimiser", above=0, may_change=True)
+
+    agent_normalizes: ClassVar[bool] = False
+    """Whether the agent obeys `normalize_observations` by itself, so that the run must not."""
+    inner_names: ClassVar[Mapping[str, str]] = {}
+    """The setting behind each argument of a buffer, so that its errors speak the user's words."""
+
+    def __post_init__(self) -> None:
+        for name, rule in settings_of(type(self)).items():
+            object.__setattr__(self, name, rule.checked(getattr(self, name)))
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Defaults that follow from the settings that the user named, for a new run.
+
+        Args:
+          given: Those settings.
+
+        Returns:
+          Values for other settings. The user's own still win.
+        """
+        return {}
+
+    def build(self, context: Context) -> Parts:
+        """Builds the agent and its buffer. Each process of a run calls this once.
+
+        Args:
+          context: The task's specs, and what the run shares with its agent.
+
+        Returns:
+          The agent, and how the loop feeds it.
+
+        Raises:
+          ValueError: If the settings do not fit the task, or each other.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define build(context).")
+
+    def make_agent(self, kind: type, **arguments: Any) -> Any:
+        """Constructs a built-in preset's agent. Override it to swap the class or an argument.
+
+        Args:
+          kind: The agent's class.
+          **arguments: All of its arguments, networks and optimisers included.
+
+        Returns:
+          The agent.
+        """
+        return kind(**arguments)

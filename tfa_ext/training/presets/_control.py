@@ -1,0 +1,151 @@
+"""TF-Agents' own DDPG, TD3 and SAC, for float actions."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+from tfa_ext.training.presets._base import Context, Parts
+from tfa_ext.training.presets._off_policy import Replay
+from tfa_ext.training.presets._setting import Sizes, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class _Control(Replay):
+    """Actions are uniformly random during `warmup_steps`."""
+
+    eval_interval: int = 10_000
+    buffer_size: int = 1_000_000
+    batch_size: int = 256
+    warmup_steps: int = 25_000
+    hidden_sizes: Sizes = (256, 256)
+    updates_per_step: float = 1.0
+    target_tau: float = 0.005
+    n_step: int = setting(1, "rewards in a return", low=1)
+
+    def _agent_arguments(self, context: Context) -> dict[str, Any]:
+        import tensorflow as tf
+
+        from tfa_ext import _actions
+        from tfa_ext.networks._control import Critic
+
+        if _actions.for_actor(context.action_spec).dtype.is_integer:
+            raise ValueError(
+                f"ddpg, td3 and sac need float actions, but {self.env} has integer ones. Use dqn, "
+                "ppo or recurrent_sac."
+            )
+        return {
+            "time_step_spec": context.time_step_spec,
+            "action_spec": context.action_spec,
+            "critic_network": self._network(Critic, context),
+            "actor_optimizer": self.optimizer(context, gradient_norm=None),
+            "critic_optimizer": self.optimizer(context, gradient_norm=None),
+            "target_update_tau": self.target_tau,
+            "gamma": self.gamma,
+            "reward_scale_factor": self.reward_scale,
+            "train_step_counter": tf.Variable(0, dtype=tf.int64, trainable=False),
+            "diagnostics": context.diagnostics,
+        }
+
+    def _network(self, kind: type, context: Context) -> Any:
+        specs = context.time_step_spec.observation, context.action_spec
+        return kind(*specs, self.hidden_sizes, encoder=context.encoder)
+
+    def _parts(self, agent: Any, context: Context, policy: Any, noise: float) -> Parts:
+        from tfa_ext import returns
+        from tfa_ext.policies._noise import NoisyPolicy
+
+        fold = functools.partial(returns.n_step_transitions, gamma=self.gamma)
+        parts = self.replay(
+            agent, context, num_steps=self.n_step + 1, prepare=fold if self.n_step > 1 else None
+        )
+        explore = NoisyPolicy(agent.policy, noise, lambda: context.steps < self.warmup_steps)
+        return dataclasses.replace(parts, policy=policy, collect_policy=explore)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ddpg(_Control):
+    """`--agent=ddpg`: stock DDPG. Actions are uniformly random during `warmup_steps`."""
+
+    exploration_noise: float = setting(
+        0.1, "the deviation of action noise, as a share of half the range", low=0, may_change=True
+    )
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import _stock
+
+        return self._with_actor(_stock.Ddpg, context, **self._agent_arguments(context))
+
+    def _with_actor(self, kind: type, context: Context, **arguments: Any) -> Parts:
+        from tfa_ext.networks._control import DeterministicActor
+
+        actor = self._network(DeterministicActor, context)
+        agent = self.make_agent(kind, actor_network=actor, **arguments)
+        return self._parts(agent, context, agent.policy, self.exploration_noise)
+
+
+@dataclasses.dataclass(frozen=True)
+class Td3(Ddpg):
+    """`--agent=td3`: stock TD3. Actions are uniformly random during `warmup_steps`."""
+
+    learning_rate: float = 3e-4
+    warmup_steps: int = 10_000
+    target_noise: float = setting(0.2, "the same, for the target's action", low=0)
+    target_noise_clip: float = setting(0.5, "the most that this noise may be", low=0)
+    actor_update_period: int = setting(
+        2, "the critics' updates for one of the actor and the targets", low=1
+    )
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext import _actions
+        from tfa_ext.agents import _stock
+
+        arguments = self._agent_arguments(context)
+        _, half_range = _actions.centre_and_half_range(context.action_spec)
+        return self._with_actor(
+            _stock.Td3,
+            context,
+            actor_update_period=self.actor_update_period,
+            target_update_period=self.actor_update_period,
+            target_policy_noise=self.target_noise * half_range,
+            target_policy_noise_clip=self.target_noise_clip * half_range,
+            **arguments,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Sac(_Control):
+    """`--agent=sac`: stock SAC. Actions are uniformly random during `warmup_steps`."""
+
+    warmup_steps: int = 10_000
+    initial_alpha: float = setting(0.2, "the temperature at the start", above=0)
+    tune_alpha: bool = setting(False, "tune it towards an entropy of -1 for each action")
+
+    def build(self, context: Context) -> Parts:
+        import numpy as np
+        import tensorflow as tf
+        from tf_agents.policies import GreedyPolicy
+
+        from tfa_ext import _actions, networks
+        from tfa_ext.agents import _stock
+
+        arguments = self._agent_arguments(context)
+        actor = networks.RecurrentActorNetwork(
+            context.time_step_spec.observation,
+            context.action_spec,
+            input_fc_layer_params=(),
+            rnn_size=(),
+            output_fc_layer_params=self.hidden_sizes,
+            encoder=context.encoder,
+        )
+        _, half_range = _actions.centre_and_half_range(context.action_spec)
+        fixed = tf.keras.optimizers.legacy.SGD(0.0)
+        agent = self.make_agent(
+            _stock.Sac if self.tune_alpha else _stock.FixedTemperatureSac,
+            actor_network=actor,
+            alpha_optimizer=self.optimizer(context, None) if self.tune_alpha else fixed,
+            initial_log_alpha=math.log(self.initial_alpha),
+            target_entropy=float(np.sum(np.log(half_range) - 1)),
+            **arguments,
+        )
+        return self._parts(agent, context, GreedyPolicy(agent.policy), 0.0)

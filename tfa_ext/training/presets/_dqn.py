@@ -1,0 +1,113 @@
+"""TF-Agents' own DQN agents."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+from tfa_ext.training.presets._base import Context, Parts, encoder_setting
+from tfa_ext.training.presets._off_policy import Replay
+from tfa_ext.training.presets._q_learning import BY_SHAPE, QLearning, input_spec, splitter
+from tfa_ext.training.presets._setting import Code, Sizes, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class _StockDqn(QLearning, Replay):
+    def _parts(self, kind: type, network: Any, context: Context, **options: Any) -> Parts:
+        import tensorflow as tf
+
+        epsilon = self._epsilon(context)
+        agent = self.make_agent(
+            kind,
+            time_step_spec=context.time_step_spec,
+            action_spec=context.action_spec,
+            q_network=network,
+            optimizer=self.optimizer(context),
+            observation_and_action_constraint_splitter=splitter(context),
+            epsilon_greedy=epsilon,
+            target_update_tau=self.target_tau,
+            # Huber's loss learns a median, which overlooks the rare steps that end an episode.
+            td_errors_loss_fn=context.diagnostics.squared_error,
+            gamma=self.gamma,
+            reward_scale_factor=self.reward_scale,
+            train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
+        )
+        return self.replay(agent, context, metrics={"epsilon": epsilon}, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dqn(_StockDqn):
+    """`--agent=dqn`: stock double DQN on n-step returns, for fully observed tasks."""
+
+    normalize_observations: bool = True
+    learning_rate_half_life: int = 15_000
+    updates_at_once: int = 8
+    n_step: int = setting(3, "rewards in a return", low=1)
+    xla: bool = setting(True, "compile the update with XLA", may_change=True)
+    encoder: Code = encoder_setting(absent=BY_SHAPE)
+
+    def build(self, context: Context) -> Parts:
+        from tf_agents.agents.dqn.dqn_agent import DdqnAgent
+
+        from tfa_ext import returns
+
+        return self._parts(
+            DdqnAgent,
+            self._q_network(context),
+            context,
+            num_steps=self.n_step + 1,
+            prepare=functools.partial(returns.n_step_transitions, gamma=self.gamma),
+            jit_compile=self.xla,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class DqnRnn(_StockDqn):
+    """`--agent=dqn_rnn`: stock `DqnAgent` with `QRnnNetwork`, as a baseline for memory."""
+
+    gamma: float = 0.95
+    learning_rate: float = 3e-3
+    batch_size: int = 16
+    updates_per_step: float = 0.02
+    target_tau: float = 0.1
+    hidden_sizes: Sizes = (32,)
+    input_sizes: Sizes = setting((32,), "dense layers before the memory", low=1)
+    rnn_sizes: Sizes = setting((32,), "LSTM layers", low=1)
+    sequence_length: int = setting(0, "transitions in a window; 0 trains on whole episodes", low=0)
+
+    def build(self, context: Context) -> Parts:
+        from tf_agents.agents import DqnAgent
+        from tf_agents.networks.q_rnn_network import QRnnNetwork
+
+        from tfa_ext import _actions
+
+        _actions.count(context.action_spec)
+        if not self.rnn_sizes:
+            raise ValueError("dqn_rnn needs rnn_sizes. For an agent without memory, use dqn.")
+        spec = input_spec(context)
+        network = QRnnNetwork(
+            spec,
+            context.action_spec,
+            input_fc_layer_params=self.input_sizes,
+            lstm_size=self.rnn_sizes,
+            output_fc_layer_params=self.hidden_sizes,
+            **_preprocessing(spec, context.encoder),
+        )
+        num_steps = self.sequence_length + 1 if self.sequence_length else None
+        return self._parts(DqnAgent, network, context, num_steps=num_steps)
+
+
+def _preprocessing(spec: Any, encoder: Any) -> dict[str, Any]:
+    import tensorflow as tf
+
+    from tfa_ext.networks._encoding import Encoding
+
+    def flat_floats(values: Any) -> Any:
+        return tf.reshape(tf.cast(values, tf.float32), [-1, math.prod(values.shape[1:])])
+
+    if encoder:
+        return {"preprocessing_combiner": Encoding(spec, encoder=encoder)}
+    if not tf.nest.is_nested(spec):
+        return {}
+    layers = tf.nest.map_structure(lambda _: tf.keras.layers.Lambda(flat_floats), spec)
+    return {"preprocessing_layers": layers, "preprocessing_combiner": tf.keras.layers.Concatenate()}

@@ -1,0 +1,195 @@
+"""What the off-policy presets share: their optimisers, buffers and the loop's schedule."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets._base import Context, Parts, Preset
+from tfa_ext.training.presets._setting import Sizes, setting
+
+_MOST_HALVINGS = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class OffPolicy(Preset):
+    learning_rate_half_life: int = setting(
+        0, "steps in which it halves; 0 keeps it constant", low=0, may_change=True
+    )
+    buffer_size: int = setting(200_000, "rows kept, over all environments", low=1)
+    batch_size: int = setting(64, "sequences in an update", low=1)
+    warmup_steps: int = setting(1000, "steps before the first update", low=0)
+    reward_scale: float = setting(1.0, "multiplies rewards", low=0)
+    hidden_sizes: Sizes = setting((64, 64), "dense layers (after the memory, if any)", low=1)
+
+    inner_names: ClassVar[Mapping[str, str]] = {
+        "max_length": "buffer_size/num_envs",
+        "max_frames": "buffer_size",
+        "capacity": "buffer_size",
+        "sample_batch_size": "batch_size",
+    }
+
+    def optimizer(self, context: Context, gradient_norm: str | None = "gradient_norm") -> Any:
+        """A new Adam that follows `learning_rate` and `learning_rate_half_life`.
+
+        Args:
+          context: As `build` got it.
+          gradient_norm: The name under which it logs the norm of its gradients, or `None`.
+
+        Returns:
+          A Keras optimiser, for one network.
+        """
+        from tfa_ext.agents._base import adam
+
+        watchers = [context.diagnostics.gradient_norm(gradient_norm)] if gradient_norm else None
+        return adam(self._learning_rate(context), gradient_transformers=watchers)
+
+    def _learning_rate(self, context: Context) -> Callable[[], Any]:
+        """It ignores the run's length, so that a run can be extended.
+
+        It is a function even where it is constant, or a checkpoint would bring the old rate back.
+        """
+        import tensorflow as tf
+
+        first, half_life, steps = self.learning_rate, self.learning_rate_half_life, context.steps
+
+        def decayed() -> Any:
+            return first * 0.5 ** tf.minimum(tf.cast(steps, tf.float32) / half_life, _MOST_HALVINGS)
+
+        return decayed if half_life else lambda: tf.constant(first)
+
+    def _ring(self, kind: Any, agent: Any, context: Context, **options: Any) -> Any:
+        length = math.ceil(self.buffer_size / self.num_envs)
+        options.update(thread_safe=False, seed=context.new_seed())
+        with _limits.reworded_errors(self):
+            return kind(agent.collect_data_spec, self.num_envs, length, **options)
+
+    def _metrics(self, context: Context, buffer: Any) -> dict[str, Callable[[], Any]]:
+        metrics = {"learning_rate": self._learning_rate(context)}
+        if buffer is not None:
+            metrics["buffer_fill"] = lambda: min(int(buffer.num_frames()) / self.buffer_size, 1)
+        return metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay(OffPolicy):
+    """The base of presets whose agent learns from a replay buffer. Actors can feed these.
+
+    A subclass's `build` makes any off-policy `TFAgent`, and returns `self.replay(agent, context)`.
+    """
+
+    updates_per_step: float = setting(
+        0.5, "updates for each environment step", above=0, may_change=True
+    )
+    updates_at_once: int = setting(
+        1, "updates wait until this many are due", low=1, may_change=True
+    )
+    target_tau: float = setting(0.02, "how far targets move in an update", low=0, high=1)
+    priority_exponent: float = setting(0.0, "for windows; 0 samples them uniformly", low=0, high=1)
+    importance_exponent: float = setting(
+        0.6, "1 corrects prioritized sampling in full", low=0, high=1
+    )
+    her: bool = setting(False, "relabel goals in hindsight")
+    her_strategy: str = setting("future", "the goals", choices=("future", "final", "episode"))
+    her_goals: int = setting(4, "relabelled windows for each real one", low=0)
+
+    def replay(
+        self,
+        agent: Any,
+        context: Context,
+        *,
+        num_steps: int | None = None,
+        prepare: Callable[[Any], Any] | None = None,
+        jit_compile: bool = False,
+        metrics: Mapping[str, Callable[[], Any]] | None = None,
+        **buffer_options: Any,
+    ) -> Parts:
+        """Gives `agent` the buffer and the schedule of updates that the settings ask for.
+
+        Args:
+          agent: Any off-policy `TFAgent`.
+          context: As `build` got it.
+          num_steps: The rows of a window, so batches are `[batch_size, num_steps]`. By default the
+            agent's `train_sequence_length`; where that is `None`, whole padded episodes.
+          prepare: Maps a sampled batch to what the agent trains on.
+          jit_compile: Whether to compile sampling and training with XLA.
+          metrics: Further functions that give a number to log.
+          **buffer_options: For `SequenceReplayBuffer`, such as `stride`.
+
+        Returns:
+          What `build` must return.
+
+        Raises:
+          ValueError: If the buffer cannot hold a window, or memory cannot hold a batch.
+        """
+        num_steps = num_steps or agent.train_sequence_length
+        rows = num_steps or 2
+        if rows * self.num_envs > self.buffer_size:
+            raise ValueError(
+                f"buffer_size={self.buffer_size} cannot hold a window of {rows} rows for each of "
+                f"num_envs={self.num_envs} environments. Raise it."
+            )
+        _limits.check_batch(self, agent.collect_data_spec, self.batch_size * rows, "batch_size")
+        buffer = None
+        if not context.has_actors:
+            make = self._windows if num_steps else self._episodes
+            buffer = make(agent, context, **buffer_options)
+        options = {
+            "batch_size": self.batch_size,
+            "num_steps": num_steps,
+            "updates_per_step": self.updates_per_step,
+            "updates_at_once": self.updates_at_once,
+            "warmup_steps": self.warmup_steps,
+            "prepare": prepare,
+            # XLA cannot call a reward function.
+            "jit_compile": jit_compile and not self.her,
+        }
+        metrics = {**self._metrics(context, buffer), **(metrics or {})}
+        stride = buffer_options.get("stride", 1)
+        return Parts(agent, buffer, options, metrics=metrics, stride=stride)
+
+    def _windows(self, agent: Any, context: Context, **options: Any) -> Any:
+        from tfa_ext import replay_buffers
+        from tfa_ext.replay_buffers._sequence.hindsight import PrioritizedHindsightReplayBuffer
+
+        kind: Any = replay_buffers.SequenceReplayBuffer
+        if self.priority_exponent:
+            kind = replay_buffers.PrioritizedSequenceReplayBuffer
+            options.update(
+                priority_exponent=self.priority_exponent,
+                importance_exponent=self.importance_exponent,
+            )
+        if self.her:
+            compute_reward = getattr(context.env, "compute_reward", None)
+            if compute_reward is None:
+                raise ValueError(
+                    f"her needs the environment's compute_reward, which {self.env} lacks. Use a "
+                    "gym or gymnasium goal environment, such as those of the robotics extra."
+                )
+            kind = replay_buffers.HindsightReplayBuffer
+            kind = PrioritizedHindsightReplayBuffer if self.priority_exponent else kind
+            options.update(
+                compute_reward=compute_reward,
+                strategy=self.her_strategy,
+                goals_per_real=self.her_goals,
+            )
+        return self._ring(kind, agent, context, **options)
+
+    def _episodes(self, agent: Any, context: Context, **options: Any) -> Any:
+        from tfa_ext import replay_buffers
+
+        if self.her or self.priority_exponent:
+            raise ValueError(
+                "her and priority_exponent work on windows: set sequence_length above 0."
+            )
+        with _limits.reworded_errors(self):
+            # An episode has at least two rows, so max_frames is what evicts.
+            return replay_buffers.EpisodicReplayBuffer(
+                agent.collect_data_spec,
+                capacity=self.buffer_size // 2 + self.num_envs,
+                max_frames=self.buffer_size,
+                thread_safe=False,
+                seed=context.new_seed(),
+                **options,
+            )

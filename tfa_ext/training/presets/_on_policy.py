@@ -1,0 +1,225 @@
+"""The on-policy agents. Their own constructors share these defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tfa_ext import _on_policy_defaults as defaults
+from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets._base import Context, Parts, Preset
+from tfa_ext.training.presets._setting import Code, Sizes, setting, settings_of
+
+_SHARED, _NATURAL = defaults.Shared, defaults.NaturalGradient
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollouts(Preset):
+    """The base of presets whose agent learns from what it has just collected.
+
+    A subclass's `build` makes any on-policy `TFAgent`, and returns `self.rollouts(agent, context)`.
+    """
+
+    num_envs: int = 16
+    eval_interval: int = 50_000
+    rollout_length: int = setting(64, "steps of each environment between updates", low=1)
+
+    inner_names: ClassVar[Mapping[str, str]] = {"max_length": "rollout_length"}
+
+    def rollouts(self, agent: Any, context: Context) -> Parts:
+        """Has `agent` train on each rollout, as `[num_envs, rollout_length + 1]` rows.
+
+        The last row only gives the observation to bootstrap from.
+
+        Args:
+          agent: Any on-policy `TFAgent`.
+          context: As `build` got it.
+
+        Returns:
+          What `build` must return.
+
+        Raises:
+          ValueError: If memory cannot hold a rollout.
+        """
+        from tfa_ext.replay_buffers import SequenceReplayBuffer
+
+        spec, shape = agent.collect_data_spec, (self.num_envs, self.rollout_length)
+        _limits.check_batch(self, spec, shape[0] * shape[1], "rollout_length or num_envs")
+        with _limits.reworded_errors(self):
+            buffer = SequenceReplayBuffer(spec, *shape, thread_safe=False, seed=context.new_seed())
+        return Parts(agent, buffer, {"on_policy": True})
+
+
+@dataclasses.dataclass(frozen=True)
+class _ActorCritic(Rollouts):
+    normalize_observations: bool = _SHARED.normalize_observations
+    gamma: float = _SHARED.gamma
+    learning_rate: float = _SHARED.learning_rate
+    learning_rate_steps: int = setting(
+        _SHARED.learning_rate_steps,
+        "steps over which it falls towards 0; 0 keeps it constant",
+        low=0,
+        may_change=True,
+    )
+    hidden_sizes: Sizes = setting(
+        _SHARED.hidden_sizes, "dense layers (after the memory, if any)", low=1
+    )
+    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1)
+    cell: Code = setting("lstm", "their kind, by name or as module:Class")
+    gae_lambda: float = setting(_SHARED.gae_lambda, "the lambda of advantages", low=0, high=1)
+    entropy_regularization: float = setting(
+        _SHARED.entropy_regularization, "the weight of the entropy bonus", low=0, may_change=True
+    )
+    value_loss_weight: float = setting(
+        _SHARED.value_loss_weight, "the weight of the critic's error", low=0
+    )
+    critic_l2: float = setting(
+        _SHARED.critic_l2, "the weight of the critic's squared kernels", low=0
+    )
+    normalize_returns: bool = setting(
+        _SHARED.normalize_returns, "scale the critic's targets by their running deviation"
+    )
+    normalize_advantages: bool = setting(
+        _SHARED.normalize_advantages, "give each batch mean 0 and deviation 1"
+    )
+    gradient_clipping: float = setting(0.0, "the highest norm of a gradient; 0 for none", low=0)
+    xla: bool = setting(True, "compile the update with XLA", may_change=True)
+
+    # Their moments move only between rollouts, so that an update sees what the policy saw.
+    agent_normalizes: ClassVar[bool] = True
+
+    def _parts(self, kind: type, built_in: type, context: Context) -> Parts:
+        """The settings of `built_in` are the agent's arguments, but not those of a subclass."""
+        names = settings_of(built_in).keys() - settings_of(Rollouts).keys()
+        names |= {"gamma", "learning_rate", "normalize_observations"}
+        arguments = {name: getattr(self, name) for name in names}
+        arguments["rnn_size"] = arguments.pop("rnn_sizes")
+        arguments["jit_compile"] = arguments.pop("xla") and not self.rnn_sizes
+        arguments["gradient_clipping"] = self.gradient_clipping or None
+        agent = self.make_agent(
+            kind,
+            time_step_spec=context.time_step_spec,
+            action_spec=context.action_spec,
+            encoder=context.encoder,
+            diagnostics=context.diagnostics,
+            **arguments,
+        )
+        # The learning rate falls with this count.
+        schedules = [agent._return_moments.count]
+        return dataclasses.replace(self.rollouts(agent, context), schedules=schedules)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reinforce(_ActorCritic):
+    """`--agent=reinforce`: `agents.ReinforceAgent`."""
+
+    num_envs: int = 64
+    rollout_length: int = 32
+    gae_lambda: float = defaults.Reinforce.gae_lambda
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import ReinforceAgent
+
+        return self._parts(ReinforceAgent, Reinforce, context)
+
+
+@dataclasses.dataclass(frozen=True)
+class A2c(_ActorCritic):
+    """`--agent=a2c`: `agents.A2cAgent`."""
+
+    rollout_length: int = 5
+    learning_rate: float = defaults.A2c.learning_rate
+    entropy_regularization: float = defaults.A2c.entropy_regularization
+    value_loss_weight: float = defaults.A2c.value_loss_weight
+    normalize_advantages: bool = defaults.A2c.normalize_advantages
+    gradient_clipping: float = defaults.A2c.gradient_clipping
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import A2cAgent
+
+        return self._parts(A2cAgent, A2c, context)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ppo(_ActorCritic):
+    """`--agent=ppo`: `agents.PpoAgent`."""
+
+    num_envs: int = 64
+    rollout_length: int = 32
+    learning_rate: float = defaults.Ppo.learning_rate
+    value_loss_weight: float = defaults.Ppo.value_loss_weight
+    normalize_advantages: bool = defaults.Ppo.normalize_advantages
+    gradient_clipping: float = defaults.Ppo.gradient_clipping
+    num_epochs: int = setting(
+        defaults.Ppo.num_epochs, "passes over a rollout", low=1, may_change=True
+    )
+    minibatch_size: int = setting(
+        defaults.Ppo.minibatch_size, "transitions in a gradient step", low=1
+    )
+    importance_ratio_clipping: float = setting(
+        defaults.Ppo.importance_ratio_clipping, "how far from 1 a ratio may go and gain", low=0
+    )
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import PpoAgent
+
+        spec = context.time_step_spec
+        _limits.check_batch(self, spec, self.minibatch_size, "minibatch_size")
+        return self._parts(PpoAgent, Ppo, context)
+
+
+@dataclasses.dataclass(frozen=True)
+class _NaturalGradient(_ActorCritic):
+    damping: float = setting(_NATURAL.damping, "is added to the Fisher matrix's diagonal", low=0)
+    cg_iterations: int = setting(_NATURAL.cg_iterations, "conjugate-gradient steps", low=1)
+    fisher_ratio: float = setting(
+        _NATURAL.fisher_ratio, "the share of a rollout that Fisher products use", above=0, high=1
+    )
+    critic_iterations: int = setting(
+        _NATURAL.critic_iterations, "the critic's steps in an update", low=1, may_change=True
+    )
+    value_memory: int = setting(
+        _NATURAL.value_memory, "rollouts that the critic is fitted on", low=1
+    )
+    shuffle_value_memory: bool = setting(
+        _NATURAL.shuffle_value_memory, "mix them, and not take them in turn"
+    )
+
+    def _parts(self, kind: type, built_in: type, context: Context) -> Parts:
+        rows = self.value_memory * self.rollout_length * self.num_envs
+        advice = "value_memory, rollout_length or num_envs"
+        _limits.check_batch(self, context.time_step_spec, rows, advice)
+        return super()._parts(kind, built_in, context)
+
+
+@dataclasses.dataclass(frozen=True)
+class Npg(_NaturalGradient):
+    """`--agent=npg`: `agents.NpgAgent`."""
+
+    step_size: float = setting(
+        defaults.Npg.step_size, "multiplies the natural gradient", low=0, may_change=True
+    )
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import NpgAgent
+
+        return self._parts(NpgAgent, Npg, context)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trpo(_NaturalGradient):
+    """`--agent=trpo`: `agents.TrpoAgent`."""
+
+    max_kl: float = setting(
+        defaults.Trpo.max_kl, "the highest mean divergence of an update", low=0, may_change=True
+    )
+    max_backtracks: int = setting(
+        defaults.Trpo.max_backtracks, "steps that the line search tries", low=1
+    )
+    backtrack_ratio: float = setting(
+        defaults.Trpo.backtrack_ratio, "each try's length over the one before", low=0, high=1
+    )
+
+    def build(self, context: Context) -> Parts:
+        from tfa_ext.agents import TrpoAgent
+
+        return self._parts(TrpoAgent, Trpo, context)
