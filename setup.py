@@ -13,7 +13,7 @@ EXTRAS = {
     "minigrid": ["minigrid>=2.1,<3.1", "gymnasium>=1.0"],
     "robotics": ["gymnasium-robotics>=1.4", "mujoco<3.12"],
     "reverb": ["dm-reverb==0.14.0", "tensorflow~=2.15.0"],
-    "portfolio": ["pandas>=2.1"],
+    "portfolio": ["pandas>=2.1", "beautifulsoup4>=4.11"],
     "reports": ["matplotlib>=3.7", "scipy>=1.11"],
 }
 EXTRAS["test"] = [

@@ -85,3 +85,20 @@ def test_too_few_dates_and_a_missing_file_are_refused(tmp_path):
         PortfolioEnv(write(tmp_path / "p.csv"), window=45)
     with pytest.raises(FileNotFoundError, match="none.csv"):
         PortfolioEnv(tmp_path / "none.csv")
+
+
+def test_prices_are_read_and_printed_once_until_they_change(tmp_path, capsys):
+    path = write(tmp_path / "p.csv")
+    frame = pd.read_csv(path, index_col=0, parse_dates=True)
+    for prices, name in ((path, path), (frame, "the DataFrame")):
+        for period in ("train", "test"):
+            environments.load("Portfolio-v0", 3, prices=prices, period=period)
+        assert capsys.readouterr().err == (
+            f"Read {name}: 51 rows from 2024-01-01 to 2024-02-20, for the assets A, B.\n"
+        )
+    np.testing.assert_allclose(*(PortfolioEnv(p).reset(seed=0)["returns"] for p in (path, frame)))
+    frame["A"] = 1.0
+    frame.to_csv(path)
+    for prices in (path, frame):
+        assert not PortfolioEnv(prices).reset()["returns"][:, 0].any()
+    assert PortfolioEnv(path, columns="B").assets == ("B",)

@@ -2,72 +2,69 @@
 
 import re
 
+import numpy as np
 import pandas as pd
 
-from tfa_ext.environments.portfolio._cells import CellError
+from tfa_ext.environments.portfolio._cells import require
 
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[AaPp][Mm]\b)?"
 _MONTHS = (
-    "jan|ene|gen",
-    "feb|f[eé]v",
-    "mar|m[aä]r|mrz|mrt",
-    "apr|a[bv]r",
-    "ma[yig]|mei",
-    "jun|juin|giu",
-    "jul|juil|lug",
-    "aug|ao[uû]|ago",
-    "se[pt]",
-    "o[ckt]t|out",
-    "nov",
-    "d[eéi][cz]",
+    "jan|ene|gen feb|f[eé]v m[aä]r|mrz|mrt a[pbv]r ma[yig]|mei jun|juin|giu jul|juil|lug "
+    "aug|ao[uû]|ago se[pt] o[ckt]t|out nov d[eéi][cz]"
 )
-_TIME = re.compile(r"[T\s,]+(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[AaPp][Mm]\b)?)\s*(.*)$")
+_TIME = re.compile(rf"[T\s,]+({CLOCK})\D*(?:[-+:][\d:]+\D*)?$")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.I)
-_TOKEN = re.compile(r"\d+|[^\W\d_]{3,}")
-_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d")
-_NAMED_ORDERS = ("%Y M%m %d", "%d M%m %Y", "M%m %d %Y", "%d M%m %y", "M%m %d %y")
-_MONTHLY = ("%Y %m", "%m %Y", "M%m %Y")
+# The first are never ambiguous, so they may be mixed with any one of the second.
+_CERTAIN = "%Y %m %d,%Y M%m %d,%d M%m %Y,M%m %d %Y,%d M%m %y,M%m %d %y,%Y %m,%m %Y,M%m %Y"
+_ORDERS = ("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d")
 
 
-def looks_like_date(text: str) -> bool:
-    day = _tokens(text)
-    number = re.fullmatch(r"[-+]?\d+([.,]\d+|[.,]\d{3}[.,]\d+)?", text)
-    if number:
+def is_date(text: str) -> bool:
+    if re.fullmatch(r"\W*\d+([.,]\d+|[.,]\d{3}[.,]\d+)?\W*", text):
         return bool(re.fullmatch(r"(1[89]|2\d)\d\d(0\d|1[012])[0-3]\d", text))
     shapes = r"M?\d{1,4} M?\d{1,2} \d{1,4}|\d{4} \d{1,2}|M?\d{1,2} \d{4}"
-    return bool(re.fullmatch(shapes, day))
+    return bool(re.fullmatch(shapes, _tokens(text)))
 
 
-def read_dates(cells: pd.Series, date_format: str | None) -> pd.Series:
+def read(cells: pd.Series, date_format: str | None) -> pd.Series:
     """Times of day count, and time zones do not."""
     if date_format:
         dates = pd.to_datetime(cells, format=date_format, errors="coerce", utc=True)
-        _require(cells, dates.notna(), f"does not have the date_format {date_format!r}.")
-        return dates.dt.tz_localize(None)
+        require(dates.notna(), cells, f"does not have the date_format {date_format!r}.")
+        dates = dates.dt.tz_localize(None)
+        return _with_century(dates, cells) if "%y" in date_format else dates
     distinct = cells.drop_duplicates()
     days = distinct.map(_tokens)
-
-    def read(order: str) -> pd.Series:
-        return pd.to_datetime(days, format=order, errors="coerce")
-
-    # These are never ambiguous, so they may be mixed with any order.
-    certain = read(_ORDERS[0])
-    for order in _NAMED_ORDERS + _MONTHLY:
-        certain = certain.fillna(read(order))
-    readings = [certain.fillna(read(order)) for order in _ORDERS[1:]]
-    best = max(readings, key=lambda dates: dates.notna().sum())
-    _require(distinct, best.notna(), "is no date, or has another order than the other dates.")
+    certain = pd.Series(pd.NaT, days.index, "datetime64[us]")
+    for order in _CERTAIN.split(","):
+        certain = certain.fillna(pd.to_datetime(days, format=order, errors="coerce"))
+    readings = [certain.fillna(pd.to_datetime(days, format=f, errors="coerce")) for f in _ORDERS]
+    best = max(readings, key=pd.Series.count)
+    require(best.notna(), cells, "is no date, or has another order than the other dates.")
     rivals = [dates for dates in readings if dates.notna().all() and not dates.equals(best)]
     # A year-first reading of two-digit years nearly always parses, and nearly never is in order.
     if len(rivals) == 1 and rivals[0] is readings[-1] and _in_order(best) != _in_order(rivals[0]):
         best, rivals = max(best, rivals[0], key=_in_order), []
     for rival in rivals:
-        _require(
-            distinct,
-            rival == best,
-            "is ambiguous: day and month can be read either way. Set date_format, such as "
-            "'%d/%m/%Y' or '%m/%d/%Y'.",
-        )
-    return cells.map(dict(zip(distinct, best + _times(distinct))))
+        require(rival == best, cells, "can be read two ways. Set date_format, such as '%d/%m/%Y'.")
+    if not days.str.contains(r"\d{4}").all():
+        best = _with_century(best, cells)
+    clock = distinct.str.extract(_TIME)[0].fillna("0:00").str.replace(",", ".")
+    times = pd.to_datetime("1970-01-01 " + clock, format="mixed", errors="coerce")
+    require(times.notna(), cells, "has no valid time of day.")
+    return cells.map(dict(zip(distinct, best + (times - pd.Timestamp(0)))))
+
+
+def _with_century(dates: pd.Series, cells: pd.Series) -> pd.Series:
+    """pandas puts two-digit years in 1969 to 2068. A file's own run on from its longest pause."""
+    earlier = dates - pd.DateOffset(years=100)
+    if not _in_order(dates):
+        years = np.unique(dates.dt.year)
+        pauses = np.diff(years, append=years[0] + 100)
+        dates = dates.where(dates.dt.year <= years[pauses.argmax()], earlier)
+        if not _in_order(dates) and (pauses > pauses.max() / 2).sum() > 1:
+            require(dates.isna(), cells, "has no clear century. Write years with four digits.")
+    return earlier if dates.min() > pd.Timestamp.now() else dates
 
 
 def _in_order(dates: pd.Series) -> bool:
@@ -76,25 +73,10 @@ def _in_order(dates: pd.Series) -> bool:
 
 def _tokens(text: str) -> str:
     """Such as '2024 03 01', or '1 M3 2024' where the month has a name."""
-    day = _WEEKDAY.sub("", _TIME.sub("", text))
-    if re.fullmatch(r"\d{8}", day):
-        return f"{day[:4]} {day[4:6]} {day[6:]}"
-    return " ".join(token if token.isdigit() else _month(token) for token in _TOKEN.findall(day))
+    day = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", _WEEKDAY.sub("", _TIME.sub("", text)))
+    return " ".join(t if t.isdigit() else _month(t) for t in re.findall(r"\d+|[^\W\d_]{3,}", day))
 
 
 def _month(word: str) -> str:
-    numbers = (n for n, starts in enumerate(_MONTHS, 1) if re.match(starts, word.lower()))
+    numbers = (n for n, starts in enumerate(_MONTHS.split(), 1) if re.match(starts, word.lower()))
     return next((f"M{number}" for number in numbers), word)
-
-
-def _times(cells: pd.Series) -> pd.Series:
-    texts = cells.str.extract(_TIME)[0].fillna("0:00").str.replace(",", ".")
-    times = pd.to_datetime("2000-01-01 " + texts, format="mixed", errors="coerce")
-    _require(cells, times.notna(), "has no valid time of day.")
-    return times - pd.Timestamp("2000-01-01")
-
-
-def _require(cells: pd.Series, passed: pd.Series, problem: str) -> None:
-    if not passed.all():
-        line = passed.idxmin()
-        raise CellError(line, cells.name, f"{cells[line]!r} {problem}")

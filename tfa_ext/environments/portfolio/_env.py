@@ -2,13 +2,17 @@
 
 import math
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import gym
 import numpy as np
 
 from tfa_ext.environments.portfolio._markets import RecordedMarket, SyntheticMarket
 from tfa_ext.environments.portfolio._task import TASK
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _YEAR = 252
 
@@ -22,25 +26,35 @@ class PortfolioEnv(gym.Env):
     time limit.
 
     Args:
-      prices: A text file of prices. Without one, the market is synthetic.
-      period: `'train'`, the file's first dates, or `'test'`, its last.
+      prices: A text file of prices, or a pandas `DataFrame` with the dates in its index or in a
+        column. What was read is printed once. Without prices, the market is synthetic.
+      period: `'train'`, the first dates of the prices, or `'test'`, their last.
       test_share: The test period's share of the dates.
-      window: The past returns in an observation.
+      window: The number of past returns in an observation.
       cost: The share of each purchase and sale that is lost.
-      episode_length: The steps from a random date on. With 0, a file's whole period.
+      episode_length: The steps from a random date on. With 0, the whole period.
       date_format: Such as `'%d/%m/%Y'`, for a file whose dates are ambiguous.
-      decimal: `'.'` or `','`, for a file whose numbers are.
+      decimal: `'.'` or `','`, for a file whose numbers are ambiguous.
+      columns: The columns of the prices to trade, each as its heading or its number from 1, for a
+        file whose layout is ambiguous. They keep the order that they have in the file.
 
     Attributes:
       assets: Their names, in the order of the weights after cash.
-      dates: The dates of a file's period.
+      dates: The dates of the period, or `None` for the synthetic market.
+
+    Raises:
+      ValueError: If an argument is out of range, or the prices are too few, malformed or
+        ambiguous. The message gives the line and column, or the option that settles the doubt.
+      TypeError: If `prices` is neither a path nor a `DataFrame`.
+      FileNotFoundError: If there is no such file.
+      ImportError: If prices are given and the `portfolio` extra is not installed.
     """
 
     task = TASK
 
     def __init__(
         self,
-        prices: str | os.PathLike[str] | None = None,
+        prices: "str | os.PathLike[str] | pd.DataFrame | None" = None,
         period: str = "train",
         test_share: float = 0.2,
         window: int = 5,
@@ -48,6 +62,7 @@ class PortfolioEnv(gym.Env):
         episode_length: int = _YEAR,
         date_format: str | None = None,
         decimal: str | None = None,
+        columns: Sequence[str | int] | None = None,
     ) -> None:
         for is_valid, rule in (
             (period in ("train", "test"), f"period must be 'train' or 'test', not {period!r}"),
@@ -62,7 +77,9 @@ class PortfolioEnv(gym.Env):
         self._market: Any = SyntheticMarket()
         self._episode_length = episode_length or _YEAR
         if prices is not None:
-            reading = {"date_format": date_format, "decimal": decimal}
+            columns = [columns] if isinstance(columns, (str, int)) else columns
+            chosen = () if columns is None else tuple(columns)
+            reading = {"date_format": date_format, "decimal": decimal, "columns": chosen}
             self._market = RecordedMarket(prices, period, test_share, window, **reading)
             self._episode_length = episode_length
         self.assets, self.dates = self._market.assets, self._market.dates
@@ -77,6 +94,15 @@ class PortfolioEnv(gym.Env):
         )
 
     def reset(self, *, seed: int | None = None, **_: Any) -> dict[str, np.ndarray]:
+        """Starts an episode in cash.
+
+        Args:
+          seed: Seeds the choice of dates, or the synthetic market, from this episode on.
+          **_: gym's other arguments, which are ignored.
+
+        Returns:
+          The observation: `returns` `[window, assets]` and `weights` `[1 + assets]`.
+        """
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         self._returns = self._market.draw(self._rng, self._window, self._episode_length)
@@ -86,6 +112,18 @@ class PortfolioEnv(gym.Env):
         return self._observe()
 
     def step(self, action: Any) -> tuple[dict[str, np.ndarray], float, bool, dict[str, Any]]:
+        """Trades, and holds until the next date.
+
+        Args:
+          action: The wanted weights `[1 + assets]`, cash first, each at least 0.
+
+        Returns:
+          The observation, the log return after costs, whether the episode has ended, and an info
+          that marks an end as a time limit.
+
+        Raises:
+          ValueError: If no episode is running, or `action` is no such vector.
+        """
         if not self._steps_left:
             raise ValueError("No episode is running. Call reset().")
         wanted = np.asarray(action, float)

@@ -1,7 +1,10 @@
 """Where an episode's returns come from."""
 
+import dataclasses
 import functools
 import os
+import sys
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +34,19 @@ class SyntheticMarket:
 
 
 class RecordedMarket:
-    """One period of a price file. The test period's first observations look back into training."""
+    """One period of real prices. The test period's first observations look back into training."""
 
     def __init__(
-        self, path: Any, period: str, test_share: float, window: int, **reading: Any
+        self, prices: Any, period: str, test_share: float, window: int, **reading: Any
     ) -> None:
-        path = Path(path).expanduser()
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no price file {path}.")
-        table = _read_once(path, os.stat(path).st_mtime_ns, **reading)
+        source = _Source.of(prices)
+        table = _read_once(source, **reading)
         returns = np.diff(np.log(table.to_numpy(float)), axis=0)
         split = round(len(returns) * (1 - test_share))
         if not window < split < len(returns):
             raise ValueError(
-                f"{path} has {len(table)} dates, too few for window={window}, a training period "
-                f"and test_share={test_share}. Give more prices, or lower window."
+                f"{source.name} has {len(table)} dates, too few for window={window}, a training "
+                f"period and test_share={test_share}. Give more prices, or lower window."
             )
         first, last = (window, split) if period == "train" else (split, len(returns))
         self.assets = tuple(table.columns)
@@ -59,10 +60,39 @@ class RecordedMarket:
         return self._returns[start : start + length]
 
 
-@functools.lru_cache(maxsize=2)
-def _read_once(path: Path, modified: int, **reading: Any) -> Any:
-    """Every environment of a batch asks for the same file."""
-    _compat.require("pandas", "portfolio")
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """A file or a DataFrame, which equals another while its content is the same."""
+
+    name: str
+    version: Hashable
+    prices: Any = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, prices: Any) -> "_Source":
+        pandas = _compat.require("pandas", "portfolio")
+        if isinstance(prices, pandas.DataFrame):
+            rows = pandas.util.hash_pandas_object(prices).to_numpy().tobytes()
+            return cls("the DataFrame", (tuple(prices.columns), rows), prices)
+        if not isinstance(prices, (str, os.PathLike)):
+            raise TypeError(f"prices must be a path or a DataFrame, not {type(prices).__name__}.")
+        path = Path(prices).expanduser().absolute()
+        if not path.is_file():
+            raise FileNotFoundError(f"There is no price file {path}.")
+        return cls(str(path), (path.stat().st_mtime_ns, path.stat().st_size), path)
+
+
+@functools.lru_cache(maxsize=8)
+def _read_once(source: _Source, **reading: Any) -> Any:
+    """Every environment of a run asks for the same prices."""
+    _compat.require("bs4", "portfolio")
     from tfa_ext.environments.portfolio._prices import read_prices
 
-    return read_prices(path, **reading)
+    table = read_prices(source.prices, **reading)
+    first, last = (str(date).removesuffix(" 00:00:00") for date in table.index[[0, -1]])
+    print(
+        f"Read {source.name}: {len(table):,} rows from {first} to {last}, for the assets "
+        f"{', '.join(table.columns)}.",
+        file=sys.stderr,
+    )
+    return table
