@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from PIL import Image
 
 from tfa_ext import _run_files, reports
 from tfa_ext.reports import _runs, _statistics
+from tfa_ext.training import presets
 
 
 def write_run(root, returns, agent="dqn", env="Maze", seed=0, every=10, planned=None, **settings):
@@ -91,3 +93,77 @@ def test_mujoco_runs_stand_beside_the_published_peak(tmp_path):
     text = reports.write_report(tmp_path, tmp_path / "out")
     assert "| envpool/Hopper-v4 | sac | 30 | 600 | 3542 |" in text
     assert text.count("| dqn |") == 1
+
+
+def amend(folder, **content):
+    path = folder / "config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **content}))
+
+
+def test_each_kind_of_damage_costs_only_its_own_run(tmp_path):
+    root = tmp_path / "a[1]\\b"
+    root.mkdir()
+    write_run(root, [1, 2], agent="mine:Agent").rename(root / "[x]\\\udcff")
+    header = b"step,return_mean,return_std,seconds\n"
+    files = [
+        ("eval.csv", bytes(range(256)) * 999),
+        ("eval.csv", b"x" * 200_000),
+        ("eval.csv", header + b"9" * 400 + b",1,0,1\n"),
+        ("eval.csv", header + b"10,1e308,0,1\n20,-1e308,0,2\n"),
+        ("eval.csv", header + b"10,nan,0,1\n"),
+        ("config.json", bytes(100)),
+        ("config.json", b"[]"),
+        ("config.json", b"[" * 100_000),
+    ]
+    for name, content in files:
+        (write_run(root, [5]) / name).write_bytes(content)
+    contents = [
+        {"agent": None},
+        {"steps": "many"},
+        {"settings": []},
+        {"settings": {"env": {}, "seed": 0}},
+        {"settings": {"env": "Maze", "seed": []}},
+        {"changes": 3},
+        {"changes": [{"step": 1, "settings": {"gamma": [1]}}]},
+        {"format_version": 99},
+    ]
+    for content in contents:
+        amend(write_run(root, [5]), **content)
+    (write_run(root, [5]) / "config.json").unlink()
+    with (write_run(root, [3, 4], agent="mine:Agent", seed=1) / "eval.csv").open("a") as file:
+        file.write("30,9" + "\0" * 200_000)
+    write_run(root, [7], agent="\0\ud800" + "x" * 10**5)
+    text = reports.write_report(root, root / "out")
+    assert "| Maze | mine:Agent | 2 | 20 | 3.00 ± 1.00 |" in text
+    assert text.count("Left out") == len(files) + len(contents) + 1
+
+
+def test_stopped_runs_count_and_changed_settings_are_told(tmp_path):
+    write_run(tmp_path, [1, 2, 3])
+    amend(write_run(tmp_path, [9], seed=1, planned=30), stopped_early=True)
+    changes = [
+        {"step": 10, "settings": {"gamma": [0.5, 0.7], "eval_episodes": [1, 2]}},
+        {"step": 20, "settings": {"gamma": [0.7, 0.9]}},
+    ]
+    amend(write_run(tmp_path, [4, 4, 4], seed=2), changes=changes)
+    text = reports.write_report(tmp_path, tmp_path / "out")
+    assert "| Maze | dqn gamma=0.9 | 2 | 10 to 30 | 6.00 ± 3.00 |" in text
+    assert "| dqn gamma=0.5→0.7→0.9 | 1 |" in text
+    assert "gamma from 0.7 to 0.9 at step 20" in text
+    assert "Stopped early" in text and "Unfinished" not in text
+
+
+def test_a_setting_that_an_older_format_lacks_parts_no_seeds(tmp_path):
+    def found():
+        groups, notes = _runs.find_groups([tmp_path])
+        return {group.label: [run.seed for run in group.runs] for group in groups}, notes
+
+    amend(write_run(tmp_path, [1]), format_version=1)
+    write_run(tmp_path, [1], seed=1, init_from="elsewhere")
+    assert found() == (
+        {"dqn": [0, 1]},
+        ["Mixed releases: the older runs of dqn on Maze lack init_from."],
+    )
+    write_run(tmp_path, [1], seed=2, init_from=presets.Dqn().init_from)
+    assert sorted(found()[0].values()) == [[0, 2], [1]]
+    assert not found()[1]

@@ -15,13 +15,21 @@ _Path = str | os.PathLike[str]
 def write_report(roots: _Path | Sequence[_Path], output_dir: _Path, smooth: int = 1) -> str:
     """Writes `results.csv`, `curves_steps.png`, `curves_time.png` and `report.md`.
 
+    Runs that differ only in their seed share a curve and a row of the table. A run that is damaged
+    or has no evaluation yet is left out, and a note in the report says why.
+
     Args:
-      roots: Folders that hold runs, at any depth.
-      output_dir: Where to write.
+      roots: A folder that holds runs at any depth, or several.
+      output_dir: The folder to write to. It is created if need be.
       smooth: The number of evaluations in each curve's moving average. Tables are not smoothed.
 
     Returns:
       The text of `report.md`.
+
+    Raises:
+      FileNotFoundError: If one of `roots` is no folder.
+      ValueError: If they hold no readable run with an evaluation, or `smooth` is below 1.
+      ImportError: If the `reports` extra is not installed.
     """
     if smooth < 1:
         raise ValueError(f"smooth must be at least 1, not {smooth}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfa_ext import _compat
 from tfa_ext.reports import _published, _statistics
-from tfa_ext.reports._runs import Group
+from tfa_ext.reports._runs import Group, printable
 
 # Okabe and Ito's palette, with grey for its yellow. Markers tell lines apart without colour.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -47,7 +47,7 @@ def draw(groups: Sequence[Group], axis: str, smooth: int, path: Path) -> None:
         caption += " Dashed: Tianshou's peak in 1M steps."
     legend = figure.legend(
         [lines[label] for label in labels],
-        [textwrap.fill(label, 100) for label in labels],
+        [textwrap.fill(printable(label), 100, max_lines=4) for label in labels],
         loc="outside lower center",
         ncols=legend_columns,
         frameon=False,
@@ -85,7 +85,7 @@ def _draw_curve(panel: Any, curve: _statistics.Curve, style: int) -> Any:
 
 def _decorate(panel: Any, env: str, axis: str) -> None:
     ticker = _compat.require("matplotlib.ticker", "reports")
-    panel.set_title(textwrap.fill(env, 40), parse_math=False)
+    panel.set_title(textwrap.fill(printable(env), 40, max_lines=4), parse_math=False)
     panel.set(xlabel=_AXIS_TITLES[axis], ylabel="evaluation return")
     panel.set_xlim(left=0)
     if axis == "step":

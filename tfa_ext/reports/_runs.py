@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,19 @@ import numpy as np
 
 from tfa_ext import _run_files
 from tfa_ext._run_files import EvalRow
+from tfa_ext.training import _choice
+from tfa_ext.training.presets._setting import settings_of
 
-_NO_EFFECT_ON_LEARNING = ("env", "seed", "eval_interval", "eval_episodes", "checkpoint_seconds")
+_NO_EFFECT_ON_LEARNING = (
+    "env",
+    "seed",
+    "eval_interval",
+    "eval_episodes",
+    "checkpoint_seconds",
+    "stop_at_return",
+)
+# Beyond this, squares overflow and axes cannot be drawn.
+_LARGEST_FIGURE = 1e100
 
 
 @dataclasses.dataclass
@@ -24,10 +36,12 @@ class Run:
     settings: dict[str, str]
     planned_steps: int
     rows: list[EvalRow]
+    stopped_early: bool
+    changes: list[str]
 
     @property
     def finished(self) -> bool:
-        return self.rows[-1].step >= self.planned_steps
+        return self.stopped_early or self.rows[-1].step >= self.planned_steps
 
     def column(self, name: str) -> np.ndarray:
         return np.array([getattr(row, name) for row in self.rows], float)
@@ -52,40 +66,72 @@ def find_groups(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
     for root in roots:
         if not root.is_dir():
             raise FileNotFoundError(f"{root} is not a folder. Give the root_dir of a run or sweep.")
-    configs = {path.resolve(): path for root in roots for path in root.rglob(_run_files.CONFIG)}
-    runs, notes = [], []
-    for path in sorted(configs.values()):
+    folders = {
+        os.path.realpath(path.parent): path.parent
+        for root in roots
+        for name in (_run_files.CONFIG, _run_files.EVALUATIONS)
+        for path in root.rglob(name)
+    }
+    by_task, notes = collections.defaultdict(list), []
+    for folder in sorted(folders.values()):
         try:
-            runs.append(_read(path.parent))
+            run = _read(folder)
+            by_task[run.env, run.agent].append(run)
         except (ValueError, OSError, NotImplementedError) as error:
             notes.append(f"Left out: {error}")
-    if not runs:
+    if not by_task:
         where = ", ".join(map(str, roots))
         raise ValueError(" ".join([f"{where} holds no run with an evaluation.", *notes]))
 
     by_label = collections.defaultdict(list)
-    for run in runs:
-        peers = [other for other in runs if (other.env, other.agent) == (run.env, run.agent)]
-        by_label[run.env, _label(run, peers)].append(run)
+    for peers in by_task.values():
+        for run, label in zip(peers, _labels(peers)):
+            by_label[run.env, label].append(run)
     groups = [Group(env, label, members) for (env, label), members in sorted(by_label.items())]
     return groups, notes + [note for group in groups for note in _notes(group)]
 
 
+def printable(text: str) -> str:
+    """On one line, without the control characters and broken code points that damage leaves."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+
+
 def _read(folder: Path) -> Run:
-    config = _run_files.read_versioned(folder / _run_files.CONFIG)
+    path = folder / _run_files.CONFIG
     rows = _run_files.read_evaluations(folder)
+    try:
+        run = _parse(folder, _run_files.read_versioned(path), rows)
+    except KeyError as error:
+        raise ValueError(f"{path} lacks {error}.") from error
+    except (TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: {error}.") from error
     if not rows:
         raise ValueError(f"{folder} has no evaluation yet.")
-    if not np.isfinite(rows).all():
-        raise ValueError(f"{folder} has an evaluation that is not a finite number.")
-    try:
-        settings = config["settings"]
-        texts = {k: _text(v) for k, v in settings.items() if k not in _NO_EFFECT_ON_LEARNING}
-        return Run(
-            folder, config["agent"], settings["env"], settings["seed"], texts, config["steps"], rows
-        )
-    except KeyError as error:
-        raise ValueError(f"{folder / _run_files.CONFIG} lacks {error}.") from error
+    if not all(abs(figure) < _LARGEST_FIGURE for row in rows for figure in row):
+        raise ValueError(f"{folder} has an evaluation that is not a finite number, or is absurd.")
+    return run
+
+
+def _parse(folder: Path, config: dict[str, Any], rows: list[EvalRow]) -> Run:
+    """Raises `KeyError`, `TypeError` or `AttributeError` for content that no run writes."""
+    settings = config["settings"]
+    agent, env, seed, steps = config["agent"], settings["env"], settings["seed"], config["steps"]
+    for value, kind in ((agent, str), (env, str), (seed, int), (steps, int | float)):
+        if not isinstance(value, kind):
+            raise TypeError(f"it has {_text(value)} in place of a name or a number")
+    texts = {name: _text(value) for name, value in settings.items()}
+    changes: list[str] = []
+    for change in reversed(config.get("changes", [])):
+        for name, pair in change["settings"].items():
+            if len(pair) != 2:
+                raise TypeError(f"the change of {name} is no pair of values")
+            old, new = map(_text, pair)
+            changes.insert(0, f"{name} from {old} to {new} at step {change['step']}")
+            # So it shares no curve with runs that had the new value all along.
+            texts[name] = f"{old}→{texts.get(name, new)}"
+    texts = {name: text for name, text in texts.items() if name not in _NO_EFFECT_ON_LEARNING}
+    stopped = config.get("stopped_early") is True
+    return Run(folder, agent, env, seed, texts, steps, rows, stopped, changes)
 
 
 def _text(value: Any) -> str:
@@ -94,14 +140,33 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
 
 
-def _label(run: Run, peers: list[Run]) -> str:
-    """The agent's name, and the settings in which its runs on this environment differ."""
-    differing = [
-        f"{name}={value}"
-        for name, value in run.settings.items()
-        if any(peer.settings.get(name, value) != value for peer in peers)
+def _labels(peers: list[Run]) -> list[str]:
+    """For runs of one agent and environment: the agent's name, and the settings that differ.
+
+    That an older run lacks a setting is no difference.
+    """
+    values = collections.defaultdict(set)
+    for run in peers:
+        for name, value in run.settings.items():
+            values[name].add(value)
+    differing = [name for name in values if len(values[name]) > 1]
+    implied = _before_they_existed(peers[0].agent)
+    return [
+        " ".join([run.agent, *(f"{name}={known[name]}" for name in differing if name in known)])
+        for run in peers
+        for known in [{**implied, **run.settings}]
     ]
-    return " ".join([run.agent, *differing])
+
+
+def _before_they_existed(agent: str) -> dict[str, str]:
+    """The value that each setting has in a run that is older than it. No user's code is loaded."""
+    if agent not in _choice.BUILT_IN:
+        return {}
+    values = {
+        name: rule.default if rule.absent is dataclasses.MISSING else rule.absent
+        for name, rule in settings_of(_choice.BUILT_IN[agent]).items()
+    }
+    return {name: _text(value) for name, value in json.loads(json.dumps(values)).items()}
 
 
 def _notes(group: Group) -> list[str]:
@@ -113,6 +178,21 @@ def _notes(group: Group) -> list[str]:
         for run in group.runs
         if not run.finished
     ]
+    for run in group.runs:
+        if run.stopped_early:
+            notes.append(
+                f"Stopped early: {name}, seed {run.seed}, was last evaluated at step "
+                f"{run.rows[-1].step} of {run.planned_steps}. It counts as finished."
+            )
+        if run.changes:
+            notes.append(f"Changed on resuming: {name}, seed {run.seed}: {'; '.join(run.changes)}.")
+    implied = _before_they_existed(group.runs[0].agent)
+    if unlike := [
+        key
+        for key, old in implied.items()
+        if {run.settings.get(key) for run in group.runs} - {old} > {None}
+    ]:
+        notes.append(f"Mixed releases: the older runs of {name} lack {', '.join(unlike)}.")
     longest = max((list(run.column("step")) for run in group.runs), key=len)
     if any(list(run.column("step")) != longest[: len(run.rows)] for run in group.runs):
         notes.append(f"Uneven evaluation steps: {name}. Its curves are interpolated.")

@@ -9,11 +9,11 @@ import numpy as np
 
 from tfa_ext._run_files import EvalRow
 from tfa_ext.reports import _published, _statistics
-from tfa_ext.reports._runs import Group
+from tfa_ext.reports._runs import Group, printable
 
 
 def write_csv(groups: Sequence[Group], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["env", "agent", "seed", *EvalRow._fields, "finished", "folder"])
         for group in groups:
@@ -100,10 +100,11 @@ def _row(*cells: object) -> str:
 
 def _escaped(text: str) -> str:
     """Text that Markdown shows as it is. An underscore inside a word is harmless."""
-    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: "\\" + match[0], text)
 
 
 def _inert(text: str) -> str:
     """Text that a spreadsheet does not run as a formula."""
+    text = text.replace("\0", "")
     return "'" + text if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
