@@ -24,6 +24,7 @@ _SUBMODULES = (
 
 _compat.check_numpy()
 _compat.select_keras_2()
+_compat.select_python_wrapt()
 
 
 def __getattr__(name: str) -> ModuleType:

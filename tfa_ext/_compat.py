@@ -1,21 +1,26 @@
-"""What differs between installations: the Keras version and the optional packages."""
+"""What differs between installations: versions that clash, and the optional packages."""
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from importlib import metadata
 from typing import Any
 
 
+def _version(package: str) -> tuple[int, ...]:
+    """The first two numbers, or `()` if it is not installed."""
+    try:
+        return tuple(map(int, re.findall(r"\d+", metadata.version(package))[:2]))
+    except metadata.PackageNotFoundError:
+        return ()
+
+
 def select_keras_2() -> None:
     """Points `tf.keras` at Keras 2, the only one that TF-Agents can import."""
-    try:
-        major = int(metadata.version("keras").split(".")[0])
-    except metadata.PackageNotFoundError:
-        return
     # Beside Keras 2 the variable is harmful: TensorFlow 2.15 then demands tf-keras.
-    if major >= 3:
+    if _version("keras") >= (3,):
         if "tensorflow" in sys.modules and "TF_USE_LEGACY_KERAS" not in os.environ:
             warnings.warn(
                 "TensorFlow was imported first, so tf.keras may be Keras 3, on which TF-Agents' "
@@ -27,17 +32,34 @@ def select_keras_2() -> None:
 
 def check_numpy() -> None:
     """Installers accept this pair, which crashes the process at its first tensor."""
-    try:
-        tensorflow, numpy = (
-            tuple(map(int, metadata.version(name).split(".")[:2]))
-            for name in ("tensorflow", "numpy")
-        )
-    except metadata.PackageNotFoundError:
-        return
-    if tensorflow >= (2, 22) and numpy < (2, 0):
+    if _version("tensorflow") >= (2, 22) and () < _version("numpy") < (2, 0):
         raise ImportError(
             "TensorFlow 2.22 crashes beside NumPy 1. Run: pip install 'numpy>=2,<2.4'"
         )
+
+
+def select_python_wrapt() -> None:
+    """TensorFlow wraps dicts with wrapt, whose C version a newer typing-extensions cannot inspect.
+
+    Exporting a policy then fails. wrapt reads the variable once, when TensorFlow imports it.
+    """
+    if _version("typing-extensions") >= (4, 6) and () < _version("wrapt") < (2, 0):
+        os.environ.setdefault("WRAPT_DISABLE_EXTENSIONS", "true")
+
+
+def check_export() -> None:
+    """Raises before training the error that its export would end in."""
+    tf = importlib.import_module("tensorflow")
+    module = tf.Module()
+    module.tracked = {}
+    try:
+        isinstance(module.tracked, tf.types.experimental.SupportsTracingProtocol)
+    except TypeError as error:
+        raise ImportError(
+            "No policy can be exported, since this typing-extensions clashes with TensorFlow's "
+            "wrapt. Put `import tfa_ext` before `import tensorflow`, or start Python with "
+            "WRAPT_DISABLE_EXTENSIONS=true, or run: pip install typing-extensions==4.5.0"
+        ) from error
 
 
 def require(module: str, extra: str) -> Any:
