@@ -40,8 +40,9 @@ def centre_and_half_range(spec: tensor_spec.BoundedTensorSpec) -> tuple[np.ndarr
 
 
 def select(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """`values[..., indices]`: from `[..., A]` and `[...]` to `[...]`."""
+    """`values[..., indices]`: from `[..., A]` and `[...]` to `[...]`. `indices` broadcasts."""
     if values.shape[-1] > _MOST_TO_COMPARE:
+        indices = tf.broadcast_to(indices, tf.shape(values)[:-1])
         flat = tf.reshape(tf.cast(indices, tf.int32), [-1])
         places = tf.range(tf.size(flat)) * values.shape[-1] + flat
         return tf.reshape(

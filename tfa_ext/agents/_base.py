@@ -33,6 +33,14 @@ def check_used(encoder: Any, *networks: Any) -> None:
         )
 
 
+def check_heads(name: str, output: Any, shape: list[int]) -> None:
+    if getattr(output, "shape", None) != shape:
+        raise ValueError(
+            f"With shorter_gammas, {name} must give values of shape {shape} for a row, not "
+            f"{output}. Build it with heads={shape[0]}."
+        )
+
+
 class SequenceAgent(_batching.AnyOuterDims, TFAgent):
     """A `TFAgent` for sequences of any length, traced once.
 
@@ -41,6 +49,14 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
       encoder: An `Encoder` subclass that turns observations into features, for the networks
         that the agent builds itself. A network that you pass brings its own.
       gamma: The discount.
+      shorter_gammas: Discounts below `gamma`, in rising order, such as `(0, 0.9)`. The value
+        under `gamma` is then learned as a sum of bands, one for each discount, so that late
+        rewards do not drown early ones. A value network needs `heads=len(shorter_gammas) + 1`.
+      normalize_values: Whether each band is learned in units of its own running size, so that
+        the scale of the rewards does not matter. `train` moves the sizes before it computes its
+        loss, and `loss` does not move them.
+      trim_padding: Whether an update skips the columns that are all padding. `False` keeps its
+        shapes fixed, as XLA needs, and suits packed episodes.
       reward_scale_factor: Multiplies rewards.
       burn_in: The rows that only warm up the state, in a window that does not open an episode.
       target_update_tau: How far a target network moves towards its online one.
@@ -55,6 +71,8 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
       summarize_grads_and_vars: Whether they write each variable's and gradient's histogram and
         norm.
     """
+
+    _trim_padding = True
 
     def __init__(
         self,
@@ -98,6 +116,12 @@ class SequenceAgent(_batching.AnyOuterDims, TFAgent):
             if hasattr(experience.policy_info, "policy_state")
             else spec._replace(policy_info=())
         )
+
+    def _traced(self, key: Any, method: Any, experience: Trajectory, weights: Any) -> Any:
+        # Inside a caller's graph, shapes that are known stay known, which makes a faster update.
+        if self._trim_padding or tf.executing_eagerly():
+            return super()._traced(key, method, experience, weights)
+        return method(experience, weights=weights)
 
     def _first_state(self, experience: Trajectory) -> Nest:
         """The state in which the collecting policy met each sequence's first row."""

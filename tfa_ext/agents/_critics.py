@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _actions
+from tfa_ext import _actions, _graph
+from tfa_ext.agents._horizons import Horizons
 from tfa_ext.agents._lesson import Lesson
 from tfa_ext.networks import RecurrentCriticNetwork
 
@@ -22,24 +23,39 @@ class UnrolledCritic:
     """A `RecurrentCriticNetwork` or a feed-forward critic, over the `[B, L]` rows of a lesson."""
 
     def __init__(
-        self, critic: Any, lesson: Lesson, action_spec: Any, training: bool = False
+        self,
+        critic: Any,
+        lesson: Lesson,
+        action_spec: Any,
+        horizons: Horizons,
+        training: bool = False,
     ) -> None:
         self._critic = critic
-        self._rows = lesson.rows
+        self._rows = rows = lesson.rows
         self._action_spec = action_spec
+        self._horizons = horizons
         self._training = training
-        self._features = None
+        self._features = self._all = None
         if isinstance(critic, RecurrentCriticNetwork):
             state = lesson.warm_up(
                 lambda rows, cold: critic.remember(rows.observation, rows.step_type, cold)[1],
                 critic.get_initial_state(tf.shape(lesson.valid)[0]),
             )
-            self._features, _ = critic.remember(
-                lesson.rows.observation, lesson.rows.step_type, state
-            )
+            self._features, _ = critic.remember(rows.observation, rows.step_type, state, training)
+        if action_spec.dtype.is_integer:
+            self._all = horizons.bands(self._outputs_for_all(), by_action=True)
 
     def score(self, actions: tf.Tensor) -> tf.Tensor:
-        """`[B, L]`."""
+        """The bands `[K, B, L]`, in learned units."""
+        if self._all is not None:
+            return _actions.select(self._all, tf.reshape(actions, tf.shape(self._rows.step_type)))
+        return self._horizons.bands(self._outputs(actions), by_action=False)
+
+    def score_all(self) -> tf.Tensor:
+        """The bands `[K, B, L, A]` of all discrete actions."""
+        return self._all
+
+    def _outputs(self, actions: tf.Tensor) -> tf.Tensor:
         if self._features is not None:
             return self._critic.score(self._features, actions)
         inputs = tf.nest.map_structure(
@@ -48,12 +64,17 @@ class UnrolledCritic:
         )
         step_type = tf.reshape(self._rows.step_type, [-1])
         values, _ = self._critic(inputs, step_type=step_type, training=self._training)
-        return tf.reshape(values, tf.shape(self._rows.step_type))
+        outer = [_graph.dimension(self._rows.step_type, axis) for axis in (0, 1)]
+        return tf.reshape(values, [*outer, self._horizons.heads] if self._horizons.heads else outer)
 
-    def score_all(self) -> tf.Tensor:
-        """`[B, L, A]`, for discrete actions."""
+    def _outputs_for_all(self) -> tf.Tensor:
         if self._features is not None:
             return self._critic.score(self._features)
         zeros = tf.zeros_like(self._rows.action)
         count = _actions.count(self._action_spec)
-        return tf.stack([self.score(zeros + action) for action in range(count)], axis=-1)
+        return tf.stack([self._outputs(zeros + action) for action in range(count)], axis=-1)
+
+
+def lower(horizons: Horizons, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Of two critics' bands, those with the lower sum, in plain units."""
+    return horizons.plain(tf.where(horizons.total(first) <= horizons.total(second), first, second))

@@ -14,28 +14,33 @@ class Lesson:
     """The rows of `[B, T]` experience that carry a loss, moved to the left as `[B, L]`.
 
     A window gives up its first `burn_in` rows, unless it opens an episode and so has the true
-    state already. L stops at the batch's last real transition, so padding costs no work.
+    state already. With `trim`, L stops at the batch's last real transition, so padding costs
+    no work. Without, L is T, which XLA can compile.
 
     Attributes:
       rows: `[B, L]` experience, without `policy_info`.
       valid: Bool `[B, L - 1]`, the real transitions.
     """
 
-    def __init__(self, experience: Trajectory, weights: tf.Tensor | None, burn_in: int) -> None:
+    def __init__(
+        self, experience: Trajectory, weights: tf.Tensor | None, burn_in: int, trim: bool = True
+    ) -> None:
         experience = experience._replace(policy_info=())
         valid = shapes.valid_mask(experience)
-        self._width = tf.shape(valid)[1]
+        self._width = _graph.dimension(valid, 1)
         self._burn_in = burn_in
         self._prefix = tf.nest.map_structure(lambda field: field[:, :burn_in], experience)
         self._opens = tf.equal(experience.step_type[:, 0], _padding.FIRST)
         self._offsets = tf.where(self._opens, 0, burn_in)[:, None]
-        reach = tf.where(valid, tf.range(self._width) - self._offsets, 0)
-        steps = tf.minimum(
-            self._offsets + tf.range(tf.reduce_max(tf.maximum(reach, 0)) + 2), self._width - 1
-        )
+        self._moved = trim or burn_in > 0
+        length = self._width
+        if trim:
+            reach = tf.where(valid, tf.range(self._width) - self._offsets, 0)
+            length = tf.reduce_max(tf.maximum(reach, 0)) + 2
+        steps = tf.minimum(self._offsets + tf.range(length), self._width - 1)
 
         def shifted(field: tf.Tensor) -> tf.Tensor:
-            return tf.gather(field, steps, batch_dims=1)
+            return tf.gather(field, steps, batch_dims=1) if self._moved else field
 
         self.rows = tf.nest.map_structure(shifted, experience)
         self.valid = shifted(valid)[:, :-1]
@@ -75,6 +80,9 @@ class Lesson:
 
     def in_place(self, values: tf.Tensor) -> tf.Tensor:
         """`[B, L - 1]` values at their rows in the experience, `[B, T - 1]`, and 0 elsewhere."""
-        values = tf.pad(tf.where(self.valid, values, 0.0), [[0, 0], [1, 1]])
+        values = tf.where(self.valid, values, 0.0)
+        if not self._moved:
+            return values
+        values = tf.pad(values, [[0, 0], [1, 1]])
         steps = tf.range(self._width - 1) - self._offsets + 1
         return tf.gather(values, tf.clip_by_value(steps, 0, tf.shape(values)[1] - 1), batch_dims=1)

@@ -12,6 +12,7 @@ from tf_agents.utils import common
 from tfa_ext import _actions, _graph
 from tfa_ext._graph import Nest
 from tfa_ext.agents import _base
+from tfa_ext.agents._horizons import Horizons, SummedNetwork
 from tfa_ext.agents._lesson import Lesson
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.policies._q import QPolicy, Splitter
@@ -64,6 +65,7 @@ class QAgent(_base.SequenceAgent):
         target_q_network: Any,
         target_update_tau: float,
         target_update_period: int,
+        horizons: Horizons | None = None,
         **base: Any,
     ) -> None:
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
@@ -77,12 +79,15 @@ class QAgent(_base.SequenceAgent):
             input_spec, _ = splitter(whole_spec)
             if q_network is not None and _graph.plain(q_network.input_tensor_spec) == whole_spec:
                 input_spec, splitter = whole_spec, _keep_whole(splitter)
+        heads = horizons.heads if horizons else None
         if q_network is None:
             q_network = RecurrentQNetwork(
-                input_spec, action_spec, encoder=encoder, **dict(self._DEFAULT_NETWORK)
+                input_spec, action_spec, encoder=encoder, heads=heads, **dict(self._DEFAULT_NETWORK)
             )
         output = q_network.create_variables(input_spec)
-        if getattr(output, "shape", None) != [num_actions]:
+        if heads:
+            _base.check_heads("q_network", output, [heads, num_actions])
+        elif getattr(output, "shape", None) != [num_actions]:
             raise ValueError(f"q_network must give {num_actions} values for a row, not {output}.")
         if target_q_network is not None:
             target_q_network.create_variables(input_spec)
@@ -96,9 +101,10 @@ class QAgent(_base.SequenceAgent):
         self._target_update = target_update_tau, target_update_period
         if isinstance(epsilon_greedy, tf.keras.optimizers.schedules.LearningRateSchedule):
             epsilon_greedy = self._by_updates(epsilon_greedy)
+        acting = SummedNetwork(q_network, horizons) if horizons and heads else q_network
         super().__init__(
-            QPolicy(time_step_spec, action_spec, q_network, splitter),
-            QPolicy(time_step_spec, action_spec, q_network, splitter, epsilon_greedy),
+            QPolicy(time_step_spec, action_spec, acting, splitter),
+            QPolicy(time_step_spec, action_spec, acting, splitter, epsilon_greedy),
             **base,
         )
         self._initialize()
@@ -112,7 +118,8 @@ class QAgent(_base.SequenceAgent):
           training: Is passed to the network.
 
         Returns:
-          `[B, T, A]`, the network's output for each row and action.
+          The network's output for each row and action: `[B, T, A]`, or with `shorter_gammas`
+          `[B, T, heads, A]`.
         """
         return self._unroll(self._q_network, experience, self._first_state(experience), training)[0]
 

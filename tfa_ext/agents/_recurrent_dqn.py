@@ -1,6 +1,6 @@
 """Recurrent DQN, after R2D2 (Kapturowski et al., 2019)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gin
@@ -9,10 +9,11 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.utils import common
 
-from tfa_ext import _actions, returns
+from tfa_ext import _actions
 from tfa_ext._graph import Nest
 from tfa_ext.agents import _arguments, _base
 from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._horizons import Horizons
 from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._q_base import QAgent, QLossInfo
 from tfa_ext.policies._q import Splitter
@@ -21,7 +22,7 @@ from tfa_ext.policies._q import Splitter
 @gin.configurable(module="tfa_ext.agents")
 @_arguments.documented
 class RecurrentDqnAgent(QAgent):
-    """n-step double Q-learning on padded episodes or windows.
+    """Double Q-learning with n-step or λ-returns, on windows, or on padded or packed episodes.
 
     `train` and `loss` take `[T]`, `[B, T]` or a list of episodes, and weights of shape `[B]` or
     `[B, T]`. The loss is a mean over real transitions. Its `extra` has `td_error`, `[B, T - 1]`,
@@ -34,6 +35,7 @@ class RecurrentDqnAgent(QAgent):
     Args:
       q_network: Any TF-Agents Q network. By default, a duelling `RecurrentQNetwork`.
       n_step_update: The rewards in a return. Returns shorten at the end of a sequence.
+      lambda_: A number from 0 to 1 gives λ-returns, in place of those of `n_step_update`.
       value_rescaling: Whether the network learns `returns.rescale_value` of the return.
     """
 
@@ -60,20 +62,28 @@ class RecurrentDqnAgent(QAgent):
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
         encoder: Any = None,
+        lambda_: float | None = None,
+        shorter_gammas: Sequence[float] = (),
+        normalize_values: bool = False,
+        trim_padding: bool = True,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        _base.check_range("n_step_update", n_step_update, 1)
         _base.check_range("burn_in", burn_in, 0)
-        _base.check_range("gamma", gamma, 0, 1)
-        self._n_step_update = n_step_update
+        self._horizons = Horizons(
+            gamma=gamma,
+            shorter_gammas=shorter_gammas,
+            n_step=n_step_update,
+            lambda_=lambda_,
+            reward_scale=reward_scale_factor,
+            normalize=normalize_values,
+            rescale=value_rescaling,
+        )
         self._burn_in = burn_in
-        self._value_rescaling = value_rescaling
+        self._trim_padding = trim_padding
         self._td_errors_loss_fn = td_errors_loss_fn or common.element_wise_squared_loss
-        self._gamma = gamma
-        self._reward_scale_factor = reward_scale_factor
         super().__init__(
             time_step_spec,
             action_spec,
@@ -82,6 +92,7 @@ class RecurrentDqnAgent(QAgent):
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
             encoder=encoder,
+            horizons=self._horizons,
             target_q_network=target_q_network,
             target_update_tau=target_update_tau,
             target_update_period=target_update_period,
@@ -93,34 +104,29 @@ class RecurrentDqnAgent(QAgent):
             summarize_grads_and_vars=summarize_grads_and_vars,
         )
 
+    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        self._horizons.observe(experience)
+        return super()._train(experience, weights)
+
     def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
-        lesson, state = Lesson(experience, weights, self._burn_in), self._first_state(experience)
-        rows = lesson.rows
-        values = self._lesson_values(self._q_network, lesson, state, training)
-        target_values = self._lesson_values(self._target_q_network, lesson, state)
-
-        greedy = _actions.best(values, self._mask(rows))
-        next_values = _actions.select(target_values, greedy)[:, 1:]
-        if self._value_rescaling:
-            next_values = returns.inverse_rescale_value(next_values)
-        targets = returns.n_step_returns(
-            self._reward_scale_factor * rows.reward[:, :-1],
-            self._gamma * rows.discount[:, :-1],
-            next_values,
-            self._n_step_update,
-            lesson.valid,
+        lesson = Lesson(experience, weights, self._burn_in, self._trim_padding)
+        rows, state, horizons = lesson.rows, self._first_state(experience), self._horizons
+        values, target_values = (
+            horizons.bands(self._lesson_values(network, lesson, state, learns), by_action=True)
+            for network, learns in ((self._q_network, training), (self._target_q_network, False))
         )
-        if self._value_rescaling:
-            targets = returns.rescale_value(targets)
-        targets = tf.stop_gradient(targets)
+        greedy = _actions.best(horizons.total(values), self._mask(rows))
+        following = horizons.plain(_actions.select(target_values, greedy)[..., 1:])
+        targets = horizons.targets(rows, lesson.valid, following)
 
-        taken = _actions.select(values, self._taken(rows))[:, :-1]
-        loss = lesson.mean(self._td_errors_loss_fn(targets, taken))
-        errors = targets - taken
+        taken = _actions.select(values, self._taken(rows))[..., :-1]
+        pairs = zip(tf.unstack(targets, horizons.count), tf.unstack(taken, horizons.count))
+        loss = lesson.mean(tf.add_n([self._td_errors_loss_fn(*pair) for pair in pairs]))
+        errors = tf.reduce_sum(horizons.sized(targets - taken), axis=0)
         if training:
-            plain = returns.inverse_rescale_value(taken) if self._value_rescaling else taken
-            self._report(lesson, plain, errors)
+            self._report(lesson, horizons.total(taken), errors)
+        priorities = lesson.priorities(tf.reduce_sum(tf.abs(targets - taken), axis=0))
         return LossInfo(
             loss + _base.regularization(self._q_network),
-            QLossInfo(lesson.in_place(errors), lesson.priorities(errors)),
+            QLossInfo(lesson.in_place(errors), priorities),
         )

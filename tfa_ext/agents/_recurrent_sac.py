@@ -15,15 +15,16 @@ from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.utils import common
 
-from tfa_ext import _actions, _graph, returns
+from tfa_ext import _actions, _graph
 from tfa_ext._graph import Nest
 from tfa_ext.agents import _arguments, _base, _critics, _replicas
 from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._horizons import Horizons
 from tfa_ext.agents._lesson import Lesson
 from tfa_ext.agents._rollout import for_each_row
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
 
-_ValueUnder = Callable[[Sequence[_critics.UnrolledCritic]], tf.Tensor]
+_BandsUnder = Callable[[Sequence[_critics.UnrolledCritic]], tf.Tensor]
 
 
 class SacLossInfo(NamedTuple):
@@ -63,10 +64,14 @@ class RecurrentSacAgent(_base.SequenceAgent):
       burn_in: The rows that only warm up the states, in a window that does not open an episode.
         The critics' states are not stored, so give windows some.
       stored_state: Whether the collect policy records the actor's state.
-      initial_log_alpha: The temperature's logarithm at the start.
+      initial_log_alpha: The temperature's logarithm at the start. With `normalize_values`, the
+        temperature is in units of the first band's size.
       target_entropy: By default -1 for each float action, as if its bounds were -1 and 1, and
         `0.7 * log(actions)` for discrete ones.
       gradient_clipping: The highest global norm of the actor's, and of the critics', gradient.
+      lambda_: A number from 0 to 1 gives λ-returns, in place of those of `n_step_update`.
+      entropy_in_targets: Whether the critics count later steps' entropy as reward. Without, only
+        the actor's loss has it, and it cannot drown rare rewards or pay for staying alive.
       seed: Seeds the actions that are sampled for an update.
 
     Raises:
@@ -99,14 +104,28 @@ class RecurrentSacAgent(_base.SequenceAgent):
         seed: int | None = None,
         name: str | None = None,
         encoder: Any = None,
+        lambda_: float | None = None,
+        shorter_gammas: Sequence[float] = (),
+        normalize_values: bool = False,
+        trim_padding: bool = True,
+        entropy_in_targets: bool = True,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        _base.check_range("n_step_update", n_step_update, 1)
         _base.check_range("burn_in", burn_in, 0)
-        _base.check_range("gamma", gamma, 0, 1)
+        self._horizons = Horizons(
+            gamma=gamma,
+            shorter_gammas=shorter_gammas,
+            n_step=n_step_update,
+            lambda_=lambda_,
+            reward_scale=reward_scale_factor,
+            normalize=normalize_values,
+        )
+        self._burn_in = burn_in
+        self._trim_padding = trim_padding
+        self._entropy_in_targets = entropy_in_targets
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
         _base.check_range("target_update_period", target_update_period, 1)
         _base.check_used(encoder, actor_network, critic_network)
@@ -117,14 +136,17 @@ class RecurrentSacAgent(_base.SequenceAgent):
             observation_spec, action_spec, encoder=encoder
         )
         self._actor.create_variables(observation_spec)
+        heads = self._horizons.heads
         critic = critic_network or RecurrentCriticNetwork(
-            observation_spec, action_spec, encoder=encoder
+            observation_spec, action_spec, encoder=encoder, heads=heads
         )
         self._critics = [critic, critic_network_2 or critic.copy(name="SecondCritic")]
         pair = observation_spec, action_spec
         for critic in self._critics:
             _critics.check_critic(critic)
-            critic.create_variables(pair)
+            output = critic.create_variables(pair)
+            if heads:
+                _base.check_heads("critic_network", output, [heads])
         self._target_critics = [
             common.maybe_copy_target_network_with_checks(critic, input_spec=pair, name="Target")
             for critic in self._critics
@@ -134,10 +156,6 @@ class RecurrentSacAgent(_base.SequenceAgent):
         self._critic_optimizer = critic_optimizer or _base.adam(1e-3)
         self._alpha_optimizer = alpha_optimizer or _base.adam(3e-3)
         self._target_update = target_update_tau, target_update_period
-        self._n_step_update = n_step_update
-        self._burn_in = burn_in
-        self._gamma = gamma
-        self._reward_scale_factor = reward_scale_factor
         self._target_entropy = (
             _default_entropy(action_spec) if target_entropy is None else target_entropy
         )
@@ -166,6 +184,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         return online, target
 
     def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+        self._horizons.observe(experience)
         critic_variables = [v for critic in self._critics for v in critic.trainable_variables]
         actor_variables = self._actor.trainable_variables
         critic_tape, actor_tape = tf.GradientTape(), tf.GradientTape()
@@ -197,48 +216,41 @@ class RecurrentSacAgent(_base.SequenceAgent):
         actor_tape: Any,
     ) -> LossInfo:
         """Each tape records only its own networks' part, so no gradient reaches the other's."""
-        lesson, spec = Lesson(experience, weights, self._burn_in), self.action_spec
-        rows, alpha = lesson.rows, tf.exp(self._log_alpha)
+        lesson = Lesson(experience, weights, self._burn_in, self._trim_padding)
+        rows, alpha, horizons = lesson.rows, tf.exp(self._log_alpha), self._horizons
         state = lesson.warm_up(
             lambda rows, cold: self._act(rows, cold)[1], self._first_state(experience)
         )
-        target_critics = [
-            _critics.UnrolledCritic(net, lesson, spec) for net in self._target_critics
-        ]
+        shared = lesson, self.action_spec, horizons
+        target_critics = [_critics.UnrolledCritic(net, *shared) for net in self._target_critics]
         with critic_tape:
-            critics = [
-                _critics.UnrolledCritic(net, lesson, spec, training) for net in self._critics
-            ]
+            critics = [_critics.UnrolledCritic(net, *shared, training) for net in self._critics]
         with actor_tape:
             distribution, _ = self._act(rows, state, training)
-            expect = self._over_all_actions if spec.dtype.is_integer else self._over_a_sample
-            value_under, entropy = expect(distribution)
-            actor_loss = -lesson.mean((value_under(critics) + alpha * entropy)[:, :-1])
+            discrete = self.action_spec.dtype.is_integer
+            expect = self._over_all_actions if discrete else self._over_a_sample
+            bands_under, entropy = expect(distribution)
+            value = tf.reduce_sum(bands_under(critics), axis=0) / horizons.unit()
+            actor_loss = -lesson.mean((value + alpha * entropy)[:, :-1])
             actor_loss += _base.regularization(self._actor)
             surplus = tf.stop_gradient(lesson.mean(entropy[:, :-1] - self._target_entropy))
             alpha_loss = self._log_alpha * surplus
 
-        discounts = self._gamma * rows.discount[:, :-1]
-        targets = returns.n_step_returns(
-            self._reward_scale_factor * rows.reward[:, :-1] + discounts * alpha * entropy[:, 1:],
-            discounts,
-            value_under(target_critics)[:, 1:],
-            self._n_step_update,
-            lesson.valid,
-        )
+        bonus = alpha * horizons.unit() * entropy[:, 1:] if self._entropy_in_targets else None
+        targets = horizons.targets(rows, lesson.valid, bands_under(target_critics)[..., 1:], bonus)
         with critic_tape:
-            errors = [
-                tf.stop_gradient(targets) - critic.score(rows.action)[:, :-1] for critic in critics
-            ]
-            critic_loss = lesson.mean(0.5 * (tf.square(errors[0]) + tf.square(errors[1])))
+            taken = tf.stack([critic.score(rows.action)[..., :-1] for critic in critics], axis=1)
+            errors = targets[:, None] - taken
+            critic_loss = lesson.mean(0.5 * tf.reduce_sum(tf.square(errors), [0, 1]))
             critic_loss += _base.regularization(*self._critics)
-        error = 0.5 * (tf.abs(errors[0]) + tf.abs(errors[1]))
         if training:
-            values = targets - 0.5 * (errors[0] + errors[1])
+            values = tf.reduce_mean(horizons.total(taken), axis=0)
+            error = tf.reduce_mean(tf.abs(horizons.total(errors)), axis=0)
             self._report(lesson, values, error, entropy[:, :-1], alpha)
+        priorities = lesson.priorities(0.5 * tf.reduce_sum(tf.abs(errors), [0, 1]))
         return LossInfo(
             critic_loss + actor_loss + alpha_loss,
-            SacLossInfo(critic_loss, actor_loss, alpha_loss, lesson.priorities(error)),
+            SacLossInfo(critic_loss, actor_loss, alpha_loss, priorities),
         )
 
     def _report(
@@ -258,8 +270,8 @@ class RecurrentSacAgent(_base.SequenceAgent):
             rows.observation, step_type=rows.step_type, network_state=state, training=training
         )
 
-    def _over_a_sample(self, distribution: Any) -> tuple[_ValueUnder, tf.Tensor]:
-        """The policy's value under a pair of critics, as a function, and its entropy."""
+    def _over_a_sample(self, distribution: Any) -> tuple[_BandsUnder, tf.Tensor]:
+        """The policy's `[K, B, L]` value as a function of two critics, and its entropy."""
         # The draw depends on the step count alone, so `loss` and `train` see the same actions.
         seed = tf.stack([self._seed, tf.cast(self.train_step_counter, tf.int64)])
         seed = tf.cast(seed % 2**31, tf.int32)
@@ -270,21 +282,21 @@ class RecurrentSacAgent(_base.SequenceAgent):
             actions = distribution.sample(seed=seed + tf.stack([replica, 0]))
             log_probability = common.log_probability(distribution, actions, self.action_spec)
         return (
-            lambda critics: tf.minimum(*[critic.score(actions) for critic in critics]),
+            lambda critics: _critics.lower(self._horizons, *[c.score(actions) for c in critics]),
             -tf.cast(log_probability, tf.float32),
         )
 
-    def _over_all_actions(self, distribution: Any) -> tuple[_ValueUnder, tf.Tensor]:
+    def _over_all_actions(self, distribution: Any) -> tuple[_BandsUnder, tf.Tensor]:
         """As `_over_a_sample`, with exact sums over discrete actions."""
         logits = distribution.logits_parameter()
         log_policy = tf.nn.log_softmax(logits[:, :, 0] if logits.shape.rank == 4 else logits)
         policy = tf.exp(log_policy)
 
-        def value_under(critics: Sequence[_critics.UnrolledCritic]) -> tf.Tensor:
-            values = tf.minimum(*[critic.score_all() for critic in critics])
+        def bands_under(critics: Sequence[_critics.UnrolledCritic]) -> tf.Tensor:
+            values = _critics.lower(self._horizons, *[critic.score_all() for critic in critics])
             return tf.reduce_sum(policy * tf.stop_gradient(values), axis=-1)
 
-        return value_under, -tf.reduce_sum(policy * log_policy, axis=-1)
+        return bands_under, -tf.reduce_sum(policy * log_policy, axis=-1)
 
 
 def _squashed_sample(distribution: Any, spec: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -5,6 +5,7 @@ from tfa_ext.networks._cells import AttentionCell, LinearCell, MemoryCell, twice
 from tfa_ext.networks._critic import RecurrentCriticNetwork
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._q import RecurrentQNetwork
+from tfa_ext.networks._symbols import SymbolEncoder
 
 __all__ = [
     "AttentionCell",
@@ -14,5 +15,6 @@ __all__ = [
     "RecurrentActorNetwork",
     "RecurrentCriticNetwork",
     "RecurrentQNetwork",
+    "SymbolEncoder",
     "twice_differentiable",
 ]

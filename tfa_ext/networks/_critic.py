@@ -7,9 +7,9 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext import _actions
+from tfa_ext import _actions, _graph
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
+from tfa_ext.networks import _encoding, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 
@@ -36,6 +36,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
         fused_kernel: bool = True,
         name: str = "RecurrentCriticNetwork",
         encoder: Any = None,
+        heads: int | None = None,
     ) -> None:
         if action_spec is None:
             if not isinstance(input_tensor_spec, tuple | list) or len(input_tensor_spec) != 2:
@@ -53,21 +54,22 @@ class RecurrentCriticNetwork(MemoryNetwork):
         super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._memory = memory
-        self._head = memory.encoders_head(spec, output_fc_layer_params) or [
-            *_encoding.dense_layers(output_fc_layer_params),
-            tf.keras.layers.Dense(_actions.count(spec) if spec.dtype.is_integer else 1),
-        ]
+        self._heads = () if heads is None else (heads,)
+        self._width = _actions.count(spec) if spec.dtype.is_integer else 1
+        self._head = _heads.value_layers(memory, spec, output_fc_layer_params, self._width, heads)
 
-    def remember(self, observation: Nest, step_type: Any, state: Any = ()) -> tuple[tf.Tensor, Any]:
+    def remember(
+        self, observation: Nest, step_type: Any, state: Any = (), training: bool = False
+    ) -> tuple[tf.Tensor, Any]:
         """Runs the memory alone, and returns `[..., features]` for `score`, and the state."""
-        features, state = self._memory(observation, step_type, state)
+        features, state = self._memory(observation, step_type, state, training=training)
         outer = self._memory.outer_shape(observation)
         return tf.reshape(features, [*outer, features.shape[1]]), state
 
     def score(self, features: tf.Tensor, action: tf.Tensor | None = None) -> tf.Tensor:
         """The values `[...]` of `action`, or with `None` those of all discrete actions."""
-        outer = tf.shape(features)[:-1]
         rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
+        inner = [*self._heads]
         if not spec.dtype.is_integer:
             centre, half_range = _actions.centre_and_half_range(spec)
             centred = tf.cast((action - centre) * (1 / half_range), tf.float32)
@@ -76,14 +78,16 @@ class RecurrentCriticNetwork(MemoryNetwork):
         else:
             values = _encoding.apply(self._head, rows)
             if action is None:
-                every = tf.reshape(values, tf.concat([outer, [values.shape[1]]], 0))
-                return tf.ensure_shape(every, [*features.shape[:-1], values.shape[1]])
-            values = _actions.select(values, tf.reshape(action, [-1]))
-        return tf.ensure_shape(tf.reshape(values, outer), features.shape[:-1])
+                inner.append(self._width)
+            else:
+                chosen = tf.repeat(tf.reshape(action, [-1]), math.prod(self._heads))
+                values = _actions.select(tf.reshape(values, [-1, self._width]), chosen)
+        outer = [_graph.dimension(features, axis) for axis in range(features.shape.rank - 1)]
+        return tf.reshape(values, [*outer, *inner])
 
     def call(
         self, inputs: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
     ) -> tuple[tf.Tensor, Any]:
         observation, action = inputs
-        features, state = self.remember(observation, step_type, network_state)
+        features, state = self.remember(observation, step_type, network_state, training)
         return self.score(features, action), state

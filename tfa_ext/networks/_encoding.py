@@ -59,6 +59,10 @@ class Field(tf.keras.layers.Layer):
             self._categories = categories if categories <= _MOST_CATEGORIES else 0
             self._scale = 1 / categories if shrinks else self._scale
 
+    @property
+    def is_one_hot(self) -> bool:
+        return bool(self._categories)
+
     def call(self, values: tf.Tensor) -> tf.Tensor:
         values = tf.reshape(values, [-1, *self._shape])
         if self._categories:

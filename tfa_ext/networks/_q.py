@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
+from tfa_ext.networks import _encoding, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 
@@ -28,6 +28,8 @@ class RecurrentQNetwork(MemoryNetwork):
       dueling: Whether values are a state value plus centred advantages.
       fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
       name: The network's name.
+      heads: With a number, the values are `[..., heads, actions]` and start at 0. An agent with
+        `shorter_gammas` needs one head for each of its discounts.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class RecurrentQNetwork(MemoryNetwork):
         fused_kernel: bool = True,
         name: str = "RecurrentQNetwork",
         encoder: Any = None,
+        heads: int | None = None,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -57,10 +60,10 @@ class RecurrentQNetwork(MemoryNetwork):
         self._num_actions = _actions.count(action_spec)
         self._dueling = dueling
         self._memory = memory
-        self._head = memory.encoders_head(action_spec, output_fc_layer_params, dueling) or [
-            *_encoding.dense_layers(output_fc_layer_params),
-            tf.keras.layers.Dense(self._num_actions + dueling),
-        ]
+        self._heads = () if heads is None else (heads,)
+        self._head = _heads.value_layers(
+            memory, action_spec, output_fc_layer_params, self._num_actions, heads, dueling
+        )
 
     def call(
         self,
@@ -71,9 +74,11 @@ class RecurrentQNetwork(MemoryNetwork):
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, network_state)
         values = _encoding.apply(self._head, features)
+        if self._heads:
+            values = tf.reshape(values, [-1, self._num_actions + self._dueling])
         if self._dueling:
             value, advantages = values[:, :1], values[:, 1:]
             values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
         return tf.reshape(
-            values, [*self._memory.outer_shape(observation), self._num_actions]
+            values, [*self._memory.outer_shape(observation), *self._heads, self._num_actions]
         ), state

@@ -1,0 +1,168 @@
+"""Several discounts at once, values in their own units, and packed episodes."""
+
+import functools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import restart, time_step_spec
+
+from tests import rows as R
+from tfa_ext import agents, networks
+from tfa_ext.policies._state_recording import RecordedInfo
+
+TIME_STEP = time_step_spec(R.SPEC.observation)
+SMALL = {"input_fc_layer_params": (), "rnn_size": 4, "output_fc_layer_params": (8,)}
+GAMMAS = (0.0, 0.5, 0.9)
+BANDS = {"shorter_gammas": GAMMAS[:2], "gamma": 0.9, "lambda_": 0.7, "normalize_values": True}
+PACKED = R.episode(7)[3:] + R.episode(3, "limit", number=1) + R.episode(9, number=2)[:4]
+START = (np.full([1, 4], 0.5, np.float32),) * 2
+
+
+def sgd():
+    return tf.keras.optimizers.legacy.SGD(0.05)
+
+
+@functools.cache
+def shared(name):
+    """An agent after a few updates, so that its heads and sizes have left their start."""
+    tf.keras.utils.set_random_seed(0)
+    specs = R.SPEC.observation, R.SPEC.action
+    if name == "dqn":
+        network = networks.RecurrentQNetwork(*specs, dueling=True, heads=3, **SMALL)
+        options = {"q_network": network, "optimizer": sgd(), "value_rescaling": False}
+        kind = agents.RecurrentDqnAgent
+    else:
+        options = {
+            "critic_network": networks.RecurrentCriticNetwork(*specs, heads=3, **SMALL),
+            "actor_network": networks.RecurrentActorNetwork(*specs, **SMALL),
+            **{f"{part}_optimizer": sgd() for part in ("actor", "critic", "alpha")},
+        }
+        kind = agents.RecurrentSacAgent
+    agent = kind(TIME_STEP, specs[1], trim_padding=False, **BANDS, **options)
+    for _ in range(3):
+        agent.train(with_state([PACKED]))
+    return agent
+
+
+def with_state(rows, state=0.0):
+    data = R.to_trajectory(rows)
+    states = np.full([*data.step_type.shape, 4], state, np.float32)
+    return data._replace(policy_info=RecordedInfo((states, states), ()))
+
+
+def naive_bands(rows, values, lambda_):
+    """`[K, T - 1]` λ-returns, each less the one before. `values` is `[K, T]`, summed up to k."""
+    whole = np.zeros((3, len(rows) - 1))
+    for k, gamma in enumerate(GAMMAS):
+        for t in reversed(range(len(rows) - 1)):
+            goes_on = t + 2 < len(rows) and rows[t + 1].step_type != R.LAST
+            later = values[k, t + 1]
+            later += lambda_ * (whole[k, t + 1] - later) if goes_on else 0
+            whole[k, t] = rows[t].reward + gamma * rows[t].discount * later
+    return np.diff(whole, axis=0, prepend=0)
+
+
+def test_sizes_errors_and_actions_match_a_naive_loop():
+    agent, data = shared("dqn"), with_state([PACKED], 0.5)
+    valid = np.array([row.step_type != R.LAST for row in PACKED[:-1]])
+    sums = naive_bands(PACKED, np.zeros((3, len(PACKED))), 1.0)[:, valid]
+    sizes = np.sqrt((sums**2).sum(1) / (sums != 0).sum(1))
+
+    def bands(network, rows=data):
+        raw = network(rows.observation, rows.step_type, START)[0].numpy()[0]
+        mean = raw.mean(-1, keepdims=True)
+        return (mean + np.sqrt([[1], [0.5], [0.1]]) * (raw - mean)) * sizes[:, None]
+
+    online, target = bands(agent._q_network), bands(agent._target_q_network)
+    steps, greedy = np.arange(len(PACKED)), online.sum(1).argmax(1)
+    targets = naive_bands(PACKED, target[steps, :, greedy].T.cumsum(0), 0.7)
+    errors = (targets - online[steps, :, data.action[0]].T[:, :-1]) * valid
+
+    loss, extra = agent.loss(data)
+    np.testing.assert_allclose(extra.td_error[0], errors.sum(0), atol=1e-4)
+    expected = np.sum((errors / sizes[:, None]) ** 2) / valid.sum()
+    assert float(loss) == pytest.approx(expected, rel=1e-4)
+    step = restart(data.observation[:, 0], 1)._replace(step_type=tf.constant([R.MID]))
+    acting = agent.policy._q_network(step.observation, step.step_type, START)
+    np.testing.assert_allclose(acting[0][0], online[0].sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_packed_episodes_give_the_loss_and_update_of_padded_ones(name):
+    agent = shared(name)
+    # The first continues from a stored state, and the last is cut by the end of the sequence.
+    pieces = [R.episode(7)[3:], R.episode(3, "limit", number=1), R.episode(9, number=2)[:4]]
+    padded = with_state([R.padded(piece, 6, closed=False) for piece in pieces], 0.5)
+    before, results = [variable.numpy() for variable in agent.variables], []
+    for data in (with_state([PACKED], 0.5), padded):
+        results.append(
+            [agent.train(data).loss, *(variable.numpy() for variable in agent.variables)]
+        )
+        for variable, value in zip(agent.variables, before):
+            variable.assign(value)
+    assert any(
+        np.abs(new - old).max() > 1e-3 for new, old in zip(results[0][1:], before) if old.ndim
+    )
+    for packed_part, padded_part in zip(*results):
+        np.testing.assert_allclose(packed_part, padded_part, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kind", [agents.RecurrentDqnAgent, agents.RecurrentSacAgent])
+def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
+    """Action 0 pays 1 at once, and action 1 pays 2 three steps later."""
+    rng, action_spec = np.random.default_rng(0), BoundedTensorSpec([], tf.int64, 0, 1)
+    specs, layers = (R.SPEC.observation, action_spec), {**SMALL, "rnn_size": ()}
+    if kind is agents.RecurrentDqnAgent:
+        options = {"q_network": networks.RecurrentQNetwork(*specs, heads=3, **layers)}
+        names = ["optimizer"]
+    else:
+        options = {
+            "critic_network": networks.RecurrentCriticNetwork(*specs, heads=3, **layers),
+            "actor_network": networks.RecurrentActorNetwork(*specs, **layers),
+            "entropy_in_targets": False,
+        }
+        names = ["actor_optimizer", "critic_optimizer"]
+    options |= {name: tf.keras.optimizers.legacy.Adam(0.02) for name in names}
+    agent = kind(TIME_STEP, action_spec, trim_padding=False, **BANDS, **options)
+    train = tf.function(agent.train, jit_compile=True)
+    fresh = [(variable, variable.numpy()) for variable in agent.variables]
+    for scale in (1e-4, 1e4):
+        for variable, value in fresh:
+            variable.assign(value)
+        for _ in range(200):
+            data, waits = R.to_trajectory([R.episode(4)] * 16), rng.integers(2, size=16)
+            data.action[:, 0], data.reward[:] = waits, 0
+            data.observation[:, 1:, 0] = waits[:, None]
+            data.reward[:, 0], data.reward[:, 3] = scale * (1 - waits), scale * 2 * waits
+            train(data)
+        assert agent.policy.action(restart(data.observation[:1, 0], 1)).action == 1
+
+
+def test_discounts_and_heads_that_do_not_fit_are_refused():
+    specs = R.SPEC.observation, R.SPEC.action
+    with pytest.raises(ValueError, match="must rise from 0 or more to below gamma=0.5"):
+        agents.RecurrentDqnAgent(TIME_STEP, specs[1], gamma=0.5, shorter_gammas=(0, 0.9))
+    for kind, network in (
+        (agents.RecurrentDqnAgent, networks.RecurrentQNetwork),
+        (agents.RecurrentSacAgent, networks.RecurrentCriticNetwork),
+    ):
+        with pytest.raises(ValueError, match="Build it with heads=3"):
+            kind(TIME_STEP, specs[1], network(*specs, rnn_size=()), **BANDS)
+
+
+def test_the_symbol_encoder_makes_a_rare_symbol_loud_but_only_in_training():
+    spec = {"symbol": BoundedTensorSpec([], tf.int32, 0, 2), "value": tf.TensorSpec([1])}
+    network = networks.RecurrentCriticNetwork(
+        spec, R.SPEC.action, None, (), (), encoder=networks.SymbolEncoder
+    )
+    network.create_variables()
+    rows = {"symbol": np.int32([0] * 9 + [1]), "value": np.full([10, 1], 7, np.float32)}
+    first, second, trained, after = (
+        network.remember(rows, None, training=training)[0].numpy()
+        for training in (False, False, True, False)
+    )
+    np.testing.assert_array_equal([second, trained], [first, first])
+    np.testing.assert_allclose(after[-1], [-0.9 / 0.1**0.5, 0.9 / 0.1**0.5, 0, 7], atol=1e-5)

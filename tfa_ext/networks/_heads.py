@@ -1,0 +1,42 @@
+"""The layers that turn a memory's features into values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfa_ext.networks import _encoding
+from tfa_ext.networks._memory import Memory
+
+
+class _SideBySide(tf.keras.layers.Layer):
+    def __init__(self, heads: Sequence[Any]) -> None:
+        super().__init__()
+        self._heads = list(heads)
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        return tf.concat([head(features) for head in self._heads], axis=1)
+
+
+def value_layers(
+    memory: Memory,
+    action_spec: Any,
+    sizes: Sequence[int] | None,
+    width: int,
+    heads: int | None,
+    dueling: bool = False,
+) -> list[Any]:
+    """Layers that give `width + dueling` outputs for each of `heads`, one head after another."""
+    if heads is not None and heads < 1:
+        raise ValueError(f"heads must be None or at least 1, not {heads}.")
+    own = [
+        layer
+        for _ in range(heads or 1)
+        for layer in memory.encoders_head(action_spec, sizes, dueling)
+    ]
+    if own:
+        return [_SideBySide(own)] if heads else own
+    # A head is multiplied by the size of its returns, and so is any noise that it starts with.
+    start = "zeros" if heads else "glorot_uniform"
+    last = tf.keras.layers.Dense((heads or 1) * (width + dueling), kernel_initializer=start)
+    return [*_encoding.dense_layers(sizes), last]
