@@ -1,5 +1,8 @@
 """Diagnostics, and stock's two summary switches."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -89,6 +92,23 @@ def test_q_agents_report_real_transitions_and_the_unclipped_gradient(kind):
         "gradient_norm": float(norm),
     }
     assert diagnostics.take() == pytest.approx(expected, rel=1e-4)
+
+
+def test_squared_error_counts_under_xla_and_lets_its_graph_be_freed():
+    diagnostics, values = agents.Diagnostics(), tf.Variable([1.0, 3.0, 50.0])
+
+    def gradient():
+        with tf.GradientTape() as tape:
+            loss = diagnostics.squared_error(tf.zeros(3), values) * [1, 1, 0]
+        return tape.gradient(loss, values)
+
+    compiled = tf.function(gradient, jit_compile=True)
+    np.testing.assert_allclose(compiled(), [2, 6, 0])
+    assert diagnostics.take() == {"q_mean": 2, "td_error": 2}
+    graph = weakref.ref(compiled.get_concrete_function().graph)
+    del compiled
+    gc.collect()
+    assert graph() is None
 
 
 def test_on_policy_figures_match_their_definitions():

@@ -17,7 +17,7 @@ SMALL = {"input_fc_layer_params": (), "rnn_size": 4, "output_fc_layer_params": (
 GAMMAS = (0.0, 0.5, 0.9)
 BANDS = {"shorter_gammas": GAMMAS[:2], "gamma": 0.9, "lambda_": 0.7, "normalize_values": True}
 PACKED = R.episode(7)[3:] + R.episode(3, "limit", number=1) + R.episode(9, number=2)[:4]
-START = (np.full([1, 4], 0.5, np.float32),) * 2
+START = (tf.fill([1, 4], 0.5),) * 2
 
 
 def sgd():
@@ -135,7 +135,7 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
         for _ in range(200):
             data, waits = R.to_trajectory([R.episode(4)] * 16), rng.integers(2, size=16)
             data.action[:, 0], data.reward[:] = waits, 0
-            data.observation[:, 1:, 0] = waits[:, None]
+            data.observation[:, 1:, 0], data.observation[:, 0, 1] = waits[:, None], 1
             data.reward[:, 0], data.reward[:, 3] = scale * (1 - waits), scale * 2 * waits
             train(data)
         assert agent.policy.action(restart(data.observation[:1, 0], 1)).action == 1

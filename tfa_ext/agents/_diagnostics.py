@@ -43,7 +43,7 @@ class Diagnostics:
             if value.shape.rank:
                 raise ValueError(f"{name} has shape {value.shape}. Record a scalar, like its mean.")
         if values:
-            self._add(list(scalars), tf.stack(values), np.ones(len(values)))
+            _add(self._totals, self._sources(list(scalars)), tf.stack(values), np.ones(len(values)))
 
     def take(self) -> dict[str, float]:
         """Reads the means, and starts them anew. Call it from Python, between updates.
@@ -89,30 +89,43 @@ class Diagnostics:
           The squared error of each.
         """
         errors = targets - values
+        figures = tf.stop_gradient(tf.reshape(tf.stack([values, tf.abs(errors)]), [2, -1]))
+        sources = tf.constant(self._sources(["q_mean", "td_error"]))
+        losses = _noting(tf.reshape(tf.square(errors), [-1]), figures, sources, self._totals)
+        return tf.reshape(losses, tf.shape(errors))
 
-        @tf.custom_gradient
-        def noting(losses: tf.Tensor) -> Any:
-            def backward(upstream: tf.Tensor) -> tf.Tensor:
-                counted = tf.cast(tf.not_equal(upstream, 0), values.dtype)
-                parts = counted * tf.stack([values, tf.abs(errors), tf.ones_like(values)])
-                sums = tf.reduce_sum(tf.reshape(parts, [3, -1]), axis=1)
-                self._add(["q_mean", "td_error"], sums[:2], tf.stack([sums[2], sums[2]]))
-                return upstream
-
-            return tf.identity(losses), backward
-
-        return noting(tf.square(errors))
-
-    def _add(self, names: list[str], sums: tf.Tensor, counts: Any) -> None:
+    def _sources(self, names: list[str]) -> np.ndarray:
+        """For each place in the totals, its name's index in `names`, or one past their end."""
         if len({*self._places, *names}) > _MOST_NAMES:
             raise ValueError(
                 f"One Diagnostics holds {_MOST_NAMES} names, and {names} would be more. Use a "
                 "second one."
             )
         places = [self._places.setdefault(name, len(self._places)) for name in names]
-        # A gather spreads them to their places. A product would spread a NaN to all names.
         sources = np.full(_MOST_NAMES, len(names))
         sources[places] = np.arange(len(names))
-        both = tf.stack([tf.cast(sums, tf.float64), tf.cast(counts, tf.float64)])
-        spread = tf.gather(tf.pad(both, [[0, 0], [0, 1]]), sources, axis=1)
-        self._totals.assign_add(spread, read_value=False)
+        return sources
+
+
+def _add(totals: tf.Variable, sources: Any, sums: tf.Tensor, counts: Any) -> None:
+    both = tf.stack([tf.cast(sums, tf.float64), tf.cast(counts, tf.float64)])
+    # A gather spreads them to their places. A product would spread a NaN to all names.
+    totals.assign_add(tf.gather(tf.pad(both, [[0, 0], [0, 1]]), sources, axis=1), read_value=False)
+
+
+# TensorFlow never frees a graph that holds a custom gradient, so it must not be the caller's.
+@tf.function(autograph=False)
+def _noting(losses: tf.Tensor, figures: tf.Tensor, sources: tf.Tensor, totals: Any) -> tf.Tensor:
+    """`[N]` losses, whose gradient adds up the `[2, N]` figures of the rows that it reaches."""
+
+    @tf.custom_gradient
+    def passed(losses: tf.Tensor) -> Any:
+        def backward(upstream: tf.Tensor) -> tf.Tensor:
+            counted = tf.cast(tf.not_equal(upstream, 0), figures.dtype)
+            sums, count = tf.reduce_sum(counted * figures, axis=1), tf.reduce_sum(counted)
+            _add(totals, sources, sums, tf.stack([count, count]))
+            return upstream
+
+        return tf.identity(losses), backward
+
+    return passed(losses)
