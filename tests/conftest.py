@@ -18,10 +18,6 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 
-# These passes cost more than they save here. The commands' and examples' tests keep them.
-_PASSES = ("constant_folding", "arithmetic_optimization", "remapping", "layout_optimizer")
-tf.config.optimizer.set_experimental_options(dict.fromkeys(_PASSES, False))
-
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -40,10 +36,18 @@ def seeded():
 
 
 def pytest_collection_finish():
-    gc.set_threshold(50_000, 20, 20)
+    # Graphs are large and full of cycles. Collecting them at a few fixed points costs far less
+    # than Python's own schedule, which would go through the live ones again and again.
+    gc.disable()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def modules_leave_no_garbage():
+    yield
+    gc.collect()
     gc.freeze()
 
 
 def pytest_runtest_logfinish():
-    # Collecting the graphs that tests leave behind would take minutes, so they stay.
-    gc.freeze()
+    gc.collect(0)
