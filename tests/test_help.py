@@ -5,10 +5,14 @@ import inspect
 import re
 import typing
 
-
 import tfa_ext
 
-PACKAGES = ["environments.janggi", "environments.portfolio", "training.presets", *tfa_ext._SUBMODULES]
+PACKAGES = [
+    "environments.janggi",
+    "environments.portfolio",
+    "training.presets",
+    *tfa_ext._SUBMODULES,
+]
 PUBLIC = {
     f"{package}.{name}": getattr(module, name)
     for package in PACKAGES

@@ -179,7 +179,9 @@ def test_each_of_several_assets_quotes_gives_its_close(read):
 def test_quotes_that_do_not_show_their_close_ask_for_columns(read):
     frame = quotes()[["c"] * 4] * [1.0, 1.02, 0.97, 0.99]
     text = frame.to_csv(header=["Eins", "Zwei", "Drei", "Vier"])
-    with pytest.raises(ValueError, match=r"columns \[2, 3, 4, 5\] may be four assets.* Set columns"):
+    with pytest.raises(
+        ValueError, match=r"columns \[2, 3, 4, 5\] may be four assets.* Set columns"
+    ):
         read(text)
     assert list(read(text, columns=["Vier"])) == ["Vier"]
     assert list(read(text, columns=[2, 3, "Drei", 5])) == ["Eins", "Zwei", "Drei", "Vier"]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
@@ -97,7 +98,7 @@ class Assembly:
         """The means since the last call, and the present values of schedules."""
         found: dict[str, float] = getattr(self.bare_env, "take_metrics", dict)()
         for name, measure in self.parts.metrics.items():
-            found[name] = float(tf.reduce_mean(measure()))
+            found[name] = float(np.mean(measure()))
         return {**found, **self.diagnostics.take()}
 
     def _encoder(self, spec: Any) -> Any:

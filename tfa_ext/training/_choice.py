@@ -52,7 +52,10 @@ class Choice:
                 value = _imports.reference(value) if rule.is_code and value else value
                 values[name] = json.loads(json.dumps(value))
             except TypeError as error:
-                raise ValueError(f"{name} must be fit for JSON, to be stored: {error}.") from error
+                raise ValueError(
+                    f"{name} must be fit for JSON, to be stored: {error}. Bind other objects to "
+                    "the environment with functools.partial."
+                ) from error
         return values
 
     def changes_from(self, config: Config | None) -> dict[str, list[Any]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _run_files
+from tfa_ext import _compat, _run_files
 from tfa_ext._run_files import EvalRow
 from tfa_ext.training._persistence import checkpoints, export, files, warm_start
 
@@ -85,6 +85,7 @@ class Keeper:
     @contextlib.contextmanager
     def holding(self, folder: Path) -> Iterator[None]:
         """Locks the folder, unless this run holds it already, and checks that it is this run's."""
+        _compat.check_export()
         with contextlib.ExitStack() as stack:
             if (place := folder.resolve()) not in self._held:
                 stack.callback(files.lock(folder).release)
