@@ -40,8 +40,9 @@ def test_folded_windows_stop_at_the_episodes_end(actions, end, steps, bootstraps
     assert (first[:3], second[:3]) == (rows[0][:3], rows[steps][:3])
 
 
-def test_a_window_that_opens_on_a_boundary_row_stays_one():
-    window = R.episode(1)[-1:] + R.episode(5)[:3]
+@pytest.mark.parametrize("end", ["terminal", "cut"])
+def test_a_window_that_opens_on_no_transition_folds_into_a_boundary_row(end):
+    window = R.episode(2, end)[-1:] + R.episode(5)[:3]
     assert returns.n_step_transitions(R.to_trajectory([window]), 0.9).is_boundary()[0, 0]
 
 

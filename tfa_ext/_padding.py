@@ -54,7 +54,11 @@ def mark_padding(rows: Trajectory, lengths: tf.Tensor, closed: tf.Tensor) -> Tra
     # The final column repeats the last stored row wherever there is padding.
     kept = closed & is_true_end(rows.next_step_type[:, -1], rows.discount[:, -1])
     first_blank = tf.where(kept | (lengths >= width), lengths, lengths - 1)
-    blank = steps >= tf.expand_dims(first_blank, 1)
+    return as_boundary_rows(rows, steps >= tf.expand_dims(first_blank, 1))
+
+
+def as_boundary_rows(rows: Trajectory, blank: tf.Tensor) -> Trajectory:
+    """`rows`, with those where `blank` is true turned into boundary rows."""
     return rows._replace(
         step_type=_graph.where(blank, LAST, rows.step_type),
         next_step_type=_graph.where(blank, FIRST, rows.next_step_type),

@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph, shapes
+from tfa_ext import _graph, _padding, shapes
 
 __all__ = [
     "bounded_lambda_returns",
@@ -116,7 +116,20 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
     """Folds `[B, n + 1]` windows into `[B, 2]`, on which a one-step agent learns n steps.
 
     The fold stops at an episode's end, so a time limit bootstraps from its own final
-    observation. Give the agent the same `gamma` and leave its `n_step_update` at 1.
+    observation. Only a window's first action is trained on. So draw the windows with
+    `episode_ends='pad'`, or the last actions of each episode never come first.
+
+    Args:
+      experience: `[B, n + 1, ...]` windows, with scalar rewards and discounts.
+      gamma: The discount. Give the agent the same, and leave its `n_step_update` at 1.
+
+    Returns:
+      A `[B, 2, ...]` trajectory. Row 0 has the summed reward and the remaining discount, and
+      row 1 the observation to bootstrap from. Where a window's first row is no real transition,
+      row 0 is a boundary row.
+
+    Raises:
+      ValueError: If `experience` is not `[B, T]` with T of at least 2.
     """
     shape = tf.convert_to_tensor(experience.step_type).shape
     if shape.rank != 2 or shape[1] in (0, 1):
@@ -124,11 +137,10 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
             f"n_step_transitions needs [B, n + 1] windows with n >= 1, but got {shape}. Sample "
             "with a batch size and num_steps=n + 1."
         )
-    valid = tf.cast(shapes.valid_mask(experience), tf.int32)
-    # A window that opens on a boundary row stays one, for the agent to ignore.
-    stopped = tf.cumsum(1 - valid, axis=1) > 0
-    ended = tf.cumsum(tf.cast(experience.is_last(), tf.int32), axis=1, exclusive=True) > 0
-    used = ~(stopped | ended)
+    step_type = tf.convert_to_tensor(experience.step_type)
+    breaks = tf.cast(_padding.episode_breaks(step_type[:, :-1], step_type[:, 1:]), tf.int32)
+    breaks_before = tf.cumsum(tf.pad(breaks, [[0, 0], [1, 0]]), axis=1)
+    used = shapes.valid_mask(experience) & (breaks_before < 1)
     steps = tf.maximum(tf.reduce_sum(tf.cast(used, tf.int32), axis=1), 1)
 
     decay = tf.where(used, gamma * experience.discount, 1.0)
@@ -140,11 +152,12 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
 
     ends = tf.stack([tf.zeros_like(steps), steps], axis=1)
     pair = tf.nest.map_structure(lambda field: tf.gather(field, ends, batch_dims=1), experience)
-    return pair._replace(
+    pair = pair._replace(
         reward=tf.stack([reward, pair.reward[:, 1]], axis=1),
         discount=tf.stack([discount, pair.discount[:, 1]], axis=1),
         next_step_type=tf.stack([next_step_type, pair.next_step_type[:, 1]], axis=1),
     )
+    return _padding.as_boundary_rows(pair, ~used[:, :1] & [True, False])
 
 
 def rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """The buffers against plain-Python models, over random histories of adds, reads and clears."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import rows as R
-from tfa_ext import replay_buffers
+from tfa_ext import replay_buffers, shapes
 
 ENVS, WINDOW, DRAWS = 2, 3, 600
 PLAN = st.lists(
@@ -137,7 +138,25 @@ def fresh_episodic_buffer(directory, **options):
     return buffer, add_in_graph
 
 
-def check_episodes(buffer, model, completed_only):
+def check_packed(buffer, expected):
+    """Every row is drawn, beside its neighbours, and only real transitions count as such."""
+    experience, info = buffer.sample_packed(DRAWS, WINDOW)
+    valid, pairs = shapes.valid_mask(experience).numpy(), set()
+    for rows, ids, mask in zip(R.to_rows(experience), info.ids.numpy(), valid):
+        for row, following, id_ in itertools.compress(zip(rows, rows[1:], ids), mask):
+            pairs.add((id_, row, None if row.true_end else following[:3]))
+    assert pairs == {
+        (id_, row, None if row.true_end else rows[step + 1][:3])
+        for id_, (rows, closed) in expected.items()
+        for step, row in enumerate(rows[: transitions(rows, closed)])
+    }
+
+
+def transitions(rows, closed):
+    return len(rows) - 1 + (closed and rows[-1].true_end)
+
+
+def check_episodes(buffer, model, completed_only, episode_ends=None):
     expected = model.readable(completed_only)
     assert buffer.num_frames() == model.frames()
     assert bool(buffer.can_sample()) == bool(expected)
@@ -154,28 +173,35 @@ def check_episodes(buffer, model, completed_only):
     windows = {
         (id_, R.padded(rows[start:], WINDOW, closed))
         for id_, (rows, closed) in expected.items()
-        for start in range(max(len(rows) - WINDOW + 1, 1))
-        if len(rows) > 1
+        for start in range(
+            transitions(rows, closed)
+            if episode_ends
+            else max(len(rows) - WINDOW + 1, len(rows) > 1)
+        )
     }
     assert bool(buffer.can_sample(WINDOW)) == bool(windows)
     if windows:
         experience, info = buffer.sample(DRAWS, WINDOW)
         assert set(zip(info.ids.numpy(), R.to_rows(experience))) == windows
+        if episode_ends:
+            check_packed(buffer, expected)
 
 
 @pytest.mark.parametrize(
-    ("with_ids", "completed_only", "max_frames", "thread_safe"),
+    ("with_ids", "completed_only", "max_frames", "thread_safe", "episode_ends"),
     [
-        pytest.param(False, False, None, True, marks=pytest.mark.quick),
-        (False, True, 16, True),
-        (False, False, 16, False),
-        (True, True, None, True),
-        (True, False, 16, True),
+        pytest.param(False, False, None, True, None, marks=pytest.mark.quick),
+        (False, True, 16, True, None),
+        (False, False, 16, False, None),
+        (True, True, None, True, None),
+        (True, False, 16, True, None),
+        pytest.param(False, False, None, True, "pad", marks=pytest.mark.quick),
+        (True, True, 16, True, "pad"),
     ],
 )
 @given(plans=PLANS, bursts=BURSTS)
 def test_episodic_buffer_holds_exactly_the_newest_episodes(
-    tmp_path_factory, with_ids, completed_only, max_frames, thread_safe, plans, bursts
+    tmp_path_factory, with_ids, completed_only, max_frames, thread_safe, episode_ends, plans, bursts
 ):
     buffer, add_in_graph = fresh_episodic_buffer(
         tmp_path_factory,
@@ -183,6 +209,7 @@ def test_episodic_buffer_holds_exactly_the_newest_episodes(
         completed_only=completed_only,
         max_frames=max_frames,
         thread_safe=thread_safe,
+        episode_ends=episode_ends,
     )
     model, future = EpisodeModel(5, max_frames), iter(R.columns(plans, 70))
     ids = buffer.create_episode_ids(ENVS)
@@ -192,15 +219,18 @@ def test_episodic_buffer_holds_exactly_the_newest_episodes(
             add = add_in_graph if in_graph else buffer.add_batch
             ids = add(R.to_trajectory(column), ids if with_ids else None)
             assert list(ids.numpy()) == model.add(column)
-        check_episodes(buffer, model, completed_only)
+        check_episodes(buffer, model, completed_only, episode_ends)
 
 
-@given(plans=PLANS, turns=st.lists(st.sampled_from([(0,), (1,), (0, 1)]), max_size=40))
+@given(plans=PLANS, turns=st.lists(st.sampled_from([(0,), (1,), (0, 1), (1, 0), ()]), max_size=40))
 def test_writers_may_take_turns_in_any_order(tmp_path_factory, plans, turns):
     buffer, _ = fresh_episodic_buffer(tmp_path_factory, capacity=50)
     model, ids = EpisodeModel(50, None), np.full(ENVS, -1)
     streams = [R.stream(plan, env) for env, plan in enumerate(plans)]
     for envs in map(list, [(0, 1), *turns]):
+        if not envs:
+            check_episodes(buffer, model, completed_only=False)
+            continue
         rows = [next(streams[env]) for env in envs]
         ids[envs] = buffer.add_batch(R.to_trajectory(rows), ids[envs])
         assert list(ids[envs]) == model.add(rows)

@@ -90,6 +90,7 @@ def test_an_abandoned_episode_ages_out_alone(max_frames):
         for row in R.episode(2, number=number):
             writer.add_batch(R.to_trajectory(row))
         assert buffer.num_frames() == min(1 + 3 * (number + 1), 12)
+        assert len(episodes_of(buffer)) == min(number + 2, 4)
     assert [rows[0].episode for rows in episodes_of(buffer)] == [4, 5, 6, 7]
 
 
@@ -139,6 +140,17 @@ def test_ids_outlast_a_clear():
         ids = add(buffer, [row], ids)
     assert episodes_of(buffer) == [rows[1:]]
     assert buffer.num_writes == 3
+
+
+def test_clearing_all_variables_starts_the_ids_again():
+    buffer, rows = EpisodicReplayBuffer(R.SPEC), R.episode(3)
+    writer = StatefulEpisodicReplayBuffer(buffer, 2)
+    R.fill(writer, [[1], [2]], 7)
+    writer._clear(clear_all_variables=True)
+    assert not buffer.get_valid_ids_mask(range(9)).numpy().any()
+    for row in rows:
+        assert list(writer.add_batch(R.to_trajectory([row, row])).numpy()) == [0, 1]
+    assert episodes_of(buffer) == [rows, rows]
 
 
 def test_extracted_pieces_extend_another_buffer():

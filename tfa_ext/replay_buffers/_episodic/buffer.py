@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import tensorflow as tf
+from tf_agents.replay_buffers import episodic_replay_buffer as stock
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import base, storage
-from tfa_ext.replay_buffers._episodic import finished, transfer
+from tfa_ext.replay_buffers._core import base, datasets, stock_gin, storage
+from tfa_ext.replay_buffers._episodic import checks, finished, transfer
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import ID, Log
 from tfa_ext.replay_buffers._episodic.one_pass import EpisodePass
@@ -20,8 +20,9 @@ from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
 from tfa_ext.replay_buffers._episodic.writer import EpisodeWriter
 
 
+@stock_gin.stands_in_for(stock.EpisodicReplayBuffer)
 class EpisodicReplayBuffer(base.Buffer):
-    """Keeps the newest `capacity` episodes, and samples them whole or as windows.
+    """Keeps the newest `capacity` episodes, and samples them whole, as windows or packed.
 
     The positional arguments are those of the stock class. `sample` and `get_next` give
     `(experience, BufferInfo(ids))` and datasets `(experience, ids)`, with the episodes' ids.
@@ -39,16 +40,24 @@ class EpisodicReplayBuffer(base.Buffer):
       dataset_drop_remainder: Whether the deterministic pass drops a short last element.
       dataset_window_shift: The distance between windows in the deterministic pass. With padding
         the default is `num_steps - 1`, which covers each transition exactly once.
+      episode_ends: Where a window may start. `None` keeps it inside its episode, as stock does.
+        `'pad'` makes every real transition equally likely to come first, and pads the windows
+        that reach past the end. Use that with `returns.n_step_transitions`.
       max_frames: Allocates this many rows once, and evicts episodes to stay within them.
-        Without it the storage grows as needed.
+        Without it the storage follows the rows held.
       pad_windows: Whether episodes shorter than `num_steps` are padded. If not, or if the spec
         is no `Trajectory`, sampling skips them and the pass crosses episodes, as in stock.
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
-        faster, but only one thread may use the buffer. With `max_frames` too, adds without ids
-        and padded windows compile under XLA.
-      jit_compile: Whether to draw windows with XLA. That is faster, after a pause of about a
-        second for each new sample shape, and each time the storage has grown. So the default
-        is to do so only with `max_frames`.
+        faster, but only one thread may use the buffer. With `max_frames` too, adds without ids,
+        padded windows and packed samples compile under XLA.
+      jit_compile: Whether to draw windows and packed samples with XLA. That is faster, after a
+        pause of about a second for each new sample shape, and each time the storage changes its
+        size. So the default is to do so only with `max_frames`.
+
+    Raises:
+      ValueError: If a size is no positive whole number or exceeds free memory, or if
+        `episode_ends` is unknown, or is `'pad'` where nothing can be padded.
+      TypeError: If `begin_episode_fn` or `end_episode_fn` is not callable.
     """
 
     def __init__(
@@ -65,6 +74,7 @@ class EpisodicReplayBuffer(base.Buffer):
         dataset_drop_remainder: bool = False,
         dataset_window_shift: int | None = None,
         *,
+        episode_ends: Literal["pad"] | None = None,
         max_frames: int | None = None,
         pad_windows: bool = True,
         thread_safe: bool = True,
@@ -76,6 +86,13 @@ class EpisodicReplayBuffer(base.Buffer):
         for name, function in (("begin", begin_episode_fn), ("end", end_episode_fn)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name}_episode_fn is not callable: {function!r}")
+        if episode_ends not in (None, "pad"):
+            raise ValueError(
+                f"episode_ends must be 'pad' or None, not {episode_ends!r}. To skip short episodes "
+                "set pad_windows=False, and to cross their ends call sample_packed."
+            )
+        if episode_ends and not (pad_windows and isinstance(data_spec, Trajectory)):
+            raise ValueError("episode_ends='pad' needs a Trajectory spec and pad_windows=True.")
         super().__init__(
             data_spec,
             capacity,
@@ -91,19 +108,23 @@ class EpisodicReplayBuffer(base.Buffer):
         self._begin_episode_fn = begin_episode_fn
         self._end_episode_fn = end_episode_fn
         self._pad = pad_windows and self._rows.is_trajectory
-        by_step_type = self._rows.is_trajectory and end_episode_fn is None
         with tf.device(device), tf.name_scope(name_prefix):
-            log = Log(self._rows, max_frames)
-            self._ledger = Ledger(log, capacity, completed_only, by_step_type)
+            self._ledger = Ledger(
+                Log(self._rows, max_frames),
+                capacity,
+                completed_only=completed_only,
+                by_step_type=self._rows.is_trajectory and end_episode_fn is None,
+                pad_ends=episode_ends == "pad",
+            )
             self._writer = EpisodeWriter(
                 self._ledger, self._access, for_xla=bool(max_frames) and not thread_safe
             )
-        self._reader = EpisodeReader(self._ledger, self._random, completed_only, self._pad)
+        self._reader = EpisodeReader(self._ledger, self._random, self._pad)
         self._pass = EpisodePass(
             self._ledger, self._reader, self._access, shift, dataset_drop_remainder
         )
         self._checkpoint(
-            {**self._ledger.variables, "num_writes": self._writer.num_writes},
+            {**self._ledger.variables, **self._writer.variables},
             capacity=capacity,
             max_frames=max_frames,
             completed_only=bool(completed_only),
@@ -111,6 +132,7 @@ class EpisodicReplayBuffer(base.Buffer):
 
     @property
     def name_prefix(self) -> str:
+        """The name scope of the variables."""
         return self._name_prefix
 
     @property
@@ -119,7 +141,17 @@ class EpisodicReplayBuffer(base.Buffer):
         return self._access.run(self._writer.num_writes.read_value, key="num_writes")
 
     def create_episode_ids(self, num_episodes: Any = None) -> tf.Tensor:
-        """Ids of -1, which start new episodes: `[num_episodes]` of them, or a scalar."""
+        """Makes ids of -1, each of which starts an episode when it is passed to an add.
+
+        Args:
+          num_episodes: How many, as a number or a scalar tensor. `None` gives a scalar.
+
+        Returns:
+          An int64 tensor, `[num_episodes]` or a scalar.
+
+        Raises:
+          ValueError: If `num_episodes` is no scalar, or exceeds `capacity`.
+        """
         if tf.is_tensor(num_episodes):
             if num_episodes.shape.rank != 0:
                 raise ValueError(f"num_episodes must be a scalar, not {num_episodes.shape}.")
@@ -133,12 +165,22 @@ class EpisodicReplayBuffer(base.Buffer):
 
     @_graph.no_autograph
     def add_batch(self, items: Nest, episode_ids: Any = None) -> tf.Tensor:
-        """Adds one row to each of B episodes, and returns their `[B]` ids.
+        """Adds one row to each of B episodes.
 
         Args:
           items: `[B, ...]` rows, or one unbatched row.
           episode_ids: The ids that the last call returned. Without them, each batch position
             has one open episode, so this method alone is an observer.
+
+        Returns:
+          The int64 `[B]` ids of the episodes that got the rows.
+
+        Raises:
+          ValueError: If the rows do not fit the spec, the ids do not fit the rows, B exceeds
+            `capacity`, or B differs from that of earlier adds without ids.
+          TypeError: If the spec is no `Trajectory`, and no functions mark its episodes.
+          tf.errors.InvalidArgumentError: If an id is stale or repeated, or the running episodes
+            exceed `capacity` or `max_frames`. The buffer is then unchanged.
         """
         eager = tf.executing_eagerly()
         fields = self._rows.arrays(items) if eager else self._rows.tensors(items)
@@ -148,7 +190,7 @@ class EpisodicReplayBuffer(base.Buffer):
                 f"A batch of {batch_size} running episodes does not fit capacity={self.capacity}. "
                 "Add at least one row, and make capacity at least the number of environments."
             )
-        ids = None if episode_ids is None else self._check_ids(episode_ids, batch_size)
+        ids = None if episode_ids is None else checks.one_id_each(episode_ids, batch_size)
         if eager and self._access.stages:
             staged_ids = self._writer.stage(fields, ids)
             if staged_ids is not None:
@@ -162,26 +204,112 @@ class EpisodicReplayBuffer(base.Buffer):
 
     @_graph.no_autograph
     def add_sequence(self, items: Nest, episode_id: Any = -1) -> tf.Tensor:
-        """Adds `[T, ...]` rows to one episode, by default a new one, and returns its id."""
+        """Adds several rows to one episode.
+
+        Args:
+          items: `[T, ...]` rows of one episode, with its boundary row if they end it.
+          episode_id: The id that the last call returned. The default starts an episode.
+
+        Returns:
+          The episode's id, an int64 scalar.
+
+        Raises:
+          ValueError: If the rows do not fit the spec, or `episode_id` is not one integer.
+          TypeError: If the spec is no `Trajectory`, and no functions mark its episodes.
+          tf.errors.InvalidArgumentError: If there is no row, the rows span two episodes, the id
+            is stale, or the running episodes exceed `capacity` or `max_frames`.
+        """
         # Stock converts any NumPy dtype here, so whole floats pass as integers.
         convert = self._rows.arrays if tf.executing_eagerly() else self._rows.tensors
         fields = convert(items, lossless_casts=True)
-        episode_id = tf.reshape(self._check_ids(episode_id, 1), [])
+        episode_id = tf.reshape(checks.one_id_each(episode_id, 1), [])
         begins, ends = self._flags(fields, tf.shape(fields[0])[:1])
         if self._ledger.by_step_type:
             ends = tf.equal(fields[self._rows.index("next_step_type")], _padding.LAST)
         flags = tf.reduce_any(begins[:1]), tf.reduce_any(ends)
         return self._access.run(self._writer.add_sequence, episode_id, *flags, *fields, key="seq")
 
+    @_graph.no_autograph
+    def sample_packed(self, batch_size: Any, num_steps: int) -> tuple[Nest, BufferInfo]:
+        """Draws sequences of episodes that lie end to end, with no padding.
+
+        Each sequence starts at a uniformly drawn row, so every transition is equally likely in
+        every column. Only its first and last episode can be partial. The first goes on from the
+        state stored in row 0's `policy_info`. `can_sample(2)` tells when there is enough data.
+
+        Args:
+          batch_size: B, the number of sequences.
+          num_steps: T, the rows in each. Make it several times an episode's length.
+
+        Returns:
+          `[B, T, ...]` experience, and `BufferInfo(ids)` with each row's episode, `[B, T]`.
+
+        Raises:
+          ValueError: If the spec is no `Trajectory`, a size is missing or exceeds free memory,
+            or `num_steps` is below 2.
+          tf.errors.InvalidArgumentError: If the buffer holds no transition yet.
+        """
+        batch_size, num_steps = self._check_packed(batch_size, num_steps)
+
+        def draw() -> tuple[Nest, BufferInfo]:
+            rows, ids = self._reader.sample_packed(
+                batch_size, num_steps, self._compiles(batch_size)
+            )
+            return rows, BufferInfo(ids)
+
+        if tf.is_tensor(batch_size):
+            return self._access.run(draw, key=None)
+        return self._access.run_shared(draw, key=("packed", batch_size, num_steps))
+
+    def as_packed_dataset(self, sample_batch_size: Any, num_steps: int) -> tf.data.Dataset:
+        """Makes an endless dataset of what `sample_packed` draws. It reads nothing ahead.
+
+        Args:
+          sample_batch_size: B, the sequences in an element.
+          num_steps: T, the rows in each.
+
+        Returns:
+          A dataset of `[B, T, ...]` experience and each row's episode id, `[B, T]`.
+
+        Raises:
+          ValueError: If the spec is no `Trajectory`, a size is missing or exceeds free memory,
+            or `num_steps` is below 2.
+        """
+        sizes = self._check_packed(sample_batch_size, num_steps)
+
+        def draw() -> tuple[Nest, tf.Tensor]:
+            experience, info = self.sample_packed(*sizes)
+            return experience, info.ids
+
+        return datasets.endless_dataset(draw)
+
     def get_valid_ids_mask(self, episode_ids: Any) -> tf.Tensor:
-        """Which of the ids name an episode that is held."""
+        """Tells which ids name an episode that is held.
+
+        Args:
+          episode_ids: Integers of any shape.
+
+        Returns:
+          A bool tensor of that shape.
+        """
         ids = tf.convert_to_tensor(episode_ids, tf.int64)
         held = self._access.run(lambda: self._reader.held()[:, ID], key="ids")
         return tf.reduce_any(tf.equal(tf.expand_dims(ids, -1), held), axis=-1)
 
     @_graph.no_autograph
     def extract(self, locations: Any, clear_data: bool = False) -> Episodes:
-        """The episodes at `[n]` locations (ids modulo `capacity`), for `extend_episodes`."""
+        """Copies episodes out, for another buffer's `extend_episodes`.
+
+        Args:
+          locations: `[n]` ids, modulo `capacity`. One that holds nothing gives an empty episode.
+          clear_data: Whether to drop those episodes' rows here. Running ones keep their ids.
+
+        Returns:
+          `Episodes(length, completed, tensor_lists)`, each part `[n]`.
+
+        Raises:
+          ValueError: If `locations` is not a vector.
+        """
         locations = tf.cast(locations, tf.int64)
         locations.shape.assert_has_rank(1)
         return self._access.run(
@@ -194,7 +322,20 @@ class EpisodicReplayBuffer(base.Buffer):
     def extend_episodes(
         self, episode_ids: Any, episode_ids_indices: Any, episodes: Episodes
     ) -> tf.Tensor:
-        """Appends extracted episodes to `episode_ids[episode_ids_indices]`. Returns all ids."""
+        """Appends extracted episodes to those of this buffer, one after the other.
+
+        Args:
+          episode_ids: `[B]` ids. One of -1 starts an episode.
+          episode_ids_indices: `[n]` indices into `episode_ids`, one for each extracted episode.
+          episodes: The n episodes that `extract` returned.
+
+        Returns:
+          `episode_ids`, with the ids of the episodes that were started.
+
+        Raises:
+          tf.errors.InvalidArgumentError: If an index is out of range, or an id is stale. The
+            episodes before a stale id stay appended.
+        """
         indices = tf.cast(episode_ids_indices, tf.int32)
         begins = self._begin_episode_fn(episodes) if self._begin_episode_fn else False
         return self._access.run(
@@ -216,15 +357,10 @@ class EpisodicReplayBuffer(base.Buffer):
         sized = self._rows.with_batch_size(fields, size)
         with tf.control_dependencies(sized):
             begins = tf.ensure_shape(begins, [size])
-        return self._writer.add_to_lanes(begins, tf.ensure_shape(ends, [size]), *sized)
+        return self._writer.add_batch(None, begins, tf.ensure_shape(ends, [size]), *sized)
 
     def _add_with_ids(self, ids: tf.Tensor, *columns: tf.Tensor) -> tf.Tensor:
-        if ids.shape[0] is None or columns[-1].shape[0] is None:
-            matches = tf.equal(tf.size(ids), tf.shape(columns[-1])[0])
-            message = "Give one episode id for each row. The ids were"
-            with tf.control_dependencies([_graph.check(matches, message, ids)]):
-                ids = tf.identity(ids)
-        return self._writer.add_with_ids(ids, *columns)
+        return self._writer.add_batch(checks.matching(ids, columns[-1]), *columns)
 
     def _flags(self, fields: Sequence[Any], shape: Any) -> list[tf.Tensor]:
         """Which rows begin an episode, and which complete one by `end_episode_fn`."""
@@ -240,30 +376,8 @@ class EpisodicReplayBuffer(base.Buffer):
             tf.broadcast_to(end(items) if end else False, shape),
         ]
 
-    @staticmethod
-    def _check_ids(episode_ids: Any, batch_size: int | None) -> Any:
-        if tf.executing_eagerly():
-            ids = np.asarray(episode_ids)
-            whole = ids.dtype.kind in "iu"
-        else:
-            ids = tf.convert_to_tensor(episode_ids, dtype_hint=tf.int64)
-            whole = ids.dtype.is_integer
-        shape = tuple(ids.shape) or (1,)
-        if (
-            not whole
-            or len(shape) != 1
-            or (None not in (shape[0], batch_size) and shape[0] != batch_size)
-        ):
-            raise ValueError(
-                f"episode_ids has shape {tuple(ids.shape)} and dtype {ids.dtype.name}, but must be "
-                f"integers of shape ({batch_size},), one for each row."
-            )
-        if isinstance(ids, np.ndarray):
-            return ids.astype(np.int64).reshape(-1)
-        return tf.reshape(tf.cast(ids, tf.int64), [shape[0] or -1])
-
     def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
-        self._writer.write_staged(fields)
+        self._writer.add_staged(fields)
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
         batch_size, num_steps = super()._check_request(batch_size, num_steps)
@@ -271,6 +385,17 @@ class EpisodicReplayBuffer(base.Buffer):
             raise ValueError(
                 "A batch of whole episodes needs padding, so a Trajectory spec and "
                 "pad_windows=True. Otherwise set num_steps."
+            )
+        return batch_size, num_steps
+
+    def _check_packed(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+        batch_size, num_steps = super()._check_request(batch_size, num_steps)
+        if not self._rows.is_trajectory:
+            raise ValueError("Packing needs a Trajectory spec, whose step types part the episodes.")
+        if batch_size is None or (num_steps or 0) < 2:
+            raise ValueError(
+                "A packed sample needs a batch size, and num_steps of at least 2, but got "
+                f"{batch_size} and {num_steps}."
             )
         return batch_size, num_steps
 
@@ -292,10 +417,10 @@ class EpisodicReplayBuffer(base.Buffer):
         return self._pass.across_episodes(batch_size, num_steps)
 
     def _count_rows(self) -> tf.Tensor:
-        return self._reader.total(finished.STORED_ROWS)
+        return self._ledger.total(finished.STORED_ROWS)
 
     def _all_rows(self) -> Nest:
-        positions = self._reader.positions(self._reader.readable()).flat_values
+        positions = self._ledger.positions(self._reader.readable())
         # Stock gives [1, total], but [0] when it is empty.
         shape = tf.cond(
             tf.size(positions) > 0, lambda: tf.constant([1, -1]), lambda: tf.constant([0])
@@ -303,6 +428,8 @@ class EpisodicReplayBuffer(base.Buffer):
         return self._ledger.log.read(tf.reshape(positions, shape))
 
     def _forget(self, wipe: bool) -> None:
-        self._ledger.finished.keep_newest(tf.constant(0, tf.int64))
-        self._ledger.empty_open(True)
-        self._writer.num_writes.assign(0)
+        self._writer.forget(wipe)
+
+    def _before_restore(self) -> None:
+        super()._before_restore()
+        self._ledger.index.reset()

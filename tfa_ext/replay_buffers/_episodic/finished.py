@@ -1,14 +1,14 @@
 """The records of episodes that get no more rows, in the order in which they ended."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
 from tfa_ext import _graph
 from tfa_ext.replay_buffers._core import storage
-from tfa_ext.replay_buffers._episodic.log import COMPLETE, FIRST, LENGTH, RECORD_SIZE
+from tfa_ext.replay_buffers._episodic.log import FIRST_POSITION, LENGTH, RECORD_SIZE
 
 NEVER = np.int64(2**62)
 """A position after all others."""
@@ -17,34 +17,22 @@ EPISODES, ROWS, TRANSITIONS, STORED_ROWS = range(4)
 """What an episode can be weighed by. The first three count only episodes that may be sampled."""
 
 
-def weigh(lengths: tf.Tensor, eligible: Any, by: int) -> tf.Tensor:
-    """Each episode's weight."""
-    if by == EPISODES:
-        lengths = tf.minimum(lengths, 1)
-    elif by == TRANSITIONS:
-        lengths = tf.maximum(lengths - 1, 0)
-    if by == STORED_ROWS or eligible is True:
-        return lengths
-    return lengths * tf.cast(eligible, tf.int64)
-
-
 class FinishedEpisodes:
     """A queue of records, numbered from 0, with running sums for weighted draws."""
 
-    def __init__(self, capacity: int, completed_only: bool) -> None:
+    def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._completed_only = completed_only
         storage.check_fits(capacity, 8 * (RECORD_SIZE + 5), "capacity")
         # The extra place takes the writes that are masked out.
         blank = np.zeros(capacity + 1, np.int64)
-        self.count = storage.counter("count")
-        self.oldest = storage.counter("oldest")
-        self._records = storage.counter("records", np.zeros((capacity + 1, RECORD_SIZE), np.int64))
-        self._sums = storage.counter("sums", np.zeros(4, np.int64))
-        self._sums_before = [storage.counter("sums_before", blank) for _ in range(4)]
+        self.count = storage.variable("count")
+        self.oldest = storage.variable("oldest")
+        self._records = storage.variable("records", np.zeros((capacity + 1, RECORD_SIZE), np.int64))
+        self._sums = storage.variable("sums", np.zeros(4, np.int64))
+        self._sums_before = [storage.variable("sums_before", blank) for _ in range(4)]
         # No row of this record, or of a later one, lies before its floor. Floors never fall
         # along the queue, so the oldest one tells which part of the log is free.
-        self._floors = storage.counter("floors", blank)
+        self._floors = storage.variable("floors", blank)
         self.variables = {
             "finished_count": self.count,
             "finished_oldest": self.oldest,
@@ -54,10 +42,13 @@ class FinishedEpisodes:
             **{f"finished_sums_before_{by}": v for by, v in enumerate(self._sums_before)},
         }
 
-    def push(self, records: tf.Tensor, mask: tf.Tensor, running_floor: tf.Tensor) -> None:
+    def push(
+        self, records: tf.Tensor, weights: tf.Tensor, mask: tf.Tensor, running_floor: tf.Tensor
+    ) -> None:
         """Appends `records[mask]`. `running_floor` is where the episodes still at work begin."""
         count = self.count.read_value()
-        floor = tf.minimum(running_floor, tf.reduce_min(tf.where(mask, records[:, FIRST], NEVER)))
+        firsts = tf.where(mask, records[:, FIRST_POSITION], NEVER)
+        floor = tf.minimum(running_floor, tf.reduce_min(firsts))
         # Only an episode whose writer paused can begin before the floors written meanwhile.
         _graph.when(
             floor < self.floor(count - 1),
@@ -68,21 +59,27 @@ class FinishedEpisodes:
         places = tf.where(mask, places, self._capacity)
         storage.scatter(self._records, places, records)
         storage.scatter(self._floors, places, floor)
-        self._add_to_sums(places, records, records[:, LENGTH] * added)
+        self._add_to_sums(places, weights * added)
         self.count.assign(count + tf.reduce_sum(added), read_value=False)
 
     def keep_newest(self, room: tf.Tensor) -> None:
         self.oldest.assign(tf.maximum(self.oldest, self.count - room), read_value=False)
 
-    def empty(self, numbers: tf.Tensor) -> None:
+    def held(self) -> tf.Tensor:
+        """The numbers of the records that capacity has not evicted."""
+        return tf.range(self.oldest, self.count)
+
+    def empty(self, numbers: tf.Tensor, weigh: Callable[[tf.Tensor], tf.Tensor]) -> None:
         """Sets the length of the given records to 0. This sums the whole queue anew."""
-        keep = np.arange(RECORD_SIZE) != LENGTH
-        storage.scatter(
-            self._records, numbers % self._capacity, self.records(numbers) * keep.astype(np.int64)
-        )
-        held = tf.range(self.oldest, self.count)
-        records = self.records(held)
-        self._add_to_sums(held % self._capacity, records, records[:, LENGTH])
+        keep = (np.arange(RECORD_SIZE) != LENGTH).astype(np.int64)
+        storage.scatter(self._records, numbers % self._capacity, self.records(numbers) * keep)
+        held = self.held()
+        self._add_to_sums(held % self._capacity, weigh(self.records(held)))
+
+    def rewrite(self, numbers: tf.Tensor, records: tf.Tensor, floors: tf.Tensor) -> None:
+        """Replaces records whose rows have moved in the log."""
+        storage.scatter(self._records, numbers % self._capacity, records)
+        storage.scatter(self._floors, numbers % self._capacity, floors)
 
     def floor(self, number: tf.Tensor) -> tf.Tensor:
         return storage.gather(self._floors, number % self._capacity)
@@ -106,13 +103,13 @@ class FinishedEpisodes:
         start = tf.where(oldest < self.count, before, end)
         return start, end - start
 
-    def find(self, oldest: tf.Tensor, sums: tf.Tensor, by: int) -> tf.Tensor:
-        """The records that cover the given points of the running sum."""
-        return self.records(self._search(self._sums_before[by], oldest, sums))
+    def find(self, oldest: tf.Tensor, sums: tf.Tensor, by: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The records that cover the given points of the running sum, and how far in each lies."""
+        places = self._search(self._sums_before[by], oldest, sums) % self._capacity
+        before = storage.gather(self._sums_before[by], places)
+        return storage.gather(self._records, places), sums - before
 
-    def _add_to_sums(self, places: tf.Tensor, records: tf.Tensor, lengths: tf.Tensor) -> None:
-        eligible = records[:, COMPLETE] > 0 if self._completed_only else True
-        weights = tf.stack([weigh(lengths, eligible, by) for by in range(4)])
+    def _add_to_sums(self, places: tf.Tensor, weights: tf.Tensor) -> None:
         before = tf.expand_dims(self._sums, 1) + tf.cumsum(weights, axis=1, exclusive=True)
         for variable, values in zip(self._sums_before, tf.unstack(before)):
             storage.scatter(variable, places, values)
@@ -121,9 +118,11 @@ class FinishedEpisodes:
     def _search(self, rising: tf.Variable, start: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         """For each target, the last record after `start` whose value is no higher, or `start`.
 
-        `tf.searchsorted` would copy the variable. Each level here reads some 32 values.
+        `tf.searchsorted` would copy the variable. A wide search takes few ops, and a narrow one
+        reads few values, which counts where there are many targets.
         """
-        levels = max(math.ceil(math.log(self._capacity + 1, 32)), 1)
+        width = 4 if (targets.shape[0] or 0) > 256 else 32
+        levels = max(math.ceil(math.log(self._capacity + 1, width)), 1)
         fanout = math.ceil((self._capacity + 1) ** (1 / levels) + 1e-9)
         count, targets = self.count.read_value(), tf.expand_dims(targets, 1)
         found = tf.reshape(start, [1, 1])

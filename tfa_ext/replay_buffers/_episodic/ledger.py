@@ -8,33 +8,56 @@ import tensorflow as tf
 
 from tfa_ext import _graph, _padding
 from tfa_ext.replay_buffers._core import storage
-from tfa_ext.replay_buffers._episodic.finished import NEVER, FinishedEpisodes
+from tfa_ext.replay_buffers._episodic.finished import (
+    EPISODES,
+    NEVER,
+    STORED_ROWS,
+    TRANSITIONS,
+    FinishedEpisodes,
+)
 from tfa_ext.replay_buffers._episodic.log import (
     COMPLETE,
-    FIRST,
+    FIRST_POSITION,
     ID,
-    LAST,
+    LAST_POSITION,
     LENGTH,
     RECORD_SIZE,
     STRIDE,
+    Index,
     Log,
 )
 
-FREE = np.array([-1, 0, 0, 0, 1, 0], np.int64)
+NO_ID = np.int64(-1)
+FREE = np.array([NO_ID, 0, 0, 0, 1, 0], np.int64)
 """The record of an entry that holds no episode."""
 
-NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
-"""Who added last. The same writer adding again to the same episodes takes the short path."""
 
+class Claim(NamedTuple):
+    """The entries of the table of open episodes to which B rows go.
 
-class Write(NamedTuple):
-    """What one add does to the table of open episodes. Tensors are `[B]`, one for each episode."""
+    Attributes:
+      table: The open episodes, with a free entry for each row that needs one.
+      entries: `[B]` indices into `table`.
+      ids: `[B]`, with `NO_ID` where the ledger is to issue one.
+      new: `[B]`, whether the row starts an episode, and so finishes the entry's present one.
+      done: Which other entries of `table` to count as finished.
+    """
 
+    table: tf.Tensor
     entries: tf.Tensor
     ids: tf.Tensor
     new: tf.Tensor
-    ends: tf.Tensor
-    rows_each: Any = 1
+    done: Any = False
+
+
+def issue_ids(ids: Any, next_id: Any) -> tuple[Any, Any]:
+    """The ids, an array or a tensor, with unused ones in place of `NO_ID`, and the next unused."""
+    on_host = isinstance(ids, np.ndarray)
+    highest, cumsum = (np.max, np.cumsum) if on_host else (tf.reduce_max, tf.cumsum)
+    where = np.where if on_host else tf.where
+    taken = highest(where(ids < next_id, next_id - 1, ids))
+    issued = taken + cumsum(where(ids < 0, np.int64(1), np.int64(0)))
+    return where(ids < 0, issued, ids), highest(issued) + 1
 
 
 class Ledger:
@@ -44,51 +67,90 @@ class Ledger:
     Everything else is a `commit`. Capacity evicts finished episodes, in the order they ended.
     """
 
-    def __init__(self, log: Log, capacity: int, completed_only: bool, by_step_type: bool) -> None:
+    def __init__(
+        self, log: Log, capacity: int, *, completed_only: bool, by_step_type: bool, pad_ends: bool
+    ) -> None:
         self.log = log
         self.capacity = capacity
+        self.completed_only = completed_only
         self.by_step_type = by_step_type
-        self.finished = FinishedEpisodes(capacity, completed_only)
-        self.table = storage.counter("open", FREE[None], shape=[None, RECORD_SIZE])
-        self.head = storage.counter("head")
-        self.next_id = storage.counter("next_id")
-        self.writer = storage.counter("writer", NOBODY)
-        # The entries that adds without ids own, and those of the last add with ids.
-        self.lanes = storage.counter("lanes", np.zeros(0, np.int64), shape=[None])
-        self.cursor = storage.counter("cursor", np.zeros(0, np.int64), shape=[None])
-        # The short path may move the head up to here.
-        self.limit = storage.counter("limit")
+        self.pad_ends = pad_ends
+        self.index = Index(log)
+        self.finished = FinishedEpisodes(capacity)
+        self.table = storage.variable("open", FREE[None], shape=[None, RECORD_SIZE])
+        self.head = storage.variable("head")
+        self.next_id = storage.variable("next_id")
+        # The entries that adds without ids own, one for each environment.
+        self.lanes = storage.variable("lanes", np.zeros(0, np.int64), shape=[None])
+        # `advance` may move the head up to here.
+        self.limit = storage.variable("limit")
         self.variables = {
             "open": self.table,
             "head": self.head,
             "next_id": self.next_id,
-            "writer": self.writer,
             "lanes": self.lanes,
-            "cursor": self.cursor,
             "limit": self.limit,
             **self.finished.variables,
             **log.variables,
         }
+        # One trace serves every read.
+        self._catch_up = _graph.out_of_line(self._catch_up_index)
 
     def complete(self, columns: Sequence[tf.Tensor]) -> tf.Tensor:
         """Which open episodes are complete, given the table's columns."""
         complete = columns[COMPLETE] > 0
         if not self.by_step_type:
             return complete
-        at_boundary = tf.equal(self.log.field("step_type", columns[LAST]), _padding.LAST)
+        at_boundary = tf.equal(self.log.field("step_type", columns[LAST_POSITION]), _padding.LAST)
         return complete | (at_boundary & (columns[LENGTH] > 1))
 
     def ending(self, columns: Sequence[tf.Tensor]) -> tf.Tensor:
         """Which open episodes have taken their last action, and lack only the boundary row."""
         if not self.by_step_type:
             return tf.zeros_like(columns[ID], tf.bool)
-        next_step_type = self.log.field("next_step_type", columns[LAST])
+        next_step_type = self.log.field("next_step_type", columns[LAST_POSITION])
         return tf.equal(next_step_type, _padding.LAST) & (columns[LENGTH] > 0)
 
-    def advance(self, entries: tf.Tensor, batch_size: Any, steps: Any = 1) -> None:
+    def transitions(self, columns: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Each episode's real transitions. A true end that lacks its boundary row is one too."""
+        lengths = columns[LENGTH]
+        if self.log.spec.is_trajectory:
+            names = "next_step_type", "discount"
+            last = (self.log.field(name, columns[LAST_POSITION]) for name in names)
+            lengths += tf.cast(_padding.is_true_end(*last) & (columns[COMPLETE] > 0), tf.int64)
+        return tf.maximum(lengths - 1, 0)
+
+    def weigh(self, columns: Sequence[tf.Tensor], by: int, complete: Any = None) -> tf.Tensor:
+        """Each episode's weight. `complete` saves looking that up."""
+        weights = columns[LENGTH]
+        if by == EPISODES:
+            weights = tf.minimum(weights, 1)
+        elif by == TRANSITIONS:
+            weights = self.transitions(columns) if self.pad_ends else tf.maximum(weights - 1, 0)
+        if by == STORED_ROWS or not self.completed_only:
+            return weights
+        return weights * tf.cast(self.complete(columns) if complete is None else complete, tf.int64)
+
+    def weights(self, records: tf.Tensor) -> tf.Tensor:
+        """All four weights of finished records, `[4, n]`."""
+        columns = tf.unstack(records, axis=1)
+        return tf.stack([self.weigh(columns, by, columns[COMPLETE] > 0) for by in range(4)])
+
+    def total(self, by: int) -> tf.Tensor:
+        """The weight of all episodes."""
+        running = self.weigh(tf.unstack(self.table.read_value(), axis=1), by)
+        return self.finished.weight_range(self.oldest(), by)[1] + tf.reduce_sum(running)
+
+    def continuing(self, entries: tf.Tensor, begins: tf.Tensor) -> Claim:
+        """The claim on entries that a writer owns, which starts an episode where it must."""
+        table = self.table.read_value()
+        ids = tf.where(begins, NO_ID, tf.gather(table, entries)[:, ID])
+        return Claim(table, entries, ids, ids < 0)
+
+    def advance(self, entries: tf.Tensor, batch_size: Any, steps: Any) -> None:
         """Lengthens the episodes of the last add by `steps` rows each."""
         column = np.eye(RECORD_SIZE, dtype=np.int64)
-        change = steps * (batch_size * column[LAST] + column[LENGTH])
+        change = steps * (batch_size * column[LAST_POSITION] + column[LENGTH])
         tf.raw_ops.ResourceScatterAdd(
             resource=self.table.handle,
             indices=entries,
@@ -96,67 +158,49 @@ class Ledger:
         )
         self.head.assign_add(steps * batch_size, read_value=False)
 
-    def fresh_ids(self, fresh: tf.Tensor, others: tf.Tensor, start: Any = None) -> tf.Tensor:
-        """The next unused ids where `fresh`, and `others` elsewhere."""
-        start = self.next_id if start is None else start
-        return tf.where(fresh, start + tf.cumsum(tf.cast(fresh, tf.int64), exclusive=True), others)
+    def commit(self, claim: Claim, ends: Any, steps: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Checks and records `steps` rows for each claimed episode, to go to the log's head.
 
-    def continuing(self, entries: tf.Tensor, begins: tf.Tensor, ends: tf.Tensor) -> Write:
-        """The write that adds one row to each entry, starting an episode where it must."""
-        ids = storage.gather(self.table, entries)[:, ID]
-        new = begins | (ids < 0)
-        return Write(entries, self.fresh_ids(new, ids), new, ends)
-
-    def commit(self, table: tf.Tensor, write: Write, done: Any = False) -> tf.Tensor:
-        """Checks and records a write, and returns each first row's link to the row before it.
-
-        Args:
-          table: The open episodes before the write.
-          write: The rows to come. They go to the log's head, episode by episode.
-          done: The entries, besides those that `write` replaces, to count as finished.
+        Returns:
+          The episodes' ids, and the link of each one's first new row.
         """
-        head = self.head.read_value()
-        batch_size = tf.size(write.entries, tf.int64)
-        stop = head + batch_size * write.rows_each
-        records, links = self._records_after(tf.gather(table, write.entries), write, head)
-        columns = tf.unstack(table, axis=1)
-        places = tf.expand_dims(write.entries, 1)
+        head, batch_size = self.head.read_value(), tf.size(claim.entries, tf.int64)
+        stop = head + batch_size * steps
+        ids, next_id = issue_ids(claim.ids, self.next_id.read_value())
+        after, links = self._columns_after(claim._replace(ids=ids), ends, steps, head)
+        columns = tf.unstack(claim.table, axis=1)
+        places = tf.expand_dims(claim.entries, 1)
         untouched = tf.zeros_like(columns[ID], tf.bool)
-        replaced = tf.tensor_scatter_nd_update(untouched, places, write.new)
-        retired = (replaced | done) & (columns[LENGTH] > 0)
+        replaced = tf.tensor_scatter_nd_update(untouched, places, claim.new)
+        retired = (replaced | claim.done) & (columns[LENGTH] > 0)
         complete = tf.cast(self.complete(columns) | self.ending(columns), tf.int64)
         retiring = tf.stack([*columns[:COMPLETE], complete], axis=1)
 
-        gone = self._aged_out(columns, write) | done
+        gone = self._aged_out(columns, claim) | claim.done
         if self.log.max_frames:
-            gone |= (columns[FIRST] < stop - self.log.max_frames) & (columns[LENGTH] > 0)
-        table = tf.where(tf.expand_dims(gone, 1), FREE, table)
-        table = tf.tensor_scatter_nd_update(table, places, records)
+            gone |= (columns[FIRST_POSITION] < stop - self.log.max_frames) & (columns[LENGTH] > 0)
+        table = tf.where(tf.expand_dims(gone, 1), FREE, claim.table)
+        table = tf.tensor_scatter_nd_update(table, places, tf.stack(after, axis=1))
         running = tf.reduce_sum(tf.cast(table[:, ID] >= 0, tf.int64))
-        running_floor = tf.reduce_min(records[:, FIRST])
+        running_floor = tf.reduce_min(after[FIRST_POSITION])
 
-        checks = [self._check_capacity(running), self._check_room(running_floor, stop)]
-        with tf.control_dependencies(checks):
-            self.finished.push(retiring, retired, running_floor)
+        with tf.control_dependencies(self._check_room(running, stop - running_floor)):
+            self.finished.push(retiring, self.weights(retiring), retired, running_floor)
             self.finished.keep_newest(self.capacity - running)
             self.table.assign(table, read_value=False)
-            self.next_id.assign(
-                tf.maximum(self.next_id, tf.reduce_max(write.ids) + 1), read_value=False
-            )
+            self.next_id.assign(next_id, read_value=False)
             self.head.assign(stop, read_value=False)
-            self.make_room(stop)
-            return tf.identity(links)
-
-    def make_room(self, stop: tf.Tensor) -> None:
-        """Lets the log take rows up to position `stop`."""
-        tail = self.tail()
-        self.log.fit(tf.minimum(tail, self.head), stop)
-        self.limit.assign(tf.minimum(tail, self.head) + self.log.size(), read_value=False)
+            self.index.note(after[STRIDE])
+            # Writers in turn give a stride other than the batch size, which `advance` assumes.
+            in_step = tf.reduce_all((after[STRIDE] < 1) | tf.equal(after[STRIDE], batch_size))
+            limit = tf.where(in_step, self.tail() + self.log.size(), stop)
+            self.limit.assign(limit, read_value=False)
+            return tf.identity(ids), tf.identity(links)
 
     def tail(self) -> tf.Tensor:
-        """The first position that must not be overwritten."""
+        """The first position that must not be overwritten, or the head if there is none."""
         table = self.table.read_value()
-        tail = tf.reduce_min(tf.where(table[:, LENGTH] > 0, table[:, FIRST], NEVER))
+        tail = tf.reduce_min(tf.where(table[:, LENGTH] > 0, table[:, FIRST_POSITION], self.head))
         # With max_frames, new rows overwrite finished episodes, and readers skip those.
         return tail if self.log.max_frames else tf.minimum(tail, self.finished.tail())
 
@@ -166,56 +210,74 @@ class Ledger:
             return self.finished.first_intact(self.head - self.log.max_frames)
         return self.finished.oldest.read_value()
 
+    def update_index(self) -> None:
+        tf.cond(self.index.is_behind(self.head), self._catch_up, lambda: tf.constant(False))
+
+    def positions(self, records: tf.Tensor) -> tf.Tensor:
+        """The position of every row of the given episodes, end to end."""
+        self.update_index()
+        steps = tf.ragged.range(np.int64(0), records[:, LENGTH])
+        columns = tf.unstack(tf.gather(records, steps.value_rowids()), axis=1)
+        return self.index.positions(columns, steps.flat_values[:, None])[:, 0]
+
     def empty_open(self, mask: Any) -> None:
         """Forgets the rows of open episodes. Their ids stay valid."""
         kept = (np.arange(RECORD_SIZE) != LENGTH) & (np.arange(RECORD_SIZE) != COMPLETE)
         table = self.table.read_value()
         self.table.assign(tf.where(tf.expand_dims(mask, -1), table * kept.astype(np.int64), table))
-        self.writer.assign(NOBODY)
+        self.limit.assign(0)
 
-    def _aged_out(self, columns: Sequence[tf.Tensor], write: Write) -> tf.Tensor:
+    def _catch_up_index(self) -> tf.Tensor:
+        count = self.finished.count.read_value()
+
+        def finished_since(number: tf.Tensor) -> tf.Tensor:
+            return self.finished.records(tf.range(tf.maximum(number, self.oldest()), count))
+
+        self.index.catch_up(self.head.read_value(), self.table.read_value(), finished_since, count)
+        return tf.constant(True)
+
+    def _aged_out(self, columns: Sequence[tf.Tensor], claim: Claim) -> tf.Tensor:
         """Open episodes whose turn for eviction has come, as all else was written after them."""
         finished, in_use = self.finished, columns[ID] >= 0
         held = finished.count - finished.oldest + tf.reduce_sum(tf.cast(in_use, tf.int64))
-        needs_room = tf.reduce_any(write.new) & (held >= self.capacity)
+        needs_room = tf.reduce_any(claim.new) & (held >= self.capacity)
         tail = finished.tail()
-        return needs_room & (tail < NEVER) & in_use & (columns[LAST] < tail)
+        return needs_room & (tail < NEVER) & in_use & (columns[LAST_POSITION] < tail)
 
-    def _records_after(
-        self, before: tf.Tensor, write: Write, head: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        old = tf.unstack(before, axis=1)
-        stride = tf.size(write.entries, tf.int64)
-        first = head + tf.range(stride) * write.rows_each
-        empty = write.new | tf.equal(old[LENGTH], 0)
-        links = tf.where(empty, stride, first - old[LAST])
-        regular = empty | (tf.equal(links, stride) & tf.equal(old[STRIDE], stride))
+    def _columns_after(
+        self, claim: Claim, ends: Any, steps: Any, head: tf.Tensor
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        old = tf.unstack(tf.gather(claim.table, claim.entries), axis=1)
+        batch_size = tf.size(claim.entries, tf.int64)
+        first = head + tf.range(batch_size)
+        lengths = tf.where(claim.new, np.int64(0), old[LENGTH])
+        empty = lengths < 1
+        links = tf.where(empty, batch_size, first - old[LAST_POSITION])
+        regular = (lengths < 2) | tf.equal(links, old[STRIDE])
+        if not isinstance(steps, int):
+            regular &= (steps < 2) | tf.equal(links, batch_size)
         columns = [
-            write.ids,
-            tf.where(empty, first, old[FIRST]),
-            first + (write.rows_each - 1),
-            tf.where(empty, np.int64(0), old[LENGTH]) + write.rows_each,
-            stride * tf.cast(regular, tf.int64),
-            tf.cast(write.ends | (~write.new & (old[COMPLETE] > 0)), tf.int64),
+            claim.ids,
+            tf.where(empty, first, old[FIRST_POSITION]),
+            first + (steps - 1) * batch_size,
+            lengths + steps,
+            links * tf.cast(regular, tf.int64),
+            tf.cast(ends | (~claim.new & (old[COMPLETE] > 0)), tf.int64),
         ]
-        return tf.stack(columns, axis=1), tf.cast(links, tf.int32)
+        return columns, tf.cast(links, tf.int32)
 
-    def _check_capacity(self, running: tf.Tensor) -> tf.Operation:
-        return _graph.check(
-            running <= self.capacity,
-            f"More episodes are running than capacity={self.capacity}. Raise capacity to at "
-            "least the number of environments, or finish episodes before starting others.",
-        )
-
-    def _check_room(self, running_floor: tf.Tensor, stop: tf.Tensor) -> tf.Operation:
-        if self.log.max_frames:
-            return _graph.check(
-                stop - running_floor <= self.log.max_frames,
-                f"The running episodes no longer fit in max_frames={self.log.max_frames}. Raise "
-                "it above the longest episode times the number of environments.",
+    def _check_room(self, running: tf.Tensor, running_span: tf.Tensor) -> list[tf.Operation]:
+        checks = [
+            _graph.check(
+                running <= self.capacity,
+                f"More episodes are running than capacity={self.capacity}. Raise capacity to at "
+                "least the number of environments, or finish episodes before starting others.",
             )
-        return _graph.check(
-            stop - tf.minimum(self.tail(), running_floor) <= self.log.most_rows,
-            f"The episodes held would exceed the {self.log.most_rows:,} rows that fit in memory. "
-            "Lower capacity, or set max_frames.",
-        )
+        ]
+        if self.log.max_frames:
+            message = (
+                f"The running episodes no longer fit in max_frames={self.log.max_frames}. Raise "
+                "it above the longest episode times the number of environments."
+            )
+            checks.append(_graph.check(running_span <= self.log.max_frames, message))
+        return checks

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
+from tfa_ext import _graph
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import base
+from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
-from tfa_ext.replay_buffers._episodic.log import COMPLETE, FIRST, LAST, LENGTH
+from tfa_ext.replay_buffers._episodic.log import COMPLETE, LENGTH
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
 
 
@@ -36,21 +36,31 @@ class EpisodePass:
         """Whole episodes, or padded windows that stay inside one."""
 
         def plan() -> tf.data.Dataset:
-            records, transitions = self._access.run(self._count_transitions, key="transitions")
-            starts = tf.zeros_like(records[:, LENGTH])
+            positions, lengths, transitions, closed = self._access.run(self._survey, key="survey")
+            offsets = tf.cumsum(lengths, exclusive=True)
             if num_steps is not None:
                 shift = np.int64(self._shift or max(num_steps - 1, 1))
-                limits = transitions if num_steps > 1 else records[:, LENGTH]
-                ragged = tf.ragged.range(starts, limits, shift)
-                records, starts = tf.gather(records, ragged.value_rowids()), ragged.flat_values
-            dataset = tf.data.Dataset.from_tensor_slices((records, starts))
-            return dataset.batch(batch_size or 1, self._drop_remainder or batch_size is None)
+                limits = transitions if num_steps > 1 else lengths
+                starts = tf.ragged.range(np.int64(0), limits, shift)
+                offsets, lengths, closed = (
+                    tf.gather(values, starts.value_rowids())
+                    for values in (offsets, lengths, closed)
+                )
+                offsets, lengths = offsets + starts.flat_values, lengths - starts.flat_values
 
-        def read(records: tf.Tensor, starts: tf.Tensor) -> Nest:
-            with tf.control_dependencies([self._check_stored(records[:, FIRST])]):
-                length = num_steps or tf.reduce_max(records[:, LENGTH])
-                rows = self._reader.rows(tf.identity(records), starts, length)
-            return base.first_of_batch(rows) if batch_size is None else rows
+            def locate(offsets: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Any:
+                steps = np.arange(num_steps) if num_steps else tf.range(tf.reduce_max(lengths))
+                steps = tf.minimum(steps, lengths[:, None] - 1)
+                return tf.gather(positions, offsets[:, None] + steps), lengths, closed
+
+            dataset = tf.data.Dataset.from_tensor_slices((offsets, lengths, closed))
+            dataset = dataset.batch(batch_size or 1, self._drop_remainder or batch_size is None)
+            return datasets.map_dataset(dataset, locate)
+
+        def read(positions: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Nest:
+            with tf.control_dependencies([self._check_stored(positions)]):
+                rows = self._reader.padded(tf.identity(positions), lengths, closed)
+            return datasets.first_of_batch(rows) if batch_size is None else rows
 
         return self._read_each(plan, read)
 
@@ -58,9 +68,8 @@ class EpisodePass:
         """The stock order: each batch position slides over every `batch_size`-th episode."""
 
         def plan() -> tf.data.Dataset:
-            positions = self._access.run(
-                lambda: self._reader.positions(self._reader.readable()), key="positions"
-            )
+            flat, lengths, *_ = self._access.run(self._survey, key="survey")
+            positions = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
 
             def windows(shard: Any) -> tf.data.Dataset:
                 episodes = tf.range(
@@ -70,7 +79,7 @@ class EpisodePass:
                     tf.gather(positions, episodes).flat_values
                 )
                 whole = self._drop_remainder or batch_size is not None
-                return base.sliding_windows(rows, num_steps, self._shift, whole)
+                return datasets.sliding_windows(rows, num_steps, self._shift, whole)
 
             if batch_size is None:
                 return windows(np.int64(0))
@@ -84,25 +93,21 @@ class EpisodePass:
 
         return self._read_each(plan, read)
 
-    def _count_transitions(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The readable records, and each one's number of real transitions."""
-        records, log = self._reader.readable(), self._ledger.log
-        transitions = records[:, LENGTH] - 1
-        if log.spec.is_trajectory:
-            # A true end that lacks its boundary row is a transition too.
-            last = (log.field(name, records[:, LAST]) for name in ("next_step_type", "discount"))
-            true_end = _padding.is_true_end(*last) & (records[:, COMPLETE] > 0)
-            transitions += tf.cast(true_end, tf.int64)
-        return records, transitions
+    def _survey(self) -> tuple[tf.Tensor, ...]:
+        """The positions of all readable rows, and each episode's rows, transitions and closure."""
+        ledger, records = self._ledger, self._reader.readable()
+        columns = tf.unstack(records, axis=1)
+        closed = columns[COMPLETE] > 0
+        return ledger.positions(records), columns[LENGTH], ledger.transitions(columns), closed
 
     def _read_each(
         self, plan: Callable[[], tf.data.Dataset], read: Callable[..., Nest]
     ) -> tf.data.Dataset:
-        return base.map_dataset(
-            base.planned_dataset(plan), lambda *keys: self._access.run(read, *keys, key="read")
+        return datasets.map_dataset(
+            datasets.planned_dataset(plan), lambda *keys: self._access.run(read, *keys, key="read")
         )
 
     def _check_stored(self, positions: tf.Tensor) -> tf.Operation:
         ledger = self._ledger
         tail = ledger.head - ledger.log.max_frames if ledger.log.max_frames else ledger.tail()
-        return _graph.check(tf.reduce_all(positions >= tail), base.PASS_OVERTAKEN)
+        return _graph.check(tf.reduce_all(positions >= tail), datasets.PASS_OVERTAKEN)

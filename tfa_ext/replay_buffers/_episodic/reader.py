@@ -1,5 +1,6 @@
-"""Draws episodes and windows from the ledger."""
+"""Draws episodes, windows and packed sequences from the ledger."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,67 +8,80 @@ import tensorflow as tf
 
 from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._episodic import finished
+from tfa_ext.replay_buffers._episodic.finished import EPISODES, ROWS, TRANSITIONS
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
 
 
 class EpisodeReader:
-    """The graph code of every read."""
+    """The graph code of every read. Draws give `[S, T, ...]` rows and their episodes' ids."""
 
-    def __init__(
-        self, ledger: Ledger, random: _graph.RandomStream, completed_only: bool, pad: bool
-    ) -> None:
+    def __init__(self, ledger: Ledger, random: _graph.RandomStream, pad: bool) -> None:
         self._ledger = ledger
         self._random = random
-        self._completed_only = completed_only
         self._pad = pad
-
-    def total(self, by: int) -> tf.Tensor:
-        ledger = self._ledger
-        ended = ledger.finished.weight_range(ledger.oldest(), by)[1]
-        return ended + tf.reduce_sum(self._open_weights(ledger.table.read_value(), by))
 
     def can_sample(self, num_steps: int | None) -> tf.Tensor:
         if self._pad or (num_steps or 1) == 1:
-            return self.total(self._weighed_by(num_steps)) > 0
+            return self._ledger.total(self._weighed_by(num_steps)) > 0
         return tf.reduce_any(self.readable()[:, LENGTH] >= num_steps)
 
     def sample(self, batch_size: Any, num_steps: int | None, xla: bool) -> tuple[Nest, tf.Tensor]:
-        """`[S, T, ...]` rows and `[S]` ids. Episodes are equally likely, windows go by length."""
-        by = self._weighed_by(num_steps)
+        """Whole episodes, which are equally likely, or windows, which go by length."""
+        by, indexed = self._weighed_by(num_steps), self._update_index()
 
-        def windows(records: tf.Tensor, length: int) -> Nest:
-            choices = tf.maximum(records[:, LENGTH] - (length - 1), 1)
-            return self.rows(records, self._random.below(choices, batch_size), length)
+        def draw() -> tuple[Nest, tf.Tensor, tf.Tensor]:
+            records, starts, total = self._locate(
+                lambda end: self._random.below(end, batch_size), by
+            )
+            if num_steps is None or not self._pad:
+                # What follows cannot run on the records of an empty buffer.
+                with tf.control_dependencies([self._check_not_empty(total, by)]):
+                    records = tf.identity(records)
+            if num_steps is None:
+                longest = tf.reduce_max(records[:, LENGTH])
+                return self._rows(records, 0, tf.range(longest), indexed), records[:, ID], total
+            if not self._pad:
+                records = self._redraw_short(records, num_steps)
+            if not self._ledger.pad_ends:
+                choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
+                starts = self._random.below(choices, batch_size)
+            return self._rows(records, starts, np.arange(num_steps), indexed), records[:, ID], total
 
-        def padded_windows() -> tuple[Nest, tf.Tensor, tf.Tensor]:
-            records, total = self._draw(batch_size, by)
-            return windows(records, num_steps or 1), records[:, ID], total
+        return self._checked(draw, by, xla and self._pad and num_steps is not None)
 
-        if num_steps is not None and self._pad:
-            rows, ids, total = _graph.compiled(padded_windows, xla)()
-            with tf.control_dependencies([self._check_not_empty(total, by)]):
-                return rows, tf.identity(ids)
-        records, total = self._draw(batch_size, by)
-        with tf.control_dependencies([self._check_not_empty(total, by)]):
-            records = tf.identity(records)
-        if num_steps is None:
-            return self.rows(records, 0, tf.reduce_max(records[:, LENGTH])), records[:, ID]
-        records = self._redraw_short(records, num_steps)
-        return windows(records, num_steps), records[:, ID]
+    def sample_packed(self, batch_size: Any, num_steps: int, xla: bool) -> tuple[Nest, tf.Tensor]:
+        """Stretches of a circular tape that holds every episode, each from a uniform row."""
+        ledger, indexed = self._ledger, self._update_index()
 
-    def rows(self, records: tf.Tensor, starts: Any, num_steps: Any) -> Nest:
-        """`num_steps` rows of each of `[S]` episodes from `starts` on, padded where they end."""
-        log, columns = self._ledger.log, tf.unstack(records, axis=1)
-        offsets = np.arange(num_steps) if isinstance(num_steps, int) else tf.range(num_steps)
-        steps = tf.expand_dims(tf.cast(starts, tf.int64), -1) + offsets
-        steps = tf.minimum(steps, tf.expand_dims(columns[LENGTH] - 1, 1))
-        positions = log.positions(columns, steps)
-        rows = log.read(tf.ensure_shape(positions, steps.shape))
-        if not self._pad:
-            return rows
-        return _padding.mark_padding(rows, columns[LENGTH] - starts, closed=columns[COMPLETE] > 0)
+        def stretches(total: tf.Tensor) -> tf.Tensor:
+            starts = tf.expand_dims(self._random.below(total, batch_size), 1)
+            return tf.reshape((starts + np.arange(num_steps)) % tf.maximum(total, 1), [-1])
+
+        def draw() -> tuple[Nest, tf.Tensor, tf.Tensor]:
+            records, steps, _ = self._locate(stretches, ROWS)
+            columns = tf.unstack(records, axis=1)
+            positions = ledger.index.positions(
+                columns, self._inside(columns, steps[:, None]), indexed
+            )
+            positions, steps, *columns = (
+                tf.reshape(values, [batch_size, num_steps])
+                for values in (positions, steps, *columns)
+            )
+            rows = ledger.log.read(positions)
+            # Nothing may carry over to a neighbour, also where an episode lacks an end or a start.
+            true_end = _padding.is_true_end(rows.next_step_type, rows.discount)
+            blank = (steps >= columns[LENGTH] - 1) & ~(true_end & (columns[COMPLETE] > 0))
+            opens = (steps < 1) & (np.arange(num_steps) > 0) & (rows.step_type < _padding.LAST)
+            rows = rows._replace(step_type=_graph.where(opens, _padding.FIRST, rows.step_type))
+            return _padding.as_boundary_rows(rows, blank), columns[ID], ledger.total(TRANSITIONS)
+
+        return self._checked(draw, TRANSITIONS, xla)
+
+    def padded(self, positions: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Nest:
+        """The rows at `[S, T]` positions, of which those from `lengths` on are repeats."""
+        rows = self._ledger.log.read(positions)
+        return _padding.mark_padding(rows, lengths, closed) if self._pad else rows
 
     def held(self) -> tf.Tensor:
         """The records of all episodes, in order of id."""
@@ -83,51 +97,67 @@ class EpisodeReader:
         """The records of the episodes that reads may return, in order of id."""
         records = self.held()
         readable = records[:, LENGTH] > 0
-        if self._completed_only:
+        if self._ledger.completed_only:
             readable &= records[:, COMPLETE] > 0
         return tf.boolean_mask(records, readable)
 
-    def positions(self, records: tf.Tensor) -> tf.RaggedTensor:
-        """The position of every row of the given episodes."""
-        log = self._ledger.log
-        spec = tf.RaggedTensorSpec([None], tf.int64, ragged_rank=0)
-        return tf.map_fn(
-            lambda record: log.positions(
-                tf.unstack(record[:, None]), tf.range(record[LENGTH])[None]
-            )[0],
-            records,
-            fn_output_signature=spec,
-        )
+    def _update_index(self) -> bool:
+        """Whether the index is up to date now. XLA cannot compile its changing shapes."""
+        if tf.__internal__.get_enclosing_xla_context() is not None:
+            return False
+        self._ledger.update_index()
+        return True
 
     def _weighed_by(self, num_steps: int | None) -> int:
         if num_steps is None:
-            return finished.EPISODES
-        return finished.TRANSITIONS if self._pad and num_steps > 1 else finished.ROWS
+            return EPISODES
+        return TRANSITIONS if self._ledger.pad_ends or (self._pad and num_steps > 1) else ROWS
 
-    def _open_weights(self, table: tf.Tensor, by: int) -> tf.Tensor:
-        columns = tf.unstack(table, axis=1)
-        eligible = self._ledger.complete(columns) if self._completed_only else True
-        return finished.weigh(columns[LENGTH], eligible, by)
+    def _locate(
+        self, choose: Callable[[tf.Tensor], tf.Tensor], by: int
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Lays the episodes' weights end to end, and looks up the points `choose(total)`.
 
-    def _draw(self, batch_size: Any, by: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """`[S]` records, which mean nothing if the total weight, given second, is 0."""
+        Returns:
+          Each point's record and how far into its weight it lies, and the total. The first two
+          mean nothing if that is 0.
+        """
         ledger = self._ledger
         table, oldest = ledger.table.read_value(), ledger.oldest()
         start, finished_weight = ledger.finished.weight_range(oldest, by)
-        open_sums = tf.cumsum(self._open_weights(table, by))
-        total = finished_weight + open_sums[-1]
-        points = self._random.below(total, batch_size)
-        passed = open_sums[:-1] <= tf.expand_dims(points - finished_weight, 1)
-        records = tf.where(
-            tf.expand_dims(points < finished_weight, 1),
-            ledger.finished.find(oldest, start + points, by),
-            tf.gather(table, tf.reduce_sum(tf.cast(passed, tf.int32), axis=1)),
+        weights = ledger.weigh(tf.unstack(table, axis=1), by)
+        before = finished_weight + tf.cumsum(weights, exclusive=True)
+        total = finished_weight + tf.reduce_sum(weights)
+        points = choose(total)
+        passed = tf.raw_ops.UpperBound(sorted_inputs=before[None], values=points[None])[0]
+        entries, is_open = tf.maximum(passed - 1, 0), points >= finished_weight
+        records, offsets = ledger.finished.find(oldest, start + points, by)
+        return (
+            tf.where(tf.expand_dims(is_open, 1), tf.gather(table, entries), records),
+            tf.where(is_open, points - tf.gather(before, entries), offsets),
+            total,
         )
-        return records, total
+
+    def _rows(self, records: tf.Tensor, starts: Any, offsets: Any, indexed: bool) -> Nest:
+        """The rows of `[S]` episodes at `[T]` offsets from `starts`, padded where they end."""
+        columns = tf.unstack(records, axis=1)
+        steps = self._inside(columns, tf.expand_dims(tf.cast(starts, tf.int64), -1) + offsets)
+        positions = self._ledger.index.positions(columns, steps, indexed)
+        return self.padded(positions, columns[LENGTH] - starts, columns[COMPLETE] > 0)
+
+    @staticmethod
+    def _inside(columns: list[tf.Tensor], steps: tf.Tensor) -> tf.Tensor:
+        return tf.minimum(steps, tf.expand_dims(columns[LENGTH] - 1, 1))
+
+    def _checked(self, draw: Callable[[], Any], by: int, xla: bool) -> tuple[Nest, tf.Tensor]:
+        """Checks outside of `draw` that it had something to draw from, since XLA drops checks."""
+        rows, ids, total = _graph.compiled(draw, xla)()
+        with tf.control_dependencies([self._check_not_empty(total, by)]):
+            return rows, tf.identity(ids)
 
     def _check_not_empty(self, total: tf.Tensor, by: int) -> tf.Operation:
-        needs = "an episode of two rows" if by == finished.TRANSITIONS else "a row"
-        if self._completed_only:
+        needs = "an episode of two rows" if by == TRANSITIONS else "a row"
+        if self._ledger.completed_only:
             needs = "an episode with its boundary row, as completed_only is set"
         return _graph.check(
             total > 0,

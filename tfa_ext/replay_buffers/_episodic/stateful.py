@@ -2,23 +2,36 @@
 
 from typing import Any
 
+import gin
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer as stock
-from tf_agents.replay_buffers.episodic_replay_buffer import Episodes
+from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
 
 from tfa_ext import _graph
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._core import base, stock_gin, storage
 from tfa_ext.replay_buffers._episodic.buffer import EpisodicReplayBuffer
 
 
+@gin.configurable(module=stock_gin.MODULE)
 class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
     """Holds one writer's episode ids, so that several writers can share a buffer.
 
     Args:
       replay_buffer: The buffer to write to. Every read goes to it.
       num_episodes: The writer's batch size. `None` holds one id, as a scalar.
+
+    Raises:
+      TypeError: If `replay_buffer` is not our `EpisodicReplayBuffer`.
+      ValueError: If `num_episodes` exceeds its capacity.
     """
+
+    # These call nothing but the hooks at the end, which hand each read to the shared buffer.
+    get_next: Any = base.Buffer.get_next
+    as_dataset: Any = base.Buffer.as_dataset
+    gather_all: Any = base.Buffer.gather_all
+    num_frames: Any = base.Buffer.num_frames
+    clear: Any = base.Buffer.clear
 
     def __init__(
         self, replay_buffer: EpisodicReplayBuffer, num_episodes: int | None = None
@@ -32,15 +45,28 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         self._replay_buffer = replay_buffer
         with tf.device(replay_buffer.device):
             ids = replay_buffer.create_episode_ids(num_episodes)
-            self._episode_ids = storage.counter("episode_ids", ids)
+            self._episode_ids = storage.variable("episode_ids", ids)
 
     @property
     def episode_ids(self) -> tf.Variable:
+        """The ids of this writer's episodes, which are -1 before its first add."""
         return self._episode_ids
 
     @_graph.no_autograph
     def add_batch(self, items: Nest) -> tf.Tensor:
-        """Adds one row to each of this writer's episodes, and returns their ids."""
+        """Adds one row to each of this writer's episodes.
+
+        Args:
+          items: `[num_episodes, ...]` rows, or one unbatched row.
+
+        Returns:
+          The episodes' int64 ids, shaped like `episode_ids`.
+
+        Raises:
+          ValueError: If the rows do not fit the spec or `num_episodes`.
+          tf.errors.InvalidArgumentError: If an episode has been evicted, or the running episodes
+            exceed `capacity` or `max_frames`.
+        """
         before = self._episode_ids.read_value()
         ids = self._replay_buffer.add_batch(items, before)
         if tf.executing_eagerly() and ids.numpy().tobytes() == before.numpy().tobytes():
@@ -48,11 +74,34 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         return self._remember(ids)
 
     def add_sequence(self, items: Nest) -> tf.Tensor:
-        """Adds `[T, ...]` rows to this writer's one episode, and returns its id."""
+        """Adds several rows to this writer's one episode.
+
+        Args:
+          items: `[T, ...]` rows of one episode, with its boundary row if they end it.
+
+        Returns:
+          The episode's int64 id, shaped like `episode_ids`.
+
+        Raises:
+          ValueError: If the rows do not fit the spec, or the writer has several episodes.
+          tf.errors.InvalidArgumentError: If there is no row, the rows span two episodes, the
+            episode has been evicted, or the running episodes exceed `capacity` or `max_frames`.
+        """
         return self._remember(self._replay_buffer.add_sequence(items, self._episode_ids))
 
     def extend_episodes(self, episode_ids_indices: Any, episodes: Episodes) -> tf.Tensor:
-        """Appends extracted episodes to some of this writer's, and returns all their ids."""
+        """Appends extracted episodes to some of this writer's, one after the other.
+
+        Args:
+          episode_ids_indices: `[n]` indices into `episode_ids`, one for each extracted episode.
+          episodes: The n episodes that a buffer's `extract` returned.
+
+        Returns:
+          The `[num_episodes]` ids of all this writer's episodes.
+
+        Raises:
+          tf.errors.InvalidArgumentError: If an index is out of range, or an episode was evicted.
+        """
         buffer = self._replay_buffer
         return self._remember(
             buffer.extend_episodes(self._episode_ids, episode_ids_indices, episodes)
@@ -64,20 +113,59 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
         return self._replay_buffer.can_sample(num_steps)
 
-    def as_dataset(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
-        return self._replay_buffer.as_dataset(*args, **kwargs)
+    def sample_packed(self, batch_size: Any, num_steps: int) -> tuple[Nest, BufferInfo]:
+        return self._replay_buffer.sample_packed(batch_size, num_steps)
 
-    def get_next(self, *args: Any, **kwargs: Any) -> tuple[Nest, Any]:
-        return self._replay_buffer.get_next(*args, **kwargs)
+    def as_packed_dataset(self, sample_batch_size: Any, num_steps: int) -> tf.data.Dataset:
+        return self._replay_buffer.as_packed_dataset(sample_batch_size, num_steps)
 
-    def gather_all(self) -> Nest:
+    sample.__doc__ = EpisodicReplayBuffer.sample.__doc__
+    can_sample.__doc__ = EpisodicReplayBuffer.can_sample.__doc__
+    sample_packed.__doc__ = EpisodicReplayBuffer.sample_packed.__doc__
+    as_packed_dataset.__doc__ = EpisodicReplayBuffer.as_packed_dataset.__doc__
+
+    def _add_batch(self, items: Nest) -> tf.Tensor:
+        return self.add_batch(items)
+
+    def _get_next(
+        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: Any = None
+    ) -> tuple[Nest, Any]:
+        return self._replay_buffer.get_next(sample_batch_size, num_steps, time_stacked)
+
+    def _as_dataset(
+        self,
+        sample_batch_size: Any = None,
+        num_steps: Any = None,
+        sequence_preprocess_fn: Any = None,
+        num_parallel_calls: Any = None,
+    ) -> tf.data.Dataset:
+        return self._replay_buffer.as_dataset(
+            sample_batch_size, num_steps, num_parallel_calls, sequence_preprocess_fn
+        )
+
+    def _single_deterministic_pass_dataset(
+        self,
+        sample_batch_size: Any = None,
+        num_steps: Any = None,
+        sequence_preprocess_fn: Any = None,
+        num_parallel_calls: Any = None,
+    ) -> tf.data.Dataset:
+        return self._replay_buffer.as_dataset(
+            sample_batch_size, num_steps, num_parallel_calls, sequence_preprocess_fn, True
+        )
+
+    def _gather_all(self) -> Nest:
         return self._replay_buffer.gather_all()
 
-    def num_frames(self) -> tf.Tensor:
+    def _num_frames(self) -> tf.Tensor:
         return self._replay_buffer.num_frames()
 
-    def clear(self) -> None:
-        self._replay_buffer.clear()
+    def _clear(self, clear_all_variables: bool = False) -> None:
+        if clear_all_variables:
+            self._replay_buffer._clear(clear_all_variables=True)
+            self._episode_ids.assign(-tf.ones_like(self._episode_ids))
+        else:
+            self._replay_buffer.clear()
 
     def _remember(self, ids: tf.Tensor) -> tf.Tensor:
         if ids.shape != self._episode_ids.shape:

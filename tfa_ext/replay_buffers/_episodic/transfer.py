@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.replay_buffers.episodic_replay_buffer import Episodes
 
-from tfa_ext import _graph
+from tfa_ext import _graph, _padding
 from tfa_ext.replay_buffers._episodic.ledger import FREE, Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
@@ -17,7 +17,10 @@ def extract(ledger: Ledger, reader: EpisodeReader, locations: tf.Tensor, clear: 
     held = tf.concat([FREE[None], reader.held()], 0)
     matches = tf.equal(locations[:, None], held[:, ID] % ledger.capacity) & (held[:, ID] >= 0)
     records = tf.gather(held, tf.reduce_max(tf.where(matches, tf.range(tf.shape(held)[0]), 0), 1))
-    positions, spec = reader.positions(records), ledger.log.spec
+    positions = tf.RaggedTensor.from_row_lengths(
+        ledger.positions(records), records[:, LENGTH], validate=False
+    )
+    spec = ledger.log.spec
 
     def as_lists(index: tf.Tensor) -> list[tf.Tensor]:
         return [
@@ -35,8 +38,9 @@ def extract(ledger: Ledger, reader: EpisodeReader, locations: tf.Tensor, clear: 
         def is_extracted(ids: tf.Tensor) -> tf.Tensor:
             return tf.reduce_any(tf.equal(ids[:, None], records[:, ID]), axis=1)
 
-        numbers = tf.range(ledger.finished.oldest, ledger.finished.count)
-        ledger.finished.empty(numbers[is_extracted(ledger.finished.records(numbers)[:, ID])])
+        numbers = ledger.finished.held()
+        extracted = numbers[is_extracted(ledger.finished.records(numbers)[:, ID])]
+        ledger.finished.empty(extracted, ledger.weights)
         ledger.empty_open(is_extracted(ledger.table[:, ID]))
     return Episodes(records[:, LENGTH], tf.cast(records[:, COMPLETE], tf.uint8), spec.pack(lists))
 
@@ -67,7 +71,7 @@ def extend(
         ]
         first: Any = begins[step]
         if ledger.by_step_type:
-            first |= tf.reduce_any(tf.equal(fields[0][:1], 0))
+            first |= tf.reduce_any(tf.equal(fields[0][:1], _padding.FIRST))
         episode_id = tf.cond(
             tf.shape(fields[0])[0] > 0,
             lambda: writer.add_sequence(ids[indices[step]], first, completed[step], *fields),

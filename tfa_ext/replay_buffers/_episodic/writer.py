@@ -1,4 +1,4 @@
-"""Adds rows to episodes: one batch, one sequence, or a chunk staged on the host."""
+"""The path of every added row: checked rows are staged on the host if they can be, then written."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,20 +9,40 @@ import tensorflow as tf
 from tfa_ext import _graph, _padding
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.access import Access
-from tfa_ext.replay_buffers._episodic import episode_ids
-from tfa_ext.replay_buffers._episodic.ledger import FREE, NOBODY, WITH_IDS, WITHOUT_IDS, Ledger
+from tfa_ext.replay_buffers._episodic import checks, resizing
+from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger, issue_ids
 from tfa_ext.replay_buffers._episodic.log import ID
+
+NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
+"""Who added last. The same writer adding again to the same episodes takes the short path."""
 
 
 class EpisodeWriter:
-    """The graph code of each kind of add. `begins` and `ends` are `[B]` flags."""
+    """Brings a batch, a sequence or a staged chunk to `_write`.
+
+    Throughout, `begins` and `ends` say of each episode whether its new rows begin or complete it.
+    """
 
     def __init__(self, ledger: Ledger, access: Access, for_xla: bool) -> None:
-        self._for_xla = for_xla
         self._ledger = ledger
-        self._log = ledger.log
         self._access = access
-        self.num_writes = storage.counter("num_writes")
+        self._for_xla = for_xla
+        self.num_writes = storage.variable("num_writes")
+        self._last_writer = storage.variable("writer", NOBODY)
+        # The entries of the last add with ids.
+        self._cursor = storage.variable("cursor", np.zeros(0, np.int64), shape=[None])
+        self.variables = {
+            "num_writes": self.num_writes,
+            "writer": self._last_writer,
+            "cursor": self._cursor,
+        }
+        # One trace serves every kind of add.
+        self._resize = tf.function(
+            lambda count: resizing.resize(ledger, count),
+            [tf.TensorSpec([], tf.int64)],
+            autograph=False,
+            experimental_attributes={"_noinline": True},
+        )
         # What the host knows while the stage is open. No graph can write meanwhile.
         self._staged_writer = NOBODY
         self._staged_ids = np.zeros(0, np.int64)
@@ -31,9 +51,8 @@ class EpisodeWriter:
 
     def reserve_lanes(self, batch_size: int | None) -> int:
         """Gives each environment that adds without ids its entry, and returns their number."""
-        ledger = self._ledger
         with tf.init_scope(), self._access.stage.lock:
-            reserved = len(ledger.lanes.numpy())
+            reserved = len(self._ledger.lanes.numpy())
             if not reserved and batch_size is not None:
                 self._add_lanes(batch_size)
                 return batch_size
@@ -48,85 +67,6 @@ class EpisodeWriter:
                 f"{reserved}. Keep the batch size, or pass episode_ids."
             )
         return reserved
-
-    def add_to_lanes(self, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor) -> tf.Tensor:
-        """Adds one row to each environment's open episode. All shapes are static, for XLA."""
-        ledger, batch_size = self._ledger, fields[0].shape[0]
-        head = ledger.head.read_value()
-
-        def read_lanes() -> tf.Tensor:
-            # With ensure_shape, the graph optimiser would take the variable to have that size.
-            return storage.gather(ledger.lanes, np.arange(batch_size))
-
-        def commit() -> tuple[tf.Tensor, tf.Tensor]:
-            # Restoring the checkpoint of an unused buffer takes the lanes away again.
-            self._add_lanes(batch_size - tf.size(ledger.lanes))
-            write = ledger.continuing(read_lanes(), begins, ends)
-            links = ledger.commit(ledger.table.read_value(), write)
-            with tf.control_dependencies([links]):
-                ledger.writer.assign(WITHOUT_IDS, read_value=False)
-            return write.ids, links
-
-        def advance() -> tuple[tf.Tensor, tf.Tensor]:
-            lanes = read_lanes()
-            ledger.advance(lanes, batch_size)
-            return storage.gather(ledger.table, lanes)[:, ID], tf.fill([batch_size], batch_size)
-
-        short = self._is_short_path(WITHOUT_IDS, begins, ends, head + batch_size)
-        positions = head + np.arange(batch_size)
-        if self._for_xla:
-            blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32)
-            ids, links = _graph.cond_in_place(short, advance, commit, blank)
-            # `commit` reads the log. Unless the write needs its result, XLA copies what it read.
-            positions = tf.where(ids >= 0, positions, head)
-        else:
-            ids, links = tf.cond(short, advance, _graph.out_of_line(commit))
-        self._write(positions, fields, links)
-        return tf.ensure_shape(ids, [batch_size])
-
-    def add_with_ids(
-        self, ids: tf.Tensor, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
-    ) -> tf.Tensor:
-        """Adds one row to each of the episodes `ids`."""
-        ledger = self._ledger
-        head, cursor = ledger.head.read_value(), ledger.cursor.read_value()
-        batch_size = tf.size(ids, tf.int64)
-        known = storage.gather(ledger.table, cursor)[:, ID]
-        shared = tf.minimum(tf.size(cursor, tf.int64), batch_size)
-        short = tf.reduce_all(tf.equal(known[:shared], ids[:shared]))
-        short &= tf.equal(tf.size(cursor), tf.size(ids))
-        short &= self._is_short_path(WITH_IDS, begins, ends, head + batch_size)
-
-        def advance() -> tuple[tf.Tensor, tf.Tensor]:
-            ledger.advance(cursor, batch_size)
-            return ids, tf.fill([batch_size], tf.size(ids))
-
-        new_ids, links = tf.cond(
-            short,
-            advance,
-            _graph.out_of_line(lambda: self._commit(ids, begins, ends, self._boundary(fields), 1)),
-        )
-        self._write(head + tf.range(batch_size), fields, links)
-        return tf.ensure_shape(new_ids, ids.shape)
-
-    def add_sequence(
-        self, episode_id: tf.Tensor, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
-    ) -> tf.Tensor:
-        """Adds `[T, ...]` rows to one episode. The id and the flags are scalars."""
-        head, length = self._ledger.head.read_value(), tf.shape(fields[0], tf.int64)[0]
-        checks = [_graph.check(length > 0, "add_sequence needs at least one row.")]
-        if self._ledger.by_step_type:
-            step_type = fields[self._log.spec.index("step_type")]
-            cut = _padding.episode_breaks(step_type[:-1], step_type[1:])
-            message = "add_sequence takes rows of one episode. Split them after each boundary row."
-            checks.append(_graph.check(~tf.reduce_any(cut), message))
-        with tf.control_dependencies(checks):
-            ids, begins, ends = (tf.reshape(value, [1]) for value in (episode_id, begins, ends))
-        new_ids, links = self._commit(ids, begins, ends, self._boundary(fields)[:1], length)
-        links = tf.concat([links, tf.ones([length - 1], tf.int32)], 0)
-        with tf.control_dependencies([links]):
-            self._log.write(head + tf.range(length), fields, links)
-        return new_ids[0]
 
     def stage(self, arrays: Sequence[np.ndarray], ids: np.ndarray | None) -> tf.Tensor | None:
         """Stages a batch that continues the last one, and returns its ids. Otherwise `None`."""
@@ -144,58 +84,160 @@ class EpisodeWriter:
             stage.append(arrays)
             # FIRST is 0, and step_type is a trajectory's first field.
             if not arrays[0].all():
-                begins = arrays[0] == _padding.FIRST
-                count = int(begins.sum())
-                self._staged_ids = known.copy()
-                self._staged_ids[begins] = self._staged_next_id + np.arange(count)
-                self._staged_next_id += count
+                kept = np.where(arrays[0] == _padding.FIRST, NO_ID, known)
+                self._staged_ids, self._staged_next_id = issue_ids(kept, self._staged_next_id)
                 self._staged_ids_tensor = None
             if self._staged_ids_tensor is None:
                 self._staged_ids_tensor = tf.convert_to_tensor(self._staged_ids)
             return self._staged_ids_tensor
 
-    def write_staged(self, fields: Sequence[tf.Tensor]) -> None:
-        """Writes `[K, B, ...]` rows at once, then visits only the steps where episodes begin."""
-        ledger = self._ledger
-        entries = self._last_entries()
+    def add_batch(
+        self, ids: tf.Tensor | None, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
+    ) -> tf.Tensor:
+        """Adds one row to each of the episodes `ids`, or with `None` to each lane's."""
+        ids = self._write(WITHOUT_IDS if ids is None else WITH_IDS, ids, begins, ends, fields, 1)
+        with tf.control_dependencies([ids]):
+            self.num_writes.assign_add(1, read_value=False)
+        return ids
+
+    def add_sequence(
+        self, episode_id: tf.Tensor, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
+    ) -> tf.Tensor:
+        """Adds `[T, ...]` rows to one episode. The id and the flags are scalars."""
+        with tf.control_dependencies(checks.one_episode(fields, self._ledger.by_step_type)):
+            ids, begins, ends = (tf.reshape(value, [1]) for value in (episode_id, begins, ends))
+        steps = tf.shape(fields[0], tf.int64)[0]
+        return self._write(WITH_IDS, ids, begins, ends, fields, steps)[0]
+
+    def add_staged(self, fields: Sequence[tf.Tensor]) -> None:
+        """Adds `[K, B, ...]` rows, in one piece from each step at which an episode begins."""
         begins = tf.equal(fields[0], _padding.FIRST)
         steps, batch_size = tf.unstack(tf.shape(begins, tf.int64))
-        head = ledger.head.read_value()
-        ledger.make_room(head + steps * batch_size)
-        positions = tf.reshape(head + tf.range(steps * batch_size), [steps, batch_size])
-        self._log.write(positions, fields, tf.cast(batch_size, tf.int32))
-        events = tf.where(tf.reduce_any(begins, axis=1))[:, 0]
+        cuts = tf.concat([[0], 1 + tf.where(tf.reduce_any(begins[1:], axis=1))[:, 0], [steps]], 0)
+        flat = [tf.reshape(field, [steps * batch_size, *field.shape[2:]]) for field in fields]
+        entries = self._last_entries()
 
-        def visit(index: tf.Tensor, reached: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            step = events[index]
-            ledger.advance(entries, batch_size, step - reached)
-            write = ledger.continuing(entries, begins[step], tf.zeros_like(begins[step]))
-            ledger.commit(ledger.table.read_value(), write)
-            return index + 1, step + 1
+        def write_piece(index: tf.Tensor) -> list[tf.Tensor]:
+            start, stop = tf.gather(cuts, index), tf.gather(cuts, index + 1)
+            rows = tf.range(start * batch_size, stop * batch_size)
+            piece = [tf.gather(field, rows) for field in flat]
+            self._write(None, entries, tf.gather(begins, start), False, piece, stop - start)
+            return [index + 1]
 
-        _, reached = tf.while_loop(
-            lambda index, _: index < tf.size(events),
-            visit,
-            (tf.constant(0), tf.constant(0, tf.int64)),
-            parallel_iterations=1,
-        )
-        ledger.advance(entries, batch_size, steps - reached)
+        pieces = tf.size(cuts) - 1
+        tf.while_loop(lambda index: index < pieces, write_piece, [0], parallel_iterations=1)
         self.num_writes.assign_add(steps, read_value=False)
 
-    def _add_lanes(self, count: Any) -> None:
+    def forget(self, wipe: bool) -> None:
+        """Drops every row. With `wipe`, ids start again from 0 and the storage is zeroed."""
         ledger = self._ledger
-        lanes = tf.cast(tf.shape(ledger.table)[0] + tf.range(count), tf.int64)
-        ledger.lanes.assign(tf.concat([ledger.lanes, lanes], 0), read_value=False)
-        free = tf.tile(FREE[None], [count, 1])
-        ledger.table.assign(tf.concat([ledger.table, free], 0), read_value=False)
+        ledger.finished.keep_newest(tf.constant(0, tf.int64))
+        ledger.empty_open(True)
+        self.num_writes.assign(0)
+        if wipe:
+            ledger.table.assign(tf.broadcast_to(FREE, tf.shape(ledger.table)))
+            ledger.next_id.assign(0)
+            ledger.log.storage.wipe()
+            self._last_writer.assign(NOBODY)
+
+    def _write(
+        self,
+        writer: int | None,
+        target: Any,
+        begins: tf.Tensor,
+        ends: Any,
+        fields: Sequence[tf.Tensor],
+        steps: Any,
+    ) -> tf.Tensor:
+        """Records and stores `steps` rows for each of B episodes, and returns their ids.
+
+        Args:
+          writer: `WITH_IDS`, `WITHOUT_IDS`, or `None` for the one who added last.
+          target: The episodes' ids, `None`, or the last writer's entries, in that order.
+          begins: `[B]`.
+          ends: `[B]`, or `False`.
+          fields: `[steps * B, ...]`, step by step.
+          steps: An int64 scalar, or 1.
+        """
+        ledger, head = self._ledger, self._ledger.head.read_value()
+        batch_size = begins.shape[0] or tf.size(begins, tf.int64)
+        count = steps * batch_size
+
+        def entries() -> tf.Tensor:
+            if writer == WITHOUT_IDS:
+                # With ensure_shape, the graph optimiser would take the variable to have that size.
+                return storage.gather(self._ledger.lanes, np.arange(batch_size))
+            return target if writer is None else self._cursor.read_value()
+
+        def advance() -> tuple[tf.Tensor, ...]:
+            last = entries()
+            ledger.advance(last, batch_size, steps)
+            links = tf.fill([batch_size], tf.cast(batch_size, tf.int32))
+            return target if writer == WITH_IDS else self._ids_at(last), links, head
+
+        def claim() -> Claim:
+            if writer == WITH_IDS:
+                boundary = ledger.by_step_type and tf.equal(fields[0][:batch_size], _padding.LAST)
+                return checks.claim_by_ids(ledger, target, begins, boundary)
+            if writer == WITHOUT_IDS:
+                # Restoring the checkpoint of an unused buffer takes the lanes away again.
+                self._add_lanes(batch_size - tf.size(self._ledger.lanes))
+            return ledger.continuing(entries(), begins)
+
+        def commit() -> tuple[tf.Tensor, ...]:
+            if not ledger.log.max_frames:
+                rows = tf.cast(count, tf.int64)
+                due = resizing.is_due(ledger, rows)
+                tf.cond(due, lambda: self._resize(rows), lambda: tf.constant(False))
+            start, claimed = ledger.head.read_value(), claim()
+            ids, links = ledger.commit(claimed, ends, steps)
+            with tf.control_dependencies([links]):
+                if writer is not None:
+                    self._last_writer.assign(writer, read_value=False)
+                if writer == WITH_IDS:
+                    self._cursor.assign(claimed.entries, read_value=False)
+            return ids, links, start
+
+        short = (head + count <= ledger.limit) & ~tf.reduce_any(begins | ends)
+        if writer is not None:
+            short &= tf.equal(self._last_writer, writer)
+        if writer == WITH_IDS:
+            short &= _same(self._ids_at(entries()), target)
+        if self._for_xla and writer == WITHOUT_IDS:
+            blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32), head
+            ids, links, start = _graph.cond_in_place(short, advance, commit, blank)
+        else:
+            ids, links, start = tf.cond(short, advance, _graph.out_of_line(commit))
+        if not isinstance(steps, int):
+            later = tf.fill([count - batch_size], tf.cast(batch_size, tf.int32))
+            links = tf.concat([links, later], 0)
+        # `links` exists only once the ledger has accepted the rows. The positions also come from
+        # `commit`, which reads the log: otherwise XLA would copy what it read.
+        with tf.control_dependencies([links]):
+            offsets = np.arange(count) if isinstance(count, int) else tf.range(count)
+            ledger.log.write(start + offsets, fields, links)
+        return tf.ensure_shape(ids, begins.shape)
+
+    def _ids_at(self, entries: tf.Tensor) -> tf.Tensor:
+        return storage.gather(self._ledger.table, entries)[:, ID]
+
+    def _last_entries(self) -> tf.Tensor:
+        has_lanes = tf.equal(self._last_writer, WITHOUT_IDS)
+        return tf.cond(has_lanes, self._ledger.lanes.read_value, self._cursor.read_value)
+
+    def _add_lanes(self, count: Any) -> None:
+        table = self._ledger.table
+        lanes = tf.cast(tf.shape(table)[0] + tf.range(count), tf.int64)
+        table.assign(tf.concat([table, tf.tile(FREE[None], [count, 1])], 0), read_value=False)
+        self._ledger.lanes.assign(tf.concat([self._ledger.lanes, lanes], 0), read_value=False)
 
     def _open_stage(self) -> None:
         ledger = self._ledger
-        ids = storage.gather(ledger.table, self._last_entries())[:, ID]
         # Staged rows must not fail later, so the stage takes only what is sure to fit.
-        room = self._log.most_rows - tf.maximum(ledger.head - ledger.tail(), 0)
-        facts = [ledger.writer.read_value(), ids, ledger.next_id.read_value(), room]
-        opened = tf.numpy_function(self._receive_facts, facts, tf.bool)
+        room = ledger.log.most_rows - (ledger.head - ledger.tail())
+        ids = self._ids_at(self._last_entries())
+        facts = [self._last_writer.read_value(), ids, ledger.next_id.read_value(), room]
+        opened = _graph.on_host(self._receive_facts, facts, tf.bool)
         self._access.staged.assign(tf.reshape(opened, []), read_value=False)
 
     def _receive_facts(self, writer: Any, ids: np.ndarray, next_id: Any, room: Any) -> np.bool_:
@@ -203,40 +245,11 @@ class EpisodeWriter:
             self._staged_writer, self._staged_next_id = int(writer), int(next_id)
             self._staged_ids, self._staged_ids_tensor = ids.copy(), None
             if writer != NOBODY:
-                self._access.stage.open(len(ids), int(room) // len(ids))
+                self._access.stage.open(len(ids), max(int(room), 0) // len(ids))
         return np.bool_(writer != NOBODY)
 
-    def _last_entries(self) -> tf.Tensor:
-        ledger = self._ledger
-        return tf.cond(
-            tf.equal(ledger.writer, WITHOUT_IDS), ledger.lanes.read_value, ledger.cursor.read_value
-        )
 
-    def _is_short_path(
-        self, writer: int, begins: tf.Tensor, ends: tf.Tensor, stop: tf.Tensor
-    ) -> tf.Tensor:
-        ledger = self._ledger
-        events = begins if ledger.by_step_type else begins | ends
-        return tf.equal(ledger.writer, writer) & (stop <= ledger.limit) & ~tf.reduce_any(events)
-
-    def _commit(
-        self, ids: tf.Tensor, begins: tf.Tensor, ends: tf.Tensor, boundary: tf.Tensor, rows: Any
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        ledger = self._ledger
-        table, write, done = episode_ids.resolve(ledger, ids, begins, ends, boundary, rows)
-        links = ledger.commit(table, write, done)
-        with tf.control_dependencies([links]):
-            ledger.cursor.assign(write.entries, read_value=False)
-            ledger.writer.assign(WITH_IDS, read_value=False)
-        return write.ids, links
-
-    def _boundary(self, fields: Sequence[tf.Tensor]) -> tf.Tensor:
-        if not self._ledger.by_step_type:
-            return tf.zeros(tf.shape(fields[0])[:1], tf.bool)
-        return tf.equal(fields[0], _padding.LAST)
-
-    def _write(self, positions: tf.Tensor, fields: Sequence[tf.Tensor], links: tf.Tensor) -> None:
-        # `links` exists only once the ledger has accepted the rows.
-        with tf.control_dependencies([links]):
-            self._log.write(positions, fields, links)
-            self.num_writes.assign_add(1, read_value=False)
+def _same(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Whether two vectors have the same size and values."""
+    equal = tf.raw_ops.Equal(x=first, y=second, incompatible_shape_error=False)
+    return tf.reduce_all(tf.reshape(equal, [-1])) & tf.equal(tf.size(first), tf.size(second))

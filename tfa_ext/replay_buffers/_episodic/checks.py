@@ -1,38 +1,70 @@
-"""Turns the ids that a caller passes into a write to the ledger, or into a clear error."""
+"""Checks an add's episode ids, and turns them into a claim on the ledger or a clear error."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext import _graph, _padding
 from tfa_ext.replay_buffers._episodic.finished import NEVER
-from tfa_ext.replay_buffers._episodic.ledger import FREE, Ledger, Write
-from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LAST, LENGTH
+from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger
+from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LAST_POSITION, LENGTH
 
 _FIX = "Pass back the ids that the last add returned, or pass no ids."
 
 
-def resolve(
-    ledger: Ledger,
-    ids: tf.Tensor,
-    begins: tf.Tensor,
-    ends: tf.Tensor,
-    boundary: tf.Tensor,
-    rows_each: Any = 1,
-) -> tuple[tf.Tensor, Write, tf.Tensor]:
-    """Returns the arguments of `Ledger.commit`. It changes nothing.
+def one_id_each(episode_ids: Any, batch_size: int | None) -> Any:
+    """`episode_ids` as int64 `[batch_size]`: an array from Python, and a tensor in a graph."""
+    if tf.executing_eagerly():
+        ids = np.asarray(episode_ids)
+        whole = ids.dtype.kind in "iu"
+    else:
+        ids = tf.convert_to_tensor(episode_ids, dtype_hint=tf.int64)
+        whole = ids.dtype.is_integer
+    shape = tuple(ids.shape) or (1,)
+    differs = None not in (shape[0], batch_size) and shape[0] != batch_size
+    if not whole or len(shape) != 1 or differs:
+        raise ValueError(
+            f"episode_ids has shape {tuple(ids.shape)} and dtype {ids.dtype.name}, but must be "
+            f"integers of shape ({batch_size},), one for each row."
+        )
+    if isinstance(ids, np.ndarray):
+        return ids.astype(np.int64).reshape(-1)
+    return tf.reshape(tf.cast(ids, tf.int64), [shape[0] or -1])
+
+
+def matching(ids: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`ids`, once there is one for each row. Only a graph that knows no sizes need check."""
+    if None not in (ids.shape[0], rows.shape[0]):
+        return ids
+    matches = tf.equal(tf.size(ids), tf.shape(rows)[0])
+    message = "Give one episode id for each row. The ids were"
+    with tf.control_dependencies([_graph.check(matches, message, ids)]):
+        return tf.identity(ids)
+
+
+def one_episode(fields: Sequence[tf.Tensor], by_step_type: bool) -> list[tf.Operation]:
+    """The checks that `[T, ...]` rows can go to one episode."""
+    checks = [_graph.check(tf.shape(fields[0])[0] > 0, "add_sequence needs at least one row.")]
+    if by_step_type:
+        breaks = _padding.episode_breaks(fields[0][:-1], fields[0][1:])
+        message = "add_sequence takes rows of one episode. Split them after each boundary row."
+        checks.append(_graph.check(~tf.reduce_any(breaks), message))
+    return checks
+
+
+def claim_by_ids(ledger: Ledger, ids: tf.Tensor, begins: tf.Tensor, boundary: Any) -> Claim:
+    """Finds the open episodes that `ids` name, or refuses them. It changes nothing.
 
     A row starts an episode if it begins one, or if its id is -1 or higher than any so far. A
-    higher id is kept, so callers may count ids themselves. Otherwise the buffer issues one.
+    higher id is kept, so callers may count ids themselves. Otherwise the ledger issues one.
 
     Args:
       ledger: The buffer's episodes.
       ids: `[B]`, as the caller gave them.
       begins: `[B]`, whether the row begins an episode.
-      ends: `[B]`, whether the rows complete their episode.
       boundary: `[B]`, whether the row is a boundary row.
-      rows_each: The rows that each episode gets.
     """
     table = ledger.table.read_value()
     matches = tf.equal(ids[:, None], table[:, ID]) & (ids[:, None] >= 0)
@@ -60,16 +92,14 @@ def resolve(
         ),
     ]
     with tf.control_dependencies(checks):
-        kept = tf.identity(unseen & ~repeated)
-    start = tf.maximum(ledger.next_id, tf.reduce_max(tf.where(kept, ids, -1)) + 1)
-    new_ids = ledger.fresh_ids(new & ~kept, ids, start)
+        kept_ids = tf.where(~new | (unseen & ~repeated), ids, NO_ID)
 
     idle = ~tf.reduce_any(matches, axis=0) & (table[:, ID] >= 0)
     restarted = tf.reduce_any(unseen | (ids < 0))
     table, done = _settle_idle(ledger, table, idle, ~held, restarted)
     table, entries = _allocate(ledger, table, held, tf.argmax(tf.cast(matches, tf.int32), axis=1))
     done = tf.pad(done, [[0, tf.shape(table)[0] - tf.size(done)]])
-    return table, Write(entries, new_ids, new, ends, rows_each), done
+    return Claim(table, entries, kept_ids, new, done)
 
 
 def _refuse(wrong: tf.Tensor, ids: tf.Tensor, message: str) -> tf.Operation:
@@ -97,7 +127,7 @@ def _settle_idle(
         spare &= (columns[COMPLETE] > 0) | tf.equal(columns[LENGTH], 0)
     running = tf.reduce_sum(tf.cast((columns[ID] >= 0) & ~done, tf.int32))
     excess = running + tf.reduce_sum(tf.cast(needs_entry, tf.int32)) - ledger.capacity
-    rank = tf.argsort(tf.argsort(tf.where(spare, columns[LAST], NEVER)))
+    rank = tf.argsort(tf.argsort(tf.where(spare, columns[LAST_POSITION], NEVER)))
     evicted = spare & (rank < excess)
     return tf.where(evicted[:, None], FREE, tf.stack(columns, axis=1)), done
 
