@@ -87,8 +87,19 @@ def _of_unknown_rank(value: tf.Tensor, inner: tf.TensorShape, axis: int) -> tf.T
 
 
 @_graph.no_autograph
-def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
-    """See `shapes.pad_and_stack`."""
+def valid_mask(experience: Trajectory) -> tf.Tensor:
+    """See `shapes.valid_mask`."""
+    step_type = tf.convert_to_tensor(experience.step_type)
+    if step_type.shape.rank == 0:
+        raise ValueError("valid_mask needs [T] or [B, T] experience, but got a single row.")
+    true_end = _padding.is_true_end(experience.next_step_type, experience.discount)
+    valid = ~_padding.episode_breaks(step_type[..., :-1], step_type[..., 1:], true_end[..., :-1])
+    return tf.concat([valid, tf.zeros_like(step_type[..., :1], tf.bool)], axis=-1)
+
+
+@_graph.no_autograph
+def pad_and_stack(episodes: Sequence[Trajectory], keep_last: bool = False) -> Trajectory:
+    """See `shapes.pad_and_stack`. `keep_last` never turns a stored row into a boundary row."""
     if isinstance(episodes, Trajectory) or not episodes:
         raise ValueError("pad_and_stack needs a list of at least one [T, ...] Trajectory.")
     for index, episode in enumerate(episodes):
@@ -103,7 +114,17 @@ def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
     steps = tf.minimum(tf.range(tf.reduce_max(lengths)), lengths[:, None] - 1)
     rows = tf.cumsum(lengths, exclusive=True)[:, None] + steps
     stacked = tf.nest.map_structure(lambda *parts: tf.gather(tf.concat(parts, 0), rows), *episodes)
-    return _padding.mark_padding(stacked, lengths, closed=tf.constant(False))
+    padded = _padding.mark_padding(stacked, lengths, closed=tf.constant(False))
+    if not keep_last:
+        return padded
+    stored = tf.sequence_mask(lengths)
+    marks = {
+        name: tf.nest.map_structure(
+            functools.partial(_graph.where, stored), getattr(stacked, name), getattr(padded, name)
+        )
+        for name in ("step_type", "next_step_type", "reward")
+    }
+    return stacked._replace(**marks)
 
 
 class _Traces:
@@ -118,17 +139,48 @@ class AnyOuterDims:
 
     training_data_spec: Nest
     train_sequence_length: int | None
+    # Where a single outer dimension gets its second: 0 reads it as time, 1 as the batch.
+    _new_axis = 0
+    # An agent that does not bootstrap can use the last row of an episode with no boundary row.
+    _learns_from_last_row = False
 
     @_graph.no_autograph
     def train(self, experience: Nest, weights: Any = None, **kwargs: Any) -> LossInfo:
-        """Trains on `[T]` or `[B, T]` experience, or on a list of episodes."""
+        """Makes one update.
+
+        Args:
+          experience: A `[T, ...]` or `[B, T, ...]` trajectory, or a list of `[T, ...]` episodes.
+          weights: A scalar, one weight for each sequence `[B]`, or for each row `[B, T]` where
+            the agent takes that.
+          **kwargs: Passed to the agent's `_train`. With any, the update is not traced here.
+
+        Returns:
+          A `LossInfo`: the scalar loss, and the agent's extras.
+
+        Raises:
+          ValueError: If a field, the length T or the weights do not fit the agent.
+        """
         return self._call_adapted(super().train, experience, weights, kwargs)  # type: ignore[misc]
 
     @_graph.no_autograph
     def loss(
         self, experience: Nest, weights: Any = None, training: bool = False, **kwargs: Any
     ) -> LossInfo:
-        """The loss on `[T]` or `[B, T]` experience, or on a list of episodes."""
+        """Computes the loss, and changes no weight.
+
+        Args:
+          experience: A `[T, ...]` or `[B, T, ...]` trajectory, or a list of `[T, ...]` episodes.
+          weights: A scalar, one weight for each sequence `[B]`, or for each row `[B, T]` where
+            the agent takes that.
+          training: Whether the networks run in training mode.
+          **kwargs: Passed to the agent's `_loss`. With any, the loss is not traced here.
+
+        Returns:
+          A `LossInfo`: the scalar loss, and the agent's extras.
+
+        Raises:
+          ValueError: If a field, the length T or the weights do not fit the agent.
+        """
         method = functools.partial(super().loss, training=training)  # type: ignore[misc]
         return self._call_adapted(method, experience, weights, kwargs, key=("loss", training))
 
@@ -144,27 +196,33 @@ class AnyOuterDims:
             experience = self._stack(experience)
         if not isinstance(experience, Trajectory):
             return method(experience, weights=weights, **kwargs)
-        experience = to_batch_time(experience, self._spec_for(experience))
+        experience = to_batch_time(experience, self._spec_for(experience), self._new_axis)
         self._check_length(experience.step_type.shape)
         if weights is not None:
             weights = tf.cast(weights, tf.float32)
             self._check_weights(weights.shape, experience.step_type.shape)
+        method = functools.partial(self._call_on_sequences, method)
         # A nested function cannot hold the synchronisation points of a replicated update.
         if kwargs or tf.distribute.has_strategy():
             return method(experience, weights=weights, **kwargs)
         return self._traced(key, method, experience, weights)
 
+    def _call_on_sequences(
+        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+    ) -> LossInfo:
+        """Calls the agent's own `train` or `loss` on checked `[B, T]` experience."""
+        return method(experience, weights=weights, **kwargs)
+
     def _spec_for(self, experience: Trajectory) -> Nest:
         return self.training_data_spec
 
-    @staticmethod
-    def _stack(episodes: Sequence[Any]) -> Trajectory:
+    def _stack(self, episodes: Sequence[Any]) -> Trajectory:
         if len(episodes) == 2 and not isinstance(episodes[1], Trajectory):
             raise ValueError(
                 "This looks like a buffer's (experience, info) pair. Pass the experience alone: "
                 "`experience, info = next(iterator)`."
             )
-        return pad_and_stack(episodes)
+        return pad_and_stack(episodes, keep_last=self._learns_from_last_row)
 
     def _check_length(self, shape: tf.TensorShape) -> None:
         wanted = self.train_sequence_length
