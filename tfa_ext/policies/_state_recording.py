@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import gin
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
+from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import PolicyStep, TimeStep, Trajectory
 
 from tfa_ext import _graph
@@ -11,25 +13,39 @@ from tfa_ext._graph import Nest
 
 
 class RecordedInfo(NamedTuple):
-    """The state from before the row's observation, and the wrapped policy's own info."""
+    """The `policy_info` of a `StateRecordingPolicy`.
+
+    Attributes:
+      policy_state: The state from before the row's observation, with lists as tuples.
+      info: The wrapped policy's own info.
+    """
 
     policy_state: Any
     info: Any
 
 
+@gin.configurable(module="tfa_ext.policies")
 class StateRecordingPolicy(TFPolicy):
     """Acts as `policy` does, and emits its state as `policy_info.policy_state`.
 
     Make this the outermost wrapper, and build the buffer on its `trajectory_spec`. An
-    `EpsilonGreedyPolicy` around it would replace the state with noise when it explores.
+    `EpsilonGreedyPolicy` around it would lose the state whenever it explores.
+
+    In `info_spec`, the state has the bounds 0 and 0. They limit nothing that is recorded: a random
+    policy draws its info from the spec, and so gives the zero state in place of huge numbers.
+
+    Args:
+      policy: The policy to act with.
+      name: The module's name.
     """
 
     def __init__(self, policy: TFPolicy, name: str | None = None) -> None:
+        state_spec = _graph.plain(policy.policy_state_spec, tuple)
         super().__init__(
             policy.time_step_spec,
             policy.action_spec,
             policy.policy_state_spec,
-            RecordedInfo(_graph.plain(policy.policy_state_spec, tuple), policy.info_spec),
+            RecordedInfo(tf.nest.map_structure(_drawn_as_zeros, state_spec), policy.info_spec),
             clip=False,
             observation_and_action_constraint_splitter=(
                 policy.observation_and_action_constraint_splitter
@@ -40,7 +56,17 @@ class StateRecordingPolicy(TFPolicy):
 
     @staticmethod
     def initial_state(experience: Trajectory) -> Nest:
-        """The state `[B, H]` from which to unroll `[B, T]` experience, or `[H]` for `[T]`."""
+        """Finds the state from which to unroll experience that this policy collected.
+
+        Args:
+          experience: `[B, T, ...]` or `[T, ...]` rows.
+
+        Returns:
+          The state at each sequence's first row, `[B, ...]` or `[...]`.
+
+        Raises:
+          ValueError: If the experience holds no state.
+        """
         if not hasattr(experience.policy_info, "policy_state"):
             raise ValueError(
                 "This experience holds no state. Collect it with a StateRecordingPolicy, into a "
@@ -59,6 +85,11 @@ class StateRecordingPolicy(TFPolicy):
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         return _record(self._policy.distribution(time_step, policy_state), policy_state)
+
+
+def _drawn_as_zeros(spec: tf.TensorSpec) -> tf.TensorSpec:
+    is_number = spec.dtype.is_floating or spec.dtype.is_integer
+    return BoundedTensorSpec(spec.shape, spec.dtype, 0, 0, spec.name) if is_number else spec
 
 
 def _record(step: PolicyStep, state: Nest) -> PolicyStep:

@@ -112,6 +112,7 @@ GOOD = R.to_trajectory(R.columns([[3], [4]], 3)[2])
         (GOOD._replace(action=np.zeros(2, np.float32)), "action.*float32.*int64"),
         (GOOD._replace(discount=np.ones(2, bool)), "discount.*bool.*float32"),
         (GOOD._replace(step_type=np.full(2, 2**40)), "step_type.*cannot store"),
+        (GOOD._replace(reward=np.full(2, 1e300)), "reward.*cannot store"),
         (GOOD._replace(policy_info={"extra": np.zeros(2)}), "policy_info.*extra"),
         (tf.nest.map_structure(lambda field: field[:1], GOOD), "size 1"),
         (tf.nest.map_structure(lambda field: field[None], GOOD), "one outer dimension"),
@@ -179,6 +180,7 @@ def test_the_caller_may_reuse_its_arrays(kind):
     ("make", "message"),
     [
         (lambda: SequenceReplayBuffer(R.SPEC, 1000, 10**10), "GiB.*max_length"),
+        (lambda: SequenceReplayBuffer(R.SPEC, 10**12, 1), "GiB.*batch_size"),
         (lambda: EpisodicReplayBuffer(R.SPEC, max_frames=10**13), "GiB.*max_frames"),
         (lambda: EpisodicReplayBuffer(R.SPEC, capacity=10**13), "GiB.*capacity"),
         (lambda: EpisodicReplayBuffer(R.SPEC, capacity=0), "capacity"),
@@ -214,3 +216,18 @@ def test_a_compiled_add_copies_nothing_of_the_buffers_size(kind):
     large = [line for line in program.splitlines() if f"[{rows}]" in line.partition("(")[0]]
     assert large
     assert not [line for line in large if " copy(" in line]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("kind", ["sequence", "episodic"])
+def test_a_value_that_is_no_string_is_refused_and_costs_no_other_row(kind):
+    buffer = build(kind, R.SPEC._replace(policy_info=tf.TensorSpec([], tf.string)), batch_size=1)
+    rows = [R.to_trajectory(row) for row in R.episode(9)]
+    good = [b"ends in NUL\0", "λ", tf.constant(b"tensor\0")]
+    for row, value in zip(rows, good):
+        buffer.add_batch(row._replace(policy_info=value))
+    for bad in (None, 7, "\ud800", np.array(object())):
+        with pytest.raises(ValueError, match="policy_info.*UTF-8"):
+            buffer.add_batch(rows[3]._replace(policy_info=bad))
+    stored = buffer.gather_all().policy_info.numpy().tolist()
+    assert stored == [[b"ends in NUL\0", "λ".encode(), b"tensor\0"]]

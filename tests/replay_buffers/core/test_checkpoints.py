@@ -1,5 +1,8 @@
-"""`tf.train.Checkpoint` of buffers. The staged rows here also guard `_trackable_children`."""
+"""`tf.train.Checkpoint` of buffers. These guard the private TensorFlow names in snapshot.py."""
 
+import threading
+
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -46,3 +49,74 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="Upgrade"):
         tf.train.Checkpoint(b=other).restore(path)
     assert R.to_rows(other.gather_all()) == tuple(zip(*added))
+
+
+def restore(buffer, path):
+    tf.train.Checkpoint(buffer=buffer).read(
+        str(path)
+    ).expect_partial().assert_existing_objects_matched()
+    return buffer
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("way", ["graph", "background"])
+@pytest.mark.parametrize("kind", ["prioritized", "episodic"])
+def test_every_way_of_writing_holds_the_rows_added_so_far(kind, way, tmp_path):
+    buffer, restored, columns = KINDS[kind](), KINDS[kind](), R.columns(PLANS, 10)
+    checkpoint, path = tf.train.Checkpoint(buffer=buffer), str(tmp_path / "buffer")
+    options = tf.train.CheckpointOptions(experimental_enable_async_checkpoint=way == "background")
+
+    def write():
+        checkpoint.write(path, options)
+
+    write = tf.function(write) if way == "graph" else write
+    # The first write traces or prepares, and the later ones reuse that.
+    for step in (0, 3, 6):
+        for column in columns[step : step + 3]:
+            buffer.add_batch(R.to_trajectory(column))
+        write()
+        checkpoint.sync()
+        assert restore(restored, path).num_frames() == 2 * (step + 3)
+    write()
+    held = R.to_rows(buffer.gather_all())
+    buffer.add_batch(R.to_trajectory(columns[9]))
+    checkpoint.sync()
+    assert R.to_rows(restore(restored, path).gather_all()) == held
+
+
+@pytest.mark.parametrize("kind", ["sequence", "episodic"])
+def test_a_checkpoint_taken_while_another_thread_adds_is_of_one_moment(kind, tmp_path):
+    buffer, restored, done = KINDS[kind](), KINDS[kind](), threading.Event()
+    add_in_graph, streams = tf.function(buffer.add_batch), [R.stream([4], env) for env in (0, 1)]
+    add_in_graph(R.to_trajectory([next(rows) for rows in streams]))
+
+    def keep_adding():
+        while not done.is_set():
+            for add in (add_in_graph, buffer.add_batch):
+                add(R.to_trajectory([next(rows) for rows in streams]))
+
+    writer = threading.Thread(target=keep_adding)
+    writer.start()
+    try:
+        paths = [tf.train.Checkpoint(buffer=buffer).write(f"{tmp_path}/{i}") for i in range(20)]
+    finally:
+        done.set()
+        writer.join()
+    newest = set()
+    for path in paths:
+        rows = [row for rows in R.to_rows(restore(restored, path).gather_all()) for row in rows]
+        assert all(row == R.episode(4, env=row.env, number=row.episode)[row.step] for row in rows)
+        for env in (0, 1):
+            times = sorted(5 * row.episode + row.step for row in rows if row.env == env)
+            assert np.all(np.diff(times) == 1)
+            newest.add(times[-1])
+    assert len(newest) > 1
+
+
+def test_buffers_with_and_without_the_lock_share_one_format(tmp_path):
+    locked, free = (rb.TFUniformReplayBuffer(R.SPEC, 2, thread_safe=safe) for safe in (True, False))
+    added = R.fill(locked, PLANS, 3)
+    restore(free, tf.train.Checkpoint(buffer=locked).write(f"{tmp_path}/locked"))
+    locked.clear()
+    restore(locked, tf.train.Checkpoint(buffer=free).write(f"{tmp_path}/free"))
+    assert R.to_rows(locked.gather_all()) == tuple(zip(*added))

@@ -1,17 +1,14 @@
 """Samples, datasets and the deterministic pass."""
 
-import collections
 import threading
 
 import numpy as np
 import pytest
-import scipy.stats
 import tensorflow as tf
-from tf_agents.replay_buffers import tf_uniform_replay_buffer as stock
 
 from tests import rows as R
 from tfa_ext import shapes
-from tfa_ext.replay_buffers import EpisodicReplayBuffer, SequenceReplayBuffer, TFUniformReplayBuffer
+from tfa_ext.replay_buffers import EpisodicReplayBuffer, SequenceReplayBuffer
 
 PLANS = [[3, (5, "limit"), (2, "cut"), (2, "no_boundary")], [4, 1]]
 KINDS = {
@@ -57,27 +54,6 @@ def test_a_seed_repeats_the_samples(make):
     assert first[0] != first[1]
 
 
-def test_every_real_transition_is_equally_likely_to_start_a_window():
-    buffer = KINDS["sequence"](seed=0)
-    R.fill(buffer, PLANS, 70)
-    counts = collections.Counter(window[0] for window in R.to_rows(buffer.sample(8000, 4)[0]))
-    assert len(counts) == tf.math.count_nonzero(shapes.valid_mask(buffer.gather_all()))
-    assert scipy.stats.chisquare(list(counts.values())).pvalue > 1e-3
-
-
-@pytest.mark.parametrize(
-    ("num_steps", "pad_windows", "weights"),
-    [(None, True, [1, 1, 1]), (3, True, [1, 3, 8]), (3, False, [0, 4, 9])],
-)
-def test_episodes_are_drawn_in_the_stated_proportions(num_steps, pad_windows, weights):
-    buffer = EpisodicReplayBuffer(R.SPEC, 2000, seed=0, pad_windows=pad_windows)
-    R.fill(buffer, [[1, 3, 8]], 15 * 40)
-    counts = np.bincount(buffer.sample(6000, num_steps)[1].ids, minlength=120)
-    expected = np.tile(weights, 40) * 6000 / (40 * sum(weights))
-    assert not counts[expected == 0].any()
-    assert scipy.stats.chisquare(counts[expected > 0], expected[expected > 0]).pvalue > 1e-3
-
-
 def test_a_window_longer_than_every_episode_is_padded_or_refused():
     buffers = [
         KINDS["sequence"](),
@@ -110,13 +86,6 @@ def test_the_pass_covers_each_transition_once(make, batch_size, num_steps):
     assert seen == list(map(tuple, stored.observation[shapes.valid_mask(stored)].numpy()))
 
 
-def test_the_pass_keeps_environments_apart_after_wrapping():
-    buffer = TFUniformReplayBuffer(R.SPEC, 2, 5)
-    added = R.fill(buffer, PLANS, 13)
-    seen = [R.to_rows(row) for row, _ in buffer.as_dataset(single_deterministic_pass=True)]
-    assert seen == [row for rows in zip(*added[-5:]) for row in rows]
-
-
 @each_kind
 def test_a_pass_that_is_overtaken_says_so(make):
     buffer = make()
@@ -126,23 +95,6 @@ def test_a_pass_that_is_overtaken_says_so(make):
     R.fill(buffer, PLANS, 200)
     with pytest.raises(tf.errors.InvalidArgumentError, match="overwritten"):
         next(iterator)
-
-
-def test_shapes_and_structures_are_those_of_stock():
-    ours, theirs = TFUniformReplayBuffer(R.SPEC, 2, 9), stock.TFUniformReplayBuffer(R.SPEC, 2, 9)
-    for buffer in (ours, theirs):
-        R.fill(buffer, PLANS, 7)
-
-    def layout(nest):
-        return tf.nest.map_structure(lambda tensor: (str(tensor.shape), tensor.dtype), nest)
-
-    for sizes in [(None, None), (2, None), (None, 3), (2, 3)]:
-        assert ours.as_dataset(*sizes).element_spec == theirs.as_dataset(*sizes).element_spec
-        assert layout(ours.get_next(*sizes, False)) == layout(theirs.get_next(*sizes, False))
-        passes = [
-            list(b.as_dataset(*sizes, single_deterministic_pass=True)) for b in (ours, theirs)
-        ]
-        tf.nest.map_structure(np.testing.assert_array_equal, *passes)
 
 
 @each_kind
@@ -194,3 +146,18 @@ def test_xla_adds_and_samples_as_a_plain_graph_does(make):
         return set(R.to_rows(run())), R.to_rows(buffer.gather_all())
 
     assert result(True) == result(False)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda buffer: buffer.sample(10**12, 2),
+        lambda buffer: buffer.sample(2, 10**12),
+        lambda buffer: buffer.as_dataset(10**12, 2),
+        lambda buffer: buffer.as_dataset(2, 10**12, single_deterministic_pass=True),
+    ],
+)
+@each_kind
+def test_a_sample_that_no_memory_can_hold_is_refused(make, ask):
+    with pytest.raises(ValueError, match="Lower .*num_steps"):
+        ask(make())

@@ -68,3 +68,38 @@ def test_bad_priorities_are_refused_and_zero_is_not():
     assert probabilities(buffer) == pytest.approx({0: 0.5, 1: 0.5})
     buffer.update_priorities([0, 1], [0.0, 0.0])
     assert probabilities(buffer) == pytest.approx({0: 0.5, 1: 0.5})
+
+
+def test_priorities_whose_sum_could_overflow_are_refused_and_lesser_ones_work():
+    buffer = filled(100, 51, priority_exponent=1)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="priorities.*overflows"):
+        buffer.update_priorities(np.arange(100), np.full(100, 1e37))
+    buffer.update_priorities(np.arange(100), np.full(100, 8e35))
+    R.fill(buffer, [[5000], [5000]], 100)
+    assert list(probabilities(buffer).values()) == pytest.approx([1 / 198] * 198, rel=1e-4)
+
+
+@pytest.mark.parametrize("fills_before_the_update", [False, True])
+def test_a_window_drawn_before_its_rows_came_keeps_an_ordinary_priority(fills_before_the_update):
+    buffer = PrioritizedSequenceReplayBuffer(R.SPEC, 1, 50, priority_exponent=1, stride=4, seed=0)
+    rows = list(map(R.to_trajectory, R.episode(40)))
+
+    def add(start, stop):
+        for row in rows[start:stop]:
+            buffer.add_batch(row)
+
+    def draw():
+        info = buffer.sample(500, 6)[1]
+        return dict(zip(info.keys.numpy(), info.probabilities.numpy()))
+
+    add(0, 10)
+    assert sorted(draw()) == [0, 4, 8]
+    add(10, 14 if fills_before_the_update else 10)
+    for _ in range(20):
+        buffer.update_priorities([0, 4, 8], [1.0, 1.0, 0.0])
+    add(14 if fills_before_the_update else 10, 14)
+    shares = draw()
+    assert shares[8] == pytest.approx(shares[0], rel=0.1)
+    # Now that it was drawn whole, its priority counts.
+    buffer.update_priorities([8], [0.0])
+    assert 8 not in draw()

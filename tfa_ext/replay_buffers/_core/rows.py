@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ class RowSpec:
                 )
         self.shapes = [tuple(spec.shape) for spec in self.specs]
         self.dtypes = [np.dtype(spec.dtype.as_numpy_dtype) for spec in self.specs]
+        self._strings = [index for index, spec in enumerate(self.specs) if spec.dtype == tf.string]
         self.row_bytes = sum(
             math.prod(shape) * dtype.itemsize for shape, dtype in zip(self.shapes, self.dtypes)
         )
@@ -44,7 +46,10 @@ class RowSpec:
 
     def arrays(self, items: Nest, lossless_casts: bool = False) -> list[np.ndarray]:
         """Eager values as `[n, ...]` arrays. One unbatched row gives n = 1."""
-        arrays = [np.asarray(leaf) for leaf in self._leaves(items)]
+        leaves = self._leaves(items)
+        for index in self._strings:
+            leaves[index] = self._bytes_array(index, leaves[index])
+        arrays = [np.asarray(leaf) for leaf in leaves]
         outer = self._outer_shape(arrays[0].shape)
         for index, array in enumerate(arrays):
             if array.shape != outer + self.shapes[index]:
@@ -57,7 +62,9 @@ class RowSpec:
         """Values as `[n, ...]` tensors, inside a graph."""
         tensors = []
         for index, leaf in enumerate(self._leaves(items)):
-            if not tf.is_tensor(leaf):
+            if not tf.is_tensor(leaf) and index in self._strings:
+                leaf = self._bytes_array(index, leaf)
+            elif not tf.is_tensor(leaf):
                 leaf = self._cast_array(index, np.asarray(leaf), lossless_casts)
             tensors.append(tf.convert_to_tensor(leaf))
         known = [index for index, tensor in enumerate(tensors) if tensor.shape.rank is not None]
@@ -97,8 +104,53 @@ class RowSpec:
         try:
             tf.nest.assert_same_structure(self.structure, items)
         except (TypeError, ValueError):
+            if self._lacks_state(items):
+                return self._leaves_with_zero_state(items)
             return _batching.leaves_for(items, self.structure, exact=True)
         return tf.nest.flatten(items)
+
+    def _lacks_state(self, items: Nest) -> bool:
+        """Whether the spec is a `StateRecordingPolicy`'s, and the rows are another policy's."""
+        return (
+            self.is_trajectory
+            and isinstance(items, Trajectory)
+            and getattr(self.structure.policy_info, "_fields", ()) == ("policy_state", "info")
+            and not hasattr(items.policy_info, "policy_state")
+        )
+
+    def _leaves_with_zero_state(self, items: Trajectory) -> list[Any]:
+        def zeros(spec: tf.TensorSpec) -> Any:
+            if tf.executing_eagerly():
+                return np.zeros(
+                    (*np.shape(items.step_type), *spec.shape), spec.dtype.as_numpy_dtype
+                )
+            inner = tf.constant(spec.shape.as_list(), tf.int32)
+            return tf.zeros(tf.concat([tf.shape(items.step_type), inner], 0), spec.dtype)
+
+        recorded = self.structure.policy_info
+        state = tf.nest.map_structure(zeros, recorded.policy_state)
+        items = items._replace(policy_info=type(recorded)(state, items.policy_info))
+        leaves = _batching.leaves_for(items, self.structure, exact=True)
+        warnings.warn(
+            "These rows hold no policy state, so zeros are stored. That suits a warm-up with "
+            "RandomTFPolicy; after it, collect with agent.collect_policy.",
+            stacklevel=1,
+        )
+        return leaves
+
+    def _bytes_array(self, index: int, leaf: Any) -> np.ndarray:
+        """An array of objects can hold anything, which would fail its whole chunk later."""
+        # NumPy's own string types would drop trailing NUL bytes.
+        array = np.array(leaf.numpy() if tf.is_tensor(leaf) else leaf, object)
+        for place, value in np.ndenumerate(array):
+            try:
+                array[place] = tf.compat.as_bytes(value)
+            except (TypeError, UnicodeError):
+                raise ValueError(
+                    f"`{self.names[index]}` holds {value!r:.80}, but its spec is a string. "
+                    "Give bytes, or text that UTF-8 can encode."
+                ) from None
+        return array
 
     def _outer_shape(self, shape: tuple[Any, ...], index: int = 0) -> tuple[Any, ...]:
         rank = len(shape) - len(self.shapes[index])
@@ -127,10 +179,13 @@ class RowSpec:
             lossless_casts and array.dtype.kind in "iuf" and wanted.kind in "iuf"
         ):
             raise self._dtype_error(index, array.dtype.name)
-        if array.dtype.kind == "U":
-            array = np.char.encode(array, "utf-8")
-        cast = array.astype(wanted)
-        if wanted.kind in "iu" and not np.array_equal(cast, array):
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = array.astype(wanted)
+        if wanted.kind in "iu":
+            fits = np.array_equal(cast, array)
+        else:
+            fits = not np.isinf(cast).any() or np.array_equal(np.isinf(cast), np.isinf(array))
+        if not fits:
             raise ValueError(self._range_message(index))
         return cast
 
@@ -143,6 +198,9 @@ class RowSpec:
         cast = tf.cast(tensor, wanted)
         if wanted.is_integer:
             fits = tf.equal(tf.cast(cast, tf.int64), tf.cast(tensor, tf.int64))
+            checks.append(_graph.check(tf.reduce_all(fits), self._range_message(index)))
+        elif wanted.is_floating and wanted.size < tensor.dtype.size:
+            fits = tf.equal(tf.math.is_inf(cast), tf.math.is_inf(tensor))
             checks.append(_graph.check(tf.reduce_all(fits), self._range_message(index)))
         return cast
 
@@ -161,4 +219,4 @@ class RowSpec:
 
 def _kind(dtype: np.dtype) -> str:
     # 'V' is how NumPy reports bfloat16.
-    return {"u": "i", "S": "O", "U": "O", "V": "f"}.get(dtype.kind, dtype.kind)
+    return {"u": "i", "V": "f"}.get(dtype.kind, dtype.kind)

@@ -14,13 +14,13 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def stands_in_for(stock: type) -> Callable[[_Class], _Class]:
-    """Makes a class take `stock`'s bindings, and its own under the name `TfaExt<name>`.
+    """Makes a class take `stock`'s bindings, and its own under the name `Ext<name>`.
 
     A second configurable of the same name would make every short selector ambiguous.
     """
 
     def decorate(cls: Any) -> Any:
-        gin.configurable(f"TfaExt{cls.__name__}", module=MODULE)(cls)
+        gin.configurable(f"Ext{cls.__name__}", module=MODULE)(cls)
         cls.__init__ = bound_like(stock)(cls.__init__)
         return cls
 

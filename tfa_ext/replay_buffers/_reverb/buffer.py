@@ -1,24 +1,25 @@
 """A Reverb table behind the calls of the local buffers."""
 
-import threading
-from collections.abc import Iterator
+import functools
 from typing import Any
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
 from tfa_ext import _compat, _graph
-from tfa_ext._connection import Connection
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import datasets, storage
+from tfa_ext.replay_buffers._core import datasets, stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._reverb.cutting import Padder
 from tfa_ext.replay_buffers._reverb.observer import ReverbObserver
+from tfa_ext.replay_buffers._reverb.reader import Reader
 from tfa_ext.replay_buffers._sequence import prioritized
 
 
+# The stock class, whose arguments differ, has the short name in gin.
+@gin.configurable("ExtReverbReplayBuffer", module=stock_gin.MODULE)
 class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
     """Samples what `ReverbObserver`s wrote, eagerly or in a graph, as the local buffers do.
 
@@ -31,8 +32,14 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
       table_name: The table, as from `make_table`.
       sequence_length: The rows in a window, or `None` for whole episodes.
       server_address: `host:port`.
-      stride: For the windows that `add_batch` writes.
-      importance_exponent: As for `PrioritizedSequenceReplayBuffer`.
+      stride: The windows that `add_batch` writes start at multiples of this, counted from an
+        episode's first row.
+      importance_exponent: 1 corrects a prioritized table's bias in full. To anneal it, pass a
+        variable or a function that returns a tensor.
+
+    Raises:
+      ValueError: If a size is out of its range, or the server has no such table for this spec.
+      ConnectionError: If the server does not answer.
     """
 
     def __init__(
@@ -45,7 +52,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         stride: int = 1,
         importance_exponent: Any = 0.6,
     ) -> None:
-        self._reader = reader = _Reader(data_spec, table_name, sequence_length, server_address)
+        self._reader = reader = Reader(data_spec, table_name, sequence_length, server_address)
         self._observer = ReverbObserver(
             data_spec,
             table_name,
@@ -69,7 +76,22 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         priority_exponent: float = 0.0,
         rate_limiter: Any = None,
     ) -> Any:
-        """A `reverb.Table` of `max_size` windows or episodes, uniform if the exponent is 0."""
+        """Makes a table for a `reverb.Server`, which drops its oldest item when it is full.
+
+        Args:
+          data_spec: A `Trajectory` of specs.
+          name: The table's name.
+          max_size: The number of windows or episodes that it holds.
+          priority_exponent: 0 samples uniformly, 1 in proportion to the priority.
+          rate_limiter: One of `reverb.rate_limiters`. By default, samples wait for one item.
+
+        Returns:
+          A `reverb.Table`.
+
+        Raises:
+          ValueError: If `max_size` is no positive whole number, or a spec has no fixed shape.
+          ImportError: If Reverb is not installed.
+        """
         reverb = _compat.require_reverb()
         selectors, rows = reverb.selectors, RowSpec(data_spec)
         return reverb.Table(
@@ -87,19 +109,44 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         return self._reader.highest_priority
 
     def add_batch(self, items: Nest) -> tf.Tensor | None:
-        """Adds one row for each environment, through a `ReverbObserver`."""
-        return self._observer(items)
+        """Adds one row for each environment, through a `ReverbObserver`.
+
+        Args:
+          items: `[B, ...]` tensors or arrays, with the same B in every call, or one unbatched row.
+
+        Returns:
+          `None`, or inside a graph a tensor for the driver to group.
+
+        Raises:
+          ValueError: If a field does not fit its spec, or B has changed.
+          ConnectionError: If the server does not answer.
+        """
+        return self._add_batch(items)
 
     @_graph.no_autograph
     def sample(
         self, batch_size: int | None = None, num_steps: int | None = None
     ) -> tuple[Nest, Any]:
-        """Draws `(experience, info)`. `num_steps` may only repeat `sequence_length`."""
+        """Draws windows, or whole padded episodes, and waits until there are some.
+
+        Args:
+          batch_size: B, the number of sequences. `None` gives one, with no batch dimension.
+          num_steps: `None`, or the buffer's `sequence_length`.
+
+        Returns:
+          `[B, T, ...]` experience and its `BufferInfo`, whose `ids` are the items' `[B]` keys.
+          From a prioritized table the info is a `PrioritizedInfo`.
+
+        Raises:
+          ValueError: If `num_steps` differs, or `batch_size` is not positive or beyond memory.
+          ConnectionError: If the server does not answer.
+        """
         rows, length = self._reader.rows, self._check_length(num_steps)
         size = storage.optional_positive_int("The sample's batch size", batch_size) or 1
+        storage.check_fits(size * (length or 1), rows.row_bytes, "the sample's batch size")
         specs = [tf.TensorSpec([size], tf.int64), tf.TensorSpec([size], tf.float32)]
         specs += [tf.TensorSpec([size, length, *spec.shape], spec.dtype) for spec in rows.specs]
-        keys, probabilities, *fields = self._on_host(lambda: self._reader.draw(size), specs)
+        keys, probabilities, *fields = self._on_host(self._draw, specs, size)
         info: Any = BufferInfo(keys, probabilities)
         if self._prioritized:
             weights = prioritized.importance_weights(probabilities, self._importance_exponent())
@@ -109,20 +156,35 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
 
     @_graph.no_autograph
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
-        """A bool scalar: whether the table has reached its rate limiter's least size."""
+        """Tells whether the table has reached its rate limiter's least size.
+
+        Args:
+          num_steps: `None`, or the buffer's `sequence_length`.
+
+        Returns:
+          A bool scalar.
+
+        Raises:
+          ValueError: If `num_steps` differs.
+          ConnectionError: If the server does not answer.
+        """
         self._check_length(num_steps)
-
-        def is_filled() -> list[Any]:
-            info = self._reader.connection.info()
-            return [info.current_size >= info.rate_limiter_info.min_size_to_sample]
-
-        return self._on_host(is_filled, [tf.TensorSpec([], tf.bool)])[0]
+        return self._on_host(self._is_filled, [tf.TensorSpec([], tf.bool)])[0]
 
     @_graph.no_autograph
     def update_priorities(self, keys: Any, priorities: Any) -> None:
-        """Sets the priorities of sampled items. Keys that have left the table are ignored."""
+        """Sets the priorities of sampled items.
+
+        Args:
+          keys: `[B]`, from a sample's info. Those that have left the table are ignored.
+          priorities: `[B]`, such as absolute TD errors. Less than 1e-6 counts as 1e-6.
+
+        Raises:
+          ValueError: If the shapes differ, or a priority is negative or not finite.
+          ConnectionError: If the server does not answer.
+        """
         arguments = prioritized.keys_and_priorities(keys, priorities)
-        self._on_host(self._reader.update, [], *arguments)
+        self._on_host(self._update, [], *arguments)
 
     def as_dataset(
         self,
@@ -130,26 +192,51 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         num_steps: int | None = None,
         num_parallel_calls: Any = None,
     ) -> tf.data.Dataset:
-        """An endless dataset of `sample`s. `num_parallel_calls` is accepted and ignored."""
-        return self._as_dataset(sample_batch_size, num_steps)
+        """Makes an endless dataset of samples.
 
-    def _as_dataset(self, sample_batch_size: Any, num_steps: Any) -> tf.data.Dataset:
-        return datasets.endless_dataset(lambda: self.sample(sample_batch_size, num_steps))
+        Args:
+          sample_batch_size: B, the sequences in an element. `None` gives no batch dimension.
+          num_steps: `None`, or the buffer's `sequence_length`.
+          num_parallel_calls: Ignored, since drawing further ahead would hold stale batches.
 
-    def _add_batch(self, items: Nest) -> None:
-        self._observer(items)
+        Returns:
+          A dataset of `(experience, info)`, where the experience is `[B, T, ...]`.
 
-    def _get_next(self, sample_batch_size: Any, num_steps: Any, time_stacked: bool) -> Any:
+        Raises:
+          ValueError: If `num_steps` differs, or the batch size is not positive or beyond memory.
+        """
+        return self._as_dataset(
+            sample_batch_size=sample_batch_size,
+            num_steps=num_steps,
+            sequence_preprocess_fn=None,
+            num_parallel_calls=num_parallel_calls,
+        )
+
+    def _as_dataset(
+        self,
+        sample_batch_size: Any = None,
+        num_steps: Any = None,
+        sequence_preprocess_fn: Any = None,
+        num_parallel_calls: Any = None,
+    ) -> tf.data.Dataset:
+        return datasets.endless_dataset(
+            functools.partial(self._get_next, sample_batch_size, num_steps, True)
+        )
+
+    def _add_batch(self, items: Nest) -> tf.Tensor | None:
+        return self._observer(items)
+
+    @_graph.no_autograph
+    def _get_next(
+        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
+    ) -> Any:
         if not time_stacked:
             raise NotImplementedError("time_stacked=False is not supported: use tf.unstack.")
         return self.sample(sample_batch_size, num_steps)
 
     def _num_frames(self) -> tf.Tensor:
         """Counts windows or episodes, as the stock Reverb buffer does."""
-        return self._on_host(
-            lambda: [np.int64(self._reader.connection.info().current_size)],
-            [tf.TensorSpec([], tf.int64)],
-        )[0]
+        return self._on_host(self._count_items, [tf.TensorSpec([], tf.int64)])[0]
 
     def _clear(self) -> None:
         self._observer.reset()
@@ -171,80 +258,27 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
             )
         return length
 
-    def _on_host(self, function: Any, specs: list[tf.TensorSpec], *args: Any) -> list[tf.Tensor]:
-        def call(*values: np.ndarray) -> Any:
-            self._observer.flush()
-            return function(*values)
-
+    def _on_host(self, method: Any, specs: list[tf.TensorSpec], *args: Any) -> list[tf.Tensor]:
+        """Calls one of the methods below. Each first sends the server what `add_batch` holds."""
         if tf.executing_eagerly():
-            return list(map(tf.constant, call(*map(np.asarray, args))))
-        results = tf.numpy_function(call, args, [spec.dtype for spec in specs])
+            return list(map(tf.constant, method(*map(np.asarray, args))))
+        results = _graph.on_host(method, args, [spec.dtype for spec in specs])
         results = tf.nest.flatten(results) if specs else []
         return [tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs)]
 
+    def _draw(self, size: np.ndarray) -> list[np.ndarray]:
+        self._observer.flush()
+        return self._reader.draw(int(size))
 
-class _Reader:
-    """The buffer's work on the host, out of sight of checkpoints."""
+    def _update(self, keys: np.ndarray, priorities: np.ndarray) -> list[Any]:
+        self._observer.flush()
+        return self._reader.update(keys, priorities)
 
-    def __init__(self, data_spec: Nest, table: str, length: int | None, address: str) -> None:
-        self.rows = RowSpec(data_spec)
-        self.length = length
-        self.connection = Connection(address, table)
-        self.highest_priority = 1.0
-        self._streams: dict[int, Iterator[Any]] = {}
-        self._lock = threading.Lock()
-        # Without a shared name, `tf.random.set_seed` would delete the client.
-        self._tf_client = self.connection.reverb.TFClient(address, f"tfa_ext {address}")
+    def _is_filled(self) -> list[Any]:
+        self._observer.flush()
+        info = self._reader.connection.info()
+        return [info.current_size >= info.rate_limiter_info.min_size_to_sample]
 
-    def draw(self, size: int) -> list[np.ndarray]:
-        """The keys, the probabilities, and then the fields."""
-        with self._lock:
-            # A stream whose call fails or is interrupted is not used again.
-            stream = self._streams.pop(size, None)
-            stream, (keys, probabilities, *fields) = self.connection.call(
-                lambda: self._read(stream or self._open(size), size)
-            )
-            self._streams[size] = stream
-        return [keys.view(np.int64), probabilities.astype(np.float32), *fields]
-
-    def update(self, keys: np.ndarray, priorities: np.ndarray) -> list[Any]:
-        if not (np.isfinite(priorities) & (priorities >= 0)).all():
-            raise ValueError(f"{prioritized.UNUSABLE_PRIORITIES} {priorities}")
-        priorities = np.maximum(priorities, prioritized.LOWEST_PRIORITY).astype(np.float64)
-        self.highest_priority = float(priorities.max(initial=self.highest_priority))
-        arguments = self.connection.table, keys.view(np.uint64), priorities
-        self.connection.call(lambda: self._tf_client.update_priorities(*arguments))
-        return []
-
-    def clear(self) -> None:
-        with self._lock:
-            self._streams.clear()
-            self.highest_priority = 1.0
-            self.connection.info()
-            self.connection.client.reset(self.connection.table)
-
-    def _open(self, size: int) -> Iterator[Any]:
-        dataset = self.connection.reverb.TrajectoryDataset(
-            self.connection.address,
-            self.connection.table,
-            tuple(spec.dtype for spec in self.rows.specs),
-            tuple(tf.TensorShape([self.length, *shape]) for shape in self.rows.shapes),
-            max_in_flight_samples_per_worker=size,
-            num_workers_per_iterator=1,
-        )
-        dataset = dataset.batch(size) if self.length else dataset
-        return datasets.without_prefetch(dataset).as_numpy_iterator()
-
-    def _read(self, stream: Iterator[Any], size: int) -> tuple[Iterator[Any], list[np.ndarray]]:
-        if self.length:
-            info, fields = next(stream)
-            return stream, [info.key, info.probability, *fields]
-        episodes, padder = [next(stream) for _ in range(size)], Padder(self.rows)
-        longest = max(len(fields[0]) for _, fields in episodes)
-        columns = zip(
-            *(
-                [info.key, info.probability, *padder.padded(list(fields), longest)]
-                for info, fields in episodes
-            )
-        )
-        return stream, [np.stack(column) for column in columns]
+    def _count_items(self) -> list[Any]:
+        self._observer.flush()
+        return [np.int64(self._reader.connection.info().current_size)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfa_ext._padding import FIRST, LAST
+from tfa_ext._padding import FIRST, LAST, MID, episode_breaks
 from tfa_ext.replay_buffers._core.rows import RowSpec
 
 Fields = list[np.ndarray]
@@ -52,9 +52,10 @@ class Cutter:
     def add(self, row: Sequence[np.ndarray]) -> list[Fields]:
         """Returns the sequences that this row completes."""
         step_type = row[self._padder.step_type]
-        done = self._end_episode() if step_type == FIRST else []
+        # Each side of the row is judged alone, so that an item is not sent a row late.
+        done = self._end_episode() if episode_breaks(MID, step_type) else []
         self._rows.append(row)
-        if step_type == LAST:
+        if episode_breaks(step_type, MID):
             return done + self._end_episode()
         if self._length and len(self._rows) >= self._next_start + self._length:
             done.append(_stacked(self._rows[self._next_start :]))

@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import gin
 import numpy as np
 import tensorflow as tf
 
 from tfa_ext import _graph
 from tfa_ext._connection import Connection
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._core import stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.replay_buffers._reverb.cutting import Cutter, Fields, Padder
 
 _MOST_UNCONFIRMED = 32
 
 
+@gin.configurable(module=stock_gin.MODULE)
 class ReverbObserver:
     """An observer for any driver, batched or not, that writes windows or episodes to Reverb.
 
@@ -31,6 +33,10 @@ class ReverbObserver:
       server_address: `host:port`.
       stride: Windows start at multiples of this, counted from an episode's first row.
       priority: That of new items, or a function that gives it.
+
+    Raises:
+      ValueError: If a size is out of its range, or the server has no such table for this spec.
+      ConnectionError: If the server does not answer.
     """
 
     def __init__(
@@ -48,6 +54,7 @@ class ReverbObserver:
         self._stride = storage.positive_int("stride", stride)
         if not self._rows.is_trajectory or self._length == 1:
             raise ValueError("Pass a Trajectory spec, and a sequence_length of at least 2 or None.")
+        storage.check_fits(self._length or 1, self._rows.row_bytes, "sequence_length")
         self._priority = priority if callable(priority) else lambda: priority
         self._connection = Connection(server_address, table_name)
         _check_signature(self._connection, self._rows, self._length)
@@ -58,20 +65,39 @@ class ReverbObserver:
 
     @_graph.no_autograph
     def __call__(self, items: Nest) -> tf.Tensor | None:
-        """Takes one row from each environment."""
+        """Takes one row from each environment.
+
+        Args:
+          items: `[B, ...]` tensors or arrays, with the same B in every call, or one unbatched row.
+
+        Returns:
+          `None`, or inside a graph a tensor for the driver to group.
+
+        Raises:
+          ValueError: If a field does not fit its spec, or B has changed.
+          ConnectionError: If the server does not answer.
+        """
         if tf.executing_eagerly():
             self._add(*self._rows.arrays(items))
             return None
-        return tf.numpy_function(self._add, self._rows.tensors(items), tf.bool)
+        return _graph.on_host(self._add, self._rows.tensors(items), tf.bool)
 
     def flush(self) -> None:
-        """Waits until the server has every window or episode that is complete."""
+        """Waits until the server has every window or episode that is complete.
+
+        Raises:
+          ConnectionError: If the server does not answer.
+        """
         if self._unconfirmed:
             self._connection.call(self._writer.flush)
             self._unconfirmed = 0
 
     def reset(self) -> None:
-        """Flushes, and forgets the rows of unfinished windows and episodes."""
+        """Flushes, and forgets the rows of unfinished windows and episodes.
+
+        Raises:
+          ConnectionError: If the server does not answer.
+        """
         self.flush()
         self._cutters = []
 

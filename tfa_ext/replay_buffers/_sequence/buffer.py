@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import table
@@ -10,7 +11,7 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
 from tfa_ext import _graph
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import base, storage
+from tfa_ext.replay_buffers._core import base, stock_gin, storage
 from tfa_ext.replay_buffers._sequence import one_pass
 from tfa_ext.replay_buffers._sequence.ring import Ring
 from tfa_ext.replay_buffers._sequence.starts import StartList
@@ -25,11 +26,13 @@ class _StartLists:
         self.by_span: dict[int, StartList] = {}
 
 
+@gin.configurable(module=stock_gin.MODULE)
 class SequenceReplayBuffer(base.Buffer):
     """Keeps the last `max_length` rows of each environment, and samples windows of them.
 
     The positional arguments are those of the stock `TFUniformReplayBuffer`. A sample is
-    `(experience, BufferInfo(ids, probabilities))`.
+    `(experience, BufferInfo(ids, probabilities))`, where `ids` `[B, T]` number each
+    environment's rows from 0, and `probabilities` `[B]` are the windows' chances of being drawn.
 
     Args:
       data_spec: The specs of one row. Only a `Trajectory` has episodes.
@@ -41,9 +44,9 @@ class SequenceReplayBuffer(base.Buffer):
       dataset_drop_remainder: Whether the deterministic pass drops a short last element.
       dataset_window_shift: The distance between windows in the deterministic pass. Within
         episodes the default is `num_steps - 1`, which covers each transition exactly once.
-      stateful_dataset: As stock.
-      episode_ends: `'pad'` stops a window at its episode's end and pads it, `'skip'` draws only
-        windows that fit inside an episode, and `'cross'` ignores episodes, as stock does.
+      stateful_dataset: Has no effect but on the property of that name.
+      episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it,
+        `'skip'` draws only windows that fit inside an episode, and `'cross'` ignores episodes.
       stride: Windows start only at multiples of this, counted from an episode's first row.
       sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
         start. It is then valid at a sample's row 0.
@@ -52,9 +55,11 @@ class SequenceReplayBuffer(base.Buffer):
         faster and compile under XLA, but only one thread may use the buffer.
       jit_compile: Whether to draw samples with XLA. That is faster, after a pause of about a
         second for each new sample shape.
-    """
 
-    _DEFAULT_EPISODE_ENDS = "pad"
+    Raises:
+      ValueError: If a size is no positive whole number, free memory cannot hold the rows, a spec
+        has no fixed shape, or an option has a value that is not listed here.
+    """
 
     def __init__(
         self,
@@ -93,14 +98,14 @@ class SequenceReplayBuffer(base.Buffer):
             jit_compile=jit_compile,
             stateful_dataset=stateful_dataset,
         )
+        # Subclasses of the stock buffer read these two.
+        self._batch_size, self._max_length = batch_size, max_length
         self._scope = scope
         self._drop_remainder = dataset_drop_remainder
         self._window_shift = storage.optional_positive_int(
             "dataset_window_shift", dataset_window_shift
         )
-        self._episode_ends = (
-            (episode_ends or self._DEFAULT_EPISODE_ENDS) if self._rows.is_trajectory else "cross"
-        )
+        self._episode_ends = (episode_ends or "pad") if self._rows.is_trajectory else "cross"
         self._start_lists = _StartLists()
         sparse_fields = self._state_fields(stride) if sparse_state else []
         with tf.device(device), tf.name_scope(scope):
@@ -115,25 +120,41 @@ class SequenceReplayBuffer(base.Buffer):
 
     @property
     def scope(self) -> str:
+        """The variables' name scope."""
         return self._scope
 
     @property
     def table_fn(self) -> Any:
+        """The stock default, which this buffer does not call."""
         return table.Table
 
     def variables(self) -> list[tf.Variable]:
-        """The variables that hold the buffer's contents."""
+        """Writes any staged rows, and lists the variables.
+
+        Returns:
+          The variables that a checkpoint holds.
+        """
         self._access.flush()
         return list(self._saved.values())
 
-    @_graph.no_autograph
     def add_batch(self, items: Nest) -> tf.Tensor | None:
-        """Adds one row for each environment: `[batch_size, ...]`, or unbatched if that is 1."""
-        self._add_batch(items)
-        # Some drivers group what their observers return, and cannot take None in a graph.
-        return None if tf.executing_eagerly() else tf.constant(True)
+        """Adds one row for each environment. It serves as an observer for any driver.
 
-    def _add_batch(self, items: Nest) -> None:
+        Args:
+          items: `[batch_size, ...]` tensors or arrays, which may be unbatched if that is 1. Rows
+            that lack the state of a `StateRecordingPolicy`'s spec get zeros for it.
+
+        Returns:
+          `None`, or inside a graph a tensor for the driver to group.
+
+        Raises:
+          ValueError: If a field does not fit its spec. The buffer is then unchanged. What shows
+            only when a graph runs is a `tf.errors.InvalidArgumentError`.
+        """
+        return self._add_batch(items)
+
+    @_graph.no_autograph
+    def _add_batch(self, items: Nest) -> tf.Tensor | None:
         eager = tf.executing_eagerly()
         fields = self._rows.arrays(items) if eager else self._rows.tensors(items)
         size, wanted = fields[0].shape[0], self._ring.batch_size
@@ -147,6 +168,7 @@ class SequenceReplayBuffer(base.Buffer):
         else:
             fields = self._rows.with_batch_size(fields, wanted)
             self._access.run(lambda *column: self._ring.append(column), *fields, key="add")
+        return None if eager else tf.constant(True)
 
     def _stage(self, arrays: Sequence[np.ndarray]) -> None:
         stage = self._access.stage
@@ -179,13 +201,13 @@ class SequenceReplayBuffer(base.Buffer):
         return 2 if self._episode_ends == "pad" else max(num_steps or 1, 2)
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
-        batch_size, num_steps = super()._check_request(batch_size, num_steps)
+        batch_size, num_steps = self._check_sizes(batch_size, num_steps)
         if max(num_steps or 1, self._span(num_steps)) > self._ring.max_length:
             raise ValueError(
                 f"Windows of num_steps={num_steps} can never fit in max_length="
                 f"{self._ring.max_length}. Lower num_steps, or raise max_length."
             )
-        return batch_size, num_steps
+        return super()._check_request(batch_size, num_steps)
 
     def _start_list(self, span: int) -> StartList | None:
         """`None` where every row is a start."""
@@ -229,7 +251,7 @@ class SequenceReplayBuffer(base.Buffer):
 
         head = ring.head.read_value()
         begin, count = self._starts(num_steps, head)
-        with tf.control_dependencies([self._check_not_empty(count > 0, num_steps)]):
+        with tf.control_dependencies(self._check_starts(count > 0, head, num_steps)):
             return _graph.compiled(draw, self._compiles(batch_size))(head, begin, count)
 
     def _windows(
@@ -242,17 +264,22 @@ class SequenceReplayBuffer(base.Buffer):
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
         return self._ring.read(tf.expand_dims(origins, 1), columns), columns
 
-    def _check_not_empty(self, has_start: tf.Tensor, num_steps: int | None) -> tf.Operation:
-        needs = f"{self._span(num_steps)} consecutive rows"
-        if self._episode_ends != "cross":
-            needs += " of one episode"
-        if self._episode_ends == "skip":
-            needs += " (or use episode_ends='pad')"
-        return _graph.check(
-            has_start,
-            f"{type(self).__name__} is empty. Make sure to add items before sampling the buffer. "
-            f"This sample needs {needs}; can_sample() tells when they are there.",
+    def _check_starts(
+        self, has_start: tf.Tensor, head: tf.Tensor, num_steps: int | None
+    ) -> list[tf.Operation]:
+        name, span = type(self).__name__, self._span(num_steps)
+        needs = f"This sample needs {span} consecutive rows"
+        needs += "" if self._episode_ends == "cross" else " of one episode"
+        needs += "; can_sample() tells when they are there."
+        other_ends = "'pad' or 'cross'" if self._episode_ends == "skip" else "'cross'"
+        empty = f"{name} is empty. Make sure to add items before sampling the buffer. {needs}"
+        if self._episode_ends == "cross" and self._ring.stride == 1:
+            return [_graph.check(has_start, empty)]
+        unusable = (
+            f"{name} holds rows, but no window can start on any. {needs} If the episodes are too "
+            f"short, or the rows form none, use episode_ends={other_ends} with stride=1."
         )
+        return [_graph.check(head > 0, empty), _graph.check(has_start | (head <= 0), unusable)]
 
     def _one_pass(self, batch_size: Any, num_steps: Any) -> Any:
         ring_pass = one_pass.RingPass(
@@ -260,6 +287,8 @@ class SequenceReplayBuffer(base.Buffer):
         )
         if self._episode_ends == "cross" or (num_steps or 1) == 1:
             return ring_pass.across_episodes(batch_size, num_steps)
+        # A batch ends with the buffer's windows, but padding has no end.
+        super()._check_request(None, num_steps)
         return ring_pass.within_episodes(batch_size, num_steps, pad=self._episode_ends == "pad")
 
     def _count_rows(self) -> tf.Tensor:
@@ -276,9 +305,3 @@ class SequenceReplayBuffer(base.Buffer):
     def _before_restore(self) -> None:
         super()._before_restore()
         self._ring.generation.assign_add(1)
-
-
-class TFUniformReplayBuffer(SequenceReplayBuffer):
-    """`SequenceReplayBuffer` with the stock default, `episode_ends='cross'`."""
-
-    _DEFAULT_EPISODE_ENDS = "cross"

@@ -18,6 +18,7 @@ class EpisodeBounds:
 
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
+        storage.check_fits(ring.size, 16, "max_length or batch_size")
         # The extra place takes the writes that are to have no effect.
         self._episode_of_row = storage.variable("episode", tf.zeros(ring.size + 1, tf.int64))
         self._first_column = storage.variable("first", tf.zeros(ring.size + 1, tf.int64))
@@ -46,7 +47,7 @@ class EpisodeBounds:
         rows = ring.rows_at(column + np.arange(-1, length))
         step_type = ring.field("step_type", rows)
         columns = tf.expand_dims(column + np.arange(length), 1) + 0 * ring.origins
-        begins = tf.equal(step_type[1:], _padding.FIRST) | tf.equal(step_type[:-1], _padding.LAST)
+        begins = _padding.episode_breaks(step_type[:-1], step_type[1:])
         begins = (begins | tf.equal(columns, ring.oldest(head))) & (columns < head)
         episodes = (self._newest + tf.cumsum(tf.cast(begins, tf.int64))) % ring.max_length
         storage.scatter(

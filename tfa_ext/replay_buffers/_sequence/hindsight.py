@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+import gin
 import numpy as np
 import tensorflow as tf
 
 from tfa_ext import _graph
 from tfa_ext._graph import Nest
+from tfa_ext.replay_buffers._core import stock_gin
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence.episode_bounds import EpisodeBounds
 from tfa_ext.replay_buffers._sequence.prioritized import PrioritizedSequenceReplayBuffer
@@ -16,6 +18,7 @@ _STRATEGIES = ("future", "final", "episode")
 _PREVIOUS_REWARD = "observation.previous_reward"
 
 
+@gin.configurable(module=stock_gin.MODULE)
 class HindsightReplayBuffer(SequenceReplayBuffer):
     """A `SequenceReplayBuffer` whose samples aim at goals that their own episode reached.
 
@@ -33,7 +36,27 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
       strategy: The new goal is that achieved in a row after the window's first (`'future'`), in
         the episode's last stored row (`'final'`), or in any of its stored rows (`'episode'`).
       goals_per_real: The paper's k: a window is relabelled with probability `k / (k + 1)`.
-      **kwargs: As for `SequenceReplayBuffer`.
+      **kwargs: The remaining arguments of this list, by keyword.
+      scope: A name scope for the variables.
+      device: Where the rows live.
+      table_fn: Must be the stock default: this buffer has its own storage.
+      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
+      dataset_window_shift: The distance between windows in the deterministic pass. Within
+        episodes the default is `num_steps - 1`, which covers each transition exactly once.
+      stateful_dataset: Has no effect but on the property of that name.
+      episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it, and
+        `'skip'` draws only windows that fit inside an episode.
+      stride: Windows start only at multiples of this, counted from an episode's first row.
+      sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
+        start. It is then valid at a sample's row 0.
+      seed: Makes samples repeat.
+      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
+        faster and compile under XLA, but only one thread may use the buffer.
+      jit_compile: Has no effect: XLA cannot call `compute_reward`.
+
+    Raises:
+      ValueError: If a size is no positive whole number, free memory cannot hold the rows, a goal
+        field is missing, `compute_reward` takes no batch, or an option is out of its range.
     """
 
     def __init__(
@@ -132,7 +155,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         self, where: tf.Tensor, achieved: tf.Tensor, desired: tf.Tensor, stored: tf.Tensor
     ) -> tf.Tensor:
         goals = [tf.reshape(goal, [-1, *self._goal_spec.shape]) for goal in (achieved, desired)]
-        rewards = tf.numpy_function(self._checked_rewards, goals, tf.float32)
+        rewards = _graph.on_host(self._checked_rewards, goals, tf.float32)
         rewards = _graph.where(where, tf.reshape(rewards, tf.shape(stored)), stored)
         return tf.ensure_shape(rewards, stored.shape)
 

@@ -88,10 +88,8 @@ class RingPass:
         columns = self._columns()
         rows = tf.transpose(ring.rows_at(columns))
         step_type = ring.field("step_type", rows)
-        cut = tf.equal(step_type[:, 1:], _padding.FIRST) | tf.equal(
-            step_type[:, :-1], _padding.LAST
-        )
-        begins = tf.reshape(tf.pad(cut, [[0, 0], [1, 0]], constant_values=True), [-1])
+        breaks = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
+        begins = tf.reshape(tf.pad(breaks, [[0, 0], [1, 0]], constant_values=True), [-1])
         firsts = tf.where(begins)[:, 0]
         stops = tf.concat([firsts[1:], [tf.size(begins, tf.int64)]], 0)
         if pad:

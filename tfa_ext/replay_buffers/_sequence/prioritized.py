@@ -2,14 +2,16 @@
 
 from typing import Any, NamedTuple
 
+import gin
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext import _graph, _padding
 from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._core import stock_gin, storage
 from tfa_ext.replay_buffers._sequence import starts
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
+from tfa_ext.replay_buffers._sequence.ring import Ring
 from tfa_ext.replay_buffers._sequence.sum_tree import SumTree
 
 # Keeps a window whose error was once 0 within reach, and the total above 0.
@@ -20,7 +22,14 @@ UNUSABLE_PRIORITIES = (
 
 
 class PrioritizedInfo(NamedTuple):
-    """What comes with a prioritized sample."""
+    """What comes with a prioritized sample of B windows.
+
+    Attributes:
+      ids: `[B, T]`, the rows' numbers within their environment. From Reverb, the `[B]` keys.
+      probabilities: `[B]`, each window's chance of being drawn.
+      keys: `[B]`, to pass to `update_priorities`.
+      weights: `[B]` importance weights for `agent.train`, scaled so that the largest is 1.
+    """
 
     ids: tf.Tensor
     probabilities: tf.Tensor
@@ -28,12 +37,37 @@ class PrioritizedInfo(NamedTuple):
     weights: tf.Tensor
 
 
+class _YoungWindows:
+    """Which starts were last drawn while their window had rows still to come.
+
+    An update follows its draw at once, so this stays out of checkpoints.
+    """
+
+    def __init__(self, ring: Ring) -> None:
+        self._ring = ring
+        self._flags = storage.variable("young", tf.zeros(ring.size, tf.bool), tf.bool)
+
+    def note(self, rows: tf.Tensor, columns: tf.Tensor, head: tf.Tensor) -> None:
+        """Takes the `[B]` starts of a sample, and the columns that it was read from."""
+        ring = self._ring
+        if columns.shape.rank == 1 or columns.shape[1] <= 2:
+            storage.scatter(self._flags, rows, False)
+            return
+        newest = rows - rows % ring.max_length + (head - 1) % ring.max_length
+        running = tf.not_equal(ring.field("step_type", newest), _padding.LAST)
+        # Only padding repeats the newest column.
+        storage.scatter(self._flags, rows, running & tf.equal(columns[:, -2], head - 1))
+
+    def among(self, rows: tf.Tensor) -> tf.Tensor:
+        return storage.gather(self._flags, rows)
+
+
+@gin.configurable(module=stock_gin.MODULE)
 class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
     """A `SequenceReplayBuffer` that draws a start with probability `priority ** exponent`.
 
-    A sample's info has `ids` and `probabilities`, `keys` for `update_priorities`, and importance
-    `weights` for `agent.train`, scaled so that the batch's largest is 1. New windows get the
-    highest priority given so far. Windows are always padded at episode ends.
+    A sample is `(experience, PrioritizedInfo)`. New windows get the highest priority given so
+    far. Windows are always padded at episode ends.
 
     Args:
       data_spec: A `Trajectory` of specs.
@@ -42,7 +76,26 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
       priority_exponent: 0 samples uniformly, 1 in proportion to the priority.
       importance_exponent: 1 corrects the sampling bias in full. To anneal it, pass a variable
         or a function that returns a tensor.
-      **kwargs: As for `SequenceReplayBuffer`.
+      **kwargs: The remaining arguments of this list, by keyword.
+      scope: A name scope for the variables.
+      device: Where the rows live.
+      table_fn: Must be the stock default: this buffer has its own storage.
+      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
+      dataset_window_shift: The distance between windows in the deterministic pass. Within
+        episodes the default is `num_steps - 1`, which covers each transition exactly once.
+      stateful_dataset: Has no effect but on the property of that name.
+      episode_ends: Must be `'pad'`, where a start is one whatever the window's length.
+      stride: Windows start only at multiples of this, counted from an episode's first row.
+      sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
+        start. It is then valid at a sample's row 0.
+      seed: Makes samples repeat.
+      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
+        faster and compile under XLA, but only one thread may use the buffer.
+      jit_compile: Has no effect: this buffer draws without XLA.
+
+    Raises:
+      ValueError: If a size is no positive whole number, free memory cannot hold the rows, the
+        spec is no `Trajectory` of fixed shapes, or an option is out of its range.
     """
 
     def __init__(
@@ -70,6 +123,7 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         with tf.device(self._device):
             # The extra leaf stays 0, and takes the updates that are ignored.
             self._tree = SumTree(self._ring.size + 1)
+            self._young = _YoungWindows(self._ring)
             self._saved.update(
                 highest_weight=storage.variable("highest_weight", 1.0, tf.float32),
                 weighed_head=storage.variable("weighed_head"),
@@ -80,27 +134,57 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
 
     @_graph.no_autograph
     def update_priorities(self, keys: Any, priorities: Any) -> None:
-        """Sets the priorities of sampled windows. Keys that were overwritten are ignored."""
+        """Sets the priorities of sampled windows.
+
+        A window that was drawn before all its rows had come keeps at least about the buffer's
+        mean priority, since its error says nothing about those rows.
+
+        Args:
+          keys: `[B]`, from a sample's info. Those of overwritten windows are ignored.
+          priorities: `[B]`, such as absolute TD errors. Less than 1e-6 counts as 1e-6.
+
+        Raises:
+          ValueError: If the two shapes differ.
+          tf.errors.InvalidArgumentError: If a priority is negative, not finite, or so large that
+            the buffer's sum could overflow. No priority is then changed.
+        """
         self._access.run(self._update, *keys_and_priorities(keys, priorities), key="update")
 
     def _update(self, keys: tf.Tensor, priorities: tf.Tensor) -> None:
         ring = self._ring
         usable = tf.math.is_finite(priorities) & (priorities >= 0)
-        checked = _graph.check(tf.reduce_all(usable), UNUSABLE_PRIORITIES, priorities)
-        with tf.control_dependencies([checked]):
+        weights = tf.maximum(priorities, LOWEST_PRIORITY) ** self._priority_exponent
+        # New windows inherit the highest weight, so every leaf may come to hold it.
+        heaviest = tf.float32.max / (2 * ring.size)
+        overflows = usable & (weights > heaviest)
+        too_large = (
+            f"priorities ** priority_exponent must stay below {heaviest:.1e}, or their sum "
+            "overflows. Scale or clip the priorities, which are"
+        )
+        checks = [
+            _graph.check(tf.reduce_all(usable), UNUSABLE_PRIORITIES, priorities),
+            _graph.check(~tf.reduce_any(overflows), too_large, priorities),
+        ]
+        with tf.control_dependencies(checks):
             keys -= self._saved["first_key"]
         head = self._weigh_new_rows()
         columns = keys // ring.batch_size
         rows = keys % ring.batch_size * ring.max_length + columns % ring.max_length
-        # `usable` is for XLA, which drops the check above.
-        live = (
-            (columns >= ring.oldest(head)) & (columns < head) & (self._tree.get(rows) > 0) & usable
-        )
-        weights = tf.maximum(priorities, LOWEST_PRIORITY) ** self._priority_exponent
+        live = (columns >= ring.oldest(head)) & (columns < head) & (self._tree.get(rows) > 0)
+        # XLA drops the checks above.
+        live &= usable & ~overflows
+        highest = self._saved["highest_weight"]
+        ordinary = tf.minimum(self._mean_weight(head), highest)
+        weights = tf.where(self._young.among(rows), tf.maximum(weights, ordinary), weights)
         weights = tf.where(live, weights, 0.0)
         self._tree.set(tf.where(live, rows, ring.size), weights)
-        highest = self._saved["highest_weight"]
         highest.assign(tf.maximum(highest, tf.reduce_max(weights)), read_value=False)
+
+    def _mean_weight(self, head: tf.Tensor) -> tf.Tensor:
+        """The mean over starts, whose number is estimated as if no episode had ended."""
+        ring = self._ring
+        columns = tf.cast(head - 1 - ring.oldest(head), tf.float32)
+        return self._tree.total() / (tf.maximum(columns / ring.stride, 1.0) * ring.batch_size)
 
     def _weigh_new_rows(self) -> tf.Tensor:
         """Gives the tree the columns added since the last call, and returns the head."""
@@ -128,10 +212,11 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         ring = self._ring
         head = self._weigh_new_rows()
         total = self._tree.total()
-        with tf.control_dependencies([self._check_not_empty(total > 0, num_steps)]):
+        with tf.control_dependencies(self._check_starts(total > 0, head, num_steps)):
             rows = tf.identity(self._tree.draw(batch_size, self._random))
         environments, firsts = rows // ring.max_length, ring.column_of(rows, head)
         experience, columns = self._windows(environments * ring.max_length, firsts, num_steps, head)
+        self._young.note(rows, columns, head)
         weights = self._tree.get(rows)
         return experience, PrioritizedInfo(
             ids=columns,

@@ -11,6 +11,9 @@ from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 
+# What the list of starts, or the tree of priorities, adds to each row.
+_INDEX_BYTES = 6
+
 
 class Ring:
     """A `[batch_size, max_length]` ring.
@@ -32,7 +35,6 @@ class Ring:
         self.max_length = max_length
         self.stride = stride
         self.size = batch_size * max_length
-        self.origins = np.arange(batch_size, dtype=np.int64) * max_length
         self._sparse = list(sparse_fields)
         self.has_sparse_state = bool(self._sparse)
         self._dense = [index for index in range(len(spec.specs)) if index not in self._sparse]
@@ -41,8 +43,9 @@ class Ring:
         self._blocks = max_length // stride + 2
         sparse_bytes = storage.bytes_per_row([spec.specs[index] for index in self._sparse])
         row_bytes = storage.bytes_per_row(spec.specs) - sparse_bytes + sparse_bytes // stride
-        storage.check_fits(self.size, row_bytes, "max_length")
+        storage.check_fits(self.size, row_bytes + _INDEX_BYTES, "max_length or batch_size")
 
+        self.origins = np.arange(batch_size, dtype=np.int64) * max_length
         self.head = storage.variable("head")
         # Rises on a clear or a restore, and tells derived indexes to start again.
         self.generation = storage.variable("generation")
@@ -133,12 +136,12 @@ class Ring:
         permitted = tf.ones([count, self.batch_size], tf.bool)
         if episode_ends != "cross":
             step_type = self.field("step_type", rows)
-            cut = tf.equal(step_type[1:], _padding.FIRST)
+            breaks = _padding.episode_breaks(step_type[:-1], step_type[1:])
             if episode_ends == "pad":
-                cut &= ~_padding.is_true_end(
+                # A true end needs no successor. A bandit's row, LAST to LAST, is one too.
+                breaks &= ~_padding.is_true_end(
                     self.field("next_step_type", rows[:-1]), self.field("discount", rows[:-1])
                 )
-            breaks = cut | tf.equal(step_type[:-1], _padding.LAST)
             if span > 2:
                 total = tf.cumsum(tf.pad(tf.cast(breaks, tf.int32), [[1, 0], [0, 0]]))
                 breaks = total[span - 1 :] > total[:count]
@@ -154,9 +157,7 @@ class Ring:
         origins = tf.expand_dims(origins, 1)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
         step_type = self.field("step_type", origins + columns % self.max_length)
-        ends = tf.equal(step_type[:, :-1], _padding.LAST) | tf.equal(
-            step_type[:, 1:], _padding.FIRST
-        )
+        ends = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
         until_end = tf.reduce_min(tf.where(ends, np.arange(1, num_steps), num_steps), axis=1)
         written = head - starts
         lengths = tf.minimum(tf.minimum(until_end, written), num_steps)

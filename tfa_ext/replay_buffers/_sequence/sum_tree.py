@@ -9,6 +9,8 @@ from tfa_ext import _graph
 from tfa_ext.replay_buffers._core import storage
 
 _FANOUT = 32
+# A draw holds an index, a weight, a sum and a count for each child.
+_BYTES_PER_DRAW = 24 * _FANOUT
 
 
 class SumTree:
@@ -45,6 +47,8 @@ class SumTree:
 
     def draw(self, count: int, random: _graph.RandomStream) -> tf.Tensor:
         """`[count]` leaves, none of weight 0. The total must be positive."""
+        if isinstance(count, int):
+            storage.check_fits(count, _BYTES_PER_DRAW, "the sample's batch size")
         # A fresh number in (0, 1] for each level cannot round onto an empty child.
         fractions = tf.unstack(1 - random.uniform([len(self.levels), count, 1]))
         nodes = tf.zeros([count], tf.int64)

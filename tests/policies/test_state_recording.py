@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,8 +8,8 @@ from tf_agents.environments import TFPyEnvironment
 from tf_agents.networks.q_rnn_network import QRnnNetwork
 from tf_agents.policies import EpsilonGreedyPolicy
 from tf_agents.policies.q_policy import QPolicy
+from tf_agents.policies.random_tf_policy import RandomTFPolicy
 
-from tests import rows as R
 from tfa_ext import environments
 from tfa_ext.policies import StateRecordingPolicy
 from tfa_ext.replay_buffers import SequenceReplayBuffer
@@ -32,27 +34,18 @@ def test_the_state_from_before_each_row_is_stored_also_while_exploring():
             np.testing.assert_allclose(part[index], true_part[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("in_graph", [False, True])
-def test_sparse_state_is_right_at_row_0_and_small(in_graph):
-    from tfa_ext.policies._state_recording import RecordedInfo
-
-    spec = R.SPEC._replace(policy_info=RecordedInfo((tf.TensorSpec([64]),), ()))
-    sparse, dense = (
-        SequenceReplayBuffer(spec, 2, 61, stride=5, sparse_state=flag) for flag in (True, False)
-    )
-    add = tf.function(sparse.add_batch) if in_graph else sparse.add_batch
-
-    def state_of(rows):
-        """Unique to each row, but the same at every episode's start, as a policy's is."""
-        observation = np.asarray(rows.observation)
-        return (observation @ np.float32([1e4, 100, 1])) * (observation[..., 2] > 0) + 0.5
-
-    for column in R.columns([[1, 23, 6, 5], [11, (7, "cut")]], 150):
-        rows = R.to_trajectory(column)
-        add(rows._replace(policy_info=RecordedInfo((np.tile(state_of(rows)[:, None], 64),), ())))
-    windows, _ = sparse.sample(500, 3)
-    np.testing.assert_array_equal(
-        StateRecordingPolicy.initial_state(windows)[0][:, 7], state_of(windows)[:, 0]
-    )
-    sizes = [sum(v.numpy().nbytes for v in buffer.variables()) for buffer in (sparse, dense)]
-    assert sizes[0] < 0.4 * sizes[1]
+@pytest.mark.parametrize("way", ["no info", "no info, in a graph", "info_spec"])
+def test_a_random_policy_warms_up_a_buffer_with_zero_states(way):
+    env = TFPyEnvironment(environments.load("CartPole-v1", 2, seed=0))
+    specs = env.time_step_spec(), env.action_spec()
+    network = QRnnNetwork(env.observation_spec(), env.action_spec(), lstm_size=(8,))
+    policy = StateRecordingPolicy(QPolicy(*specs, network))
+    buffer = SequenceReplayBuffer(policy.trajectory_spec, 2)
+    random = RandomTFPolicy(*specs, info_spec=policy.info_spec if way == "info_spec" else ())
+    run = DynamicStepDriver(env, random, [buffer.add_batch], num_steps=6).run
+    warns = pytest.warns(UserWarning, match="zeros are stored")
+    with contextlib.nullcontext() if way == "info_spec" else warns:
+        (tf.function(run) if "graph" in way else run)()
+    rows = buffer.gather_all()
+    assert rows.observation.numpy().all()
+    np.testing.assert_array_equal(rows.policy_info.policy_state, np.zeros((2, 2, 3, 8)))

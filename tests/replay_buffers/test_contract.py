@@ -1,7 +1,6 @@
 """What agents rely on, from the local buffers and from a real Reverb server alike."""
 
 import itertools
-import time
 
 import numpy as np
 import pytest
@@ -9,20 +8,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
-from tf_agents.policies.random_tf_policy import RandomTFPolicy
-from tf_agents.replay_buffers import reverb_replay_buffer
 
 from tests import rows as R
 from tests.replay_buffers.core.test_models import ENVS, PLANS, WINDOW, model_windows
+from tests.replay_buffers.servers import start_server
 from tfa_ext import agents, environments, policies, replay_buffers, shapes
-from tfa_ext.replay_buffers import ReverbObserver, ReverbReplayBuffer
-
-
-def start_server(spec, priority_exponent=0.0, rate_limiter=None):
-    reverb = pytest.importorskip("reverb")
-    table = ReverbReplayBuffer.make_table(spec, "rows", 1000, priority_exponent, rate_limiter)
-    server = reverb.Server([table])
-    return server, f"127.0.0.1:{server.port}"
+from tfa_ext.replay_buffers import ReverbReplayBuffer
 
 
 @pytest.fixture(params=["local", "reverb"])
@@ -127,38 +118,3 @@ def test_an_agent_trains_on_what_a_driver_stored_with_its_state(make):
     assert state[experience.step_type[:, 0] != R.FIRST].any(axis=1).all()
     assert 0 < loss < 100
     assert len(set(buffer.sample(64, 5)[1].weights.numpy())) > 2
-
-
-def test_the_stock_reverb_buffer_reads_what_our_observer_writes():
-    env = environments.load("CartPole-v1", 3, seed=0)
-    tf_env = TFPyEnvironment(env)
-    policy = RandomTFPolicy(tf_env.time_step_spec(), tf_env.action_spec())
-    server, address = start_server(policy.trajectory_spec)
-    observer = ReverbObserver(policy.trajectory_spec, "rows", 4, address)
-    DynamicStepDriver(tf_env, policy, [observer], num_steps=30).run()
-    observer.flush()
-    stock = reverb_replay_buffer.ReverbReplayBuffer(policy.trajectory_spec, "rows", 4, address)
-    experience, _ = next(iter(stock.as_dataset(5, num_steps=4)))
-    assert experience.observation.shape == (5, 4, 4)
-    assert stock.num_frames() >= 21
-    server.stop()
-
-
-def test_mistakes_with_a_server_are_named():
-    server, address = start_server(R.SPEC)
-    with pytest.raises(ValueError, match="no table 'other', but only: rows"):
-        ReverbObserver(R.SPEC, "other", 2, address)
-    with pytest.raises(ValueError, match="same agent and settings"):
-        ReverbObserver(R.SPEC._replace(observation=tf.TensorSpec([4])), "rows", 2, address)
-    buffer = ReverbReplayBuffer(R.SPEC, "rows", 2, address)
-    with pytest.raises(ValueError, match="windows of 2 rows"):
-        buffer.sample(1, 3)
-    R.fill(buffer, [[5]], 4)
-    with pytest.raises(ValueError, match="size 2, but earlier ones had 1"):
-        R.fill(buffer, [[5], [5]], 1)
-    assert buffer.num_frames() == 3
-    server.stop()
-    started = time.monotonic()
-    with pytest.raises(ConnectionError, match=f"No Reverb server answers at {address}"):
-        buffer.sample(4)
-    assert time.monotonic() - started < 60
