@@ -12,6 +12,8 @@ PARTS = [
     "capacity",
     "priorities",
     "memory",
+    "cells",
+    "cell_learning",
     "loops",
     "cache",
     "on_policy",
@@ -22,6 +24,7 @@ PARTS = [
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 
+CELLS = ("lstm", "gru", "lru", "min_gru", "hybrid", "ffm", "attention")
 OURS = {
     "`TFUniformReplayBuffer`": "uniform",
     "`SequenceReplayBuffer`": "sequence",
@@ -63,6 +66,17 @@ def memory() -> None:
         for name in ("sequence", "episodic")
     }
     print_table("memory", rows)
+
+
+def cells() -> None:
+    print_table("steps x batch", in_process("cells", "speed", *CELLS, threads=1))
+    rows = {name: in_process("cells", "growth", name, threads=1) for name in CELLS[2:]}
+    print_table("µs for each step of a sequence", rows)
+
+
+def cell_learning() -> None:
+    rows = {name: in_process("cells", "learning", name, threads=1) for name in CELLS}
+    print_table("share of right answers", rows)
 
 
 def loops() -> None:

@@ -123,6 +123,18 @@ def test_graphs_give_what_eager_calls_give(name, mode):
     assert_all_close(graph(*arguments), function(*arguments))
 
 
+@pytest.mark.parametrize("name", _cells.CELLS)
+def test_step_and_sequence_are_what_a_call_runs(name):
+    cell, inputs = _cells.make(name, 8), tf.random.normal([2, 1, 3])
+    first = tf.constant([[True], [False]])
+    zeros = tf.nest.map_structure(lambda spec: tf.zeros([1, *spec.shape]), cell.state_spec)
+    wanted = cell(inputs, first, zeros)[0]
+    if cell.marks_first:
+        inputs = tf.concat([inputs, [[[1.0]], [[0.0]]]], axis=2)
+    found = cell.sequence(inputs, first, zeros)[0], cell.step(inputs[0], zeros)[0]
+    assert_all_close(found, [wanted, wanted[0]])
+
+
 def test_attention_agrees_with_its_steps_across_blocks():
     network = network_of("short_attention")
     inputs, step_types = tf.random.normal([1, 67, 3]), 1 - tf.one_hot([40], 67, dtype=tf.int32)

@@ -1,5 +1,6 @@
 """The memory cells, one to a file, and the names that `cell=` knows them by."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,7 @@ CELLS: dict[str, Callable[[int], MemoryCell]] = {
     "lstm": Lstm,
     "gru": Gru,
     "lru": Lru,
-    "min_gru": MinGru,
+    "min_gru": functools.partial(MinGru, floats_per_gate=4),
     "ffm": Ffm,
     "hybrid": Hybrid,
     "attention": AttentionCell,

@@ -40,6 +40,8 @@ class Hybrid(MemoryCell):
     distractors. A quarter sums, and counts.
     """
 
+    marks_first = True
+
     def __init__(self, size: int) -> None:
         quarter = max(size // 4, 1)
         parts = [Lru(max(size - 2 * quarter, 1)), MinGru(quarter), _Counter(quarter)]
@@ -50,3 +52,10 @@ class Hybrid(MemoryCell):
         states = tf.split(state, [part.size for part in self.parts], axis=1)
         outputs, states = zip(*(p(inputs, first, s) for p, s in zip(self.parts, states)))
         return tf.concat(outputs, axis=2), tf.concat(states, axis=1)
+
+    def sequence(self, inputs: tf.Tensor, first: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        return self.call(inputs[..., :-1], first, state)
+
+    def step(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        outputs, state = self.sequence(inputs[None], inputs[None, :, -1] > 0, state)
+        return outputs[0], state

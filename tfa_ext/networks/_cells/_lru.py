@@ -32,10 +32,18 @@ class Lru(LinearCell):
             "phase", [self.modes], initializer=tf.constant_initializer(phases / _PHASE_RATE)
         )
 
+    def build(self, shape: tf.TensorShape) -> None:
+        self.real.build(shape)
+        self.imaginary.build(shape)
+
     def coefficients(self, inputs: tf.Tensor) -> tuple[Any, Any]:
         radius, phase = tf.exp(-tf.exp(self.log_rate)), self.phase * _PHASE_RATE
         gain = tf.sqrt(1 + 1e-6 - radius * radius)
-        drive = gain * self.real(inputs), gain * self.imaginary(inputs)
+        # Scaling the weights, and not their product, saves four passes over a sequence.
+        drive = [
+            tf.nn.bias_add(tf.matmul(inputs, gain * part.kernel), gain * part.bias)
+            for part in (self.real, self.imaginary)
+        ]
         return (radius * tf.cos(phase), radius * tf.sin(phase)), drive
 
     def read(self, states: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:

@@ -17,22 +17,27 @@ class MinGru(LinearCell):
 
     The biases start at time constants from 2 to 5,000 steps. An episode's first step starts with
     open gates, since there is nothing yet to keep, and slow floats would otherwise stay near 0.
+    With `floats_per_gate` above 1, a gate guards a short vector, which saves most of its product.
     """
 
     marks_first = True
 
-    def build(self, shape: tf.TensorShape) -> None:
-        bias = -np.log(np.geomspace(_SHORTEST, _LONGEST, self.size) - 1).astype(np.float32)
+    def __init__(self, size: int, floats_per_gate: int = 1) -> None:
+        super().__init__(size)
+        self._copies = floats_per_gate if size % floats_per_gate == 0 else 1
+        gates = size // self._copies
+        bias = -np.log(np.geomspace(_LONGEST, _SHORTEST, gates)[::-1] - 1).astype(np.float32)
 
         def gate_weights(shape: Any, dtype: Any = None) -> tf.Tensor:
-            weights = tf.keras.initializers.LecunNormal()([shape[0] - 1, shape[1]])
-            return tf.concat([weights, [2 - bias]], axis=0)
+            weights = tf.keras.initializers.LecunNormal()([shape[0] - 1, gates])
+            return tf.concat([weights, 2 - bias[None]], axis=0)
 
         self.gate = tf.keras.layers.Dense(
-            self.size, "sigmoid", True, gate_weights, tf.constant_initializer(bias)
+            gates, "sigmoid", True, gate_weights, tf.constant_initializer(bias)
         )
-        self.candidate = tf.keras.layers.Dense(self.size, None, False, "lecun_normal")
+        self.candidate = tf.keras.layers.Dense(size, None, False, "lecun_normal")
 
     def coefficients(self, inputs: tf.Tensor) -> tuple[Any, Any]:
         gate = self.gate(inputs)
-        return 1 - gate, gate * self.candidate(inputs)
+        kept, replaced = (tf.concat([share] * self._copies, axis=1) for share in (1 - gate, gate))
+        return kept, replaced * self.candidate(inputs)
