@@ -24,7 +24,7 @@ PARTS = [
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 
-CELLS = ("lstm", "gru", "lru", "min_gru", "hybrid", "ffm", "attention")
+CELLS = ("lstm", "lru", "min_gru", "hybrid", "ffm", "attention")
 OURS = {
     "`TFUniformReplayBuffer`": "uniform",
     "`SequenceReplayBuffer`": "sequence",
@@ -70,7 +70,7 @@ def memory() -> None:
 
 def cells() -> None:
     print_table("steps x batch", in_process("cells", "speed", *CELLS, threads=1))
-    rows = {name: in_process("cells", "growth", name, threads=1) for name in CELLS[2:]}
+    rows = {name: in_process("cells", "growth", name, threads=1) for name in CELLS[1:]}
     print_table("µs for each step of a sequence", rows)
 
 

@@ -1,6 +1,7 @@
 """What each memory cell costs, and what it learns with supervision. Prints one JSON line."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,15 +14,15 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-FEATURES, STATE, PASSES = 64, 128, 4
-SHAPES = ((128, 16), (1024, 4))
-LENGTHS = (128, 1024, 8192)
-INPUTS, ANSWERS, ROWS, UPDATES = 8, 27, 1200, 400
+FEATURES, STATE, ROWS_A_CALL = 64, 128, 32_768
+SHAPES = ((128, 4), (128, 16), (1024, 4))
+LENGTHS = (256, 1024, 4096)
+INPUTS, ANSWERS, ROWS, UPDATES = 8, 27, 1200, 300
 UNASKED = -1
 
 
 def training_pass(name: str, length: int, batch_size: int) -> Callable[[], Any]:
-    """`PASSES` passes in one call, as in a loop: forward, and back to the weights and inputs."""
+    """Many passes in one call, as in a loop: forward, and back to the weights and inputs."""
     inputs = tf.random.normal([length, batch_size, FEATURES])
     if name == "BlockLSTM":
         units = STATE // 2
@@ -60,20 +61,21 @@ def training_pass(name: str, length: int, batch_size: int) -> Callable[[], Any]:
             sink.assign(tf.convert_to_tensor(result), read_value=False)
         return [done + 1]
 
+    passes = ROWS_A_CALL // (length * batch_size)
     return tf.function(
-        lambda: tf.while_loop(lambda done: done < PASSES, once, [0], parallel_iterations=1),
+        lambda: tf.while_loop(lambda done: done < passes, once, [0], parallel_iterations=1),
         autograph=False,
     )
 
 
 def best_times(actions: list[Callable[[], Any]]) -> list[float]:
-    """The least processor time of a pass of each, in µs. They take turns, so any load is shared."""
+    """The least processor time of each, in µs a row. They take turns, so any load is shared."""
     best = [float("inf")] * len(actions)
-    for _ in range(12):
+    for _ in range(6):
         for index, action in enumerate(actions):
             start = time.process_time()
             action()
-            best[index] = min(best[index], 1e6 * (time.process_time() - start) / PASSES)
+            best[index] = min(best[index], 1e6 * (time.process_time() - start) / ROWS_A_CALL)
     return best
 
 
@@ -82,14 +84,15 @@ def speed(*names: str) -> dict[str, dict[str, float]]:
     for length, batch_size in SHAPES:
         times = best_times([training_pass(name, length, batch_size) for name in rows])
         for row, taken in zip(rows.values(), times):
-            row[f"{length} x {batch_size}, µs"] = taken
+            row[f"{length} x {batch_size}, µs"] = taken * length * batch_size
             row[f"{length} x {batch_size}, speed-up"] = times[0] / taken
     return rows
 
 
 def growth(name: str) -> dict[str, float]:
+    """µs for each step of each sequence, which is constant if time is in proportion to length."""
     times = best_times([training_pass(name, length, 4) for length in LENGTHS])
-    return {f"{length} steps": taken / length / 4 for length, taken in zip(LENGTHS, times)}
+    return {f"{length} steps": taken for length, taken in zip(LENGTHS, times)}
 
 
 def delay(rng: np.random.Generator, steps: int = 64) -> tuple[np.ndarray, np.ndarray]:
@@ -165,6 +168,9 @@ def learning(cell: Any, size: int = 192, seed: int = 0) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    # XLA splits large operations among the cores that it may use, whatever the thread limits.
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
     print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -20,8 +20,29 @@ class RecurrentCriticNetwork(MemoryNetwork):
     The action being scored enters after the recurrent layers, so the memory never holds an
     action that was not taken. `PreviousActionRewardWrapper` shows it those that were.
 
-    `input_tensor_spec` is the observation's spec or, without `action_spec`, the stock pair
-    `(observation_spec, action_spec)`. The other arguments are those of `RecurrentQNetwork`.
+    Args:
+      input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
+        Without `action_spec`, it is the stock pair `(observation_spec, action_spec)`.
+      action_spec: One bounded integer that counts from 0, or floats within finite bounds.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image, in the
+        default encoder. The default depends on the image's size.
+      input_fc_layer_params: The dense layers between the encoder and the memory.
+      rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
+        a linear cell, the units of an LSTM or a GRU, and the width of attention.
+      cell: `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'hybrid'`, `'ffm'` or `'attention'`. Or a
+        `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
+        or an instance, which is copied.
+      output_fc_layer_params: The dense layers after the memory, which see the encoding too.
+      fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
+      name: The network's name.
+      encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
+        the observation's spec, or a Keras layer, which is copied with any weights that it has.
+      heads: With a number, the values are `[..., heads]` and start at 0. An agent with
+        `shorter_gammas` needs one head for each of its discounts.
+
+    Raises:
+      ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
+      TypeError: If `cell` or `encoder` gives no layer of the right kind.
     """
 
     def __init__(
@@ -61,13 +82,35 @@ class RecurrentCriticNetwork(MemoryNetwork):
     def remember(
         self, observation: Nest, step_type: Any, state: Any = (), training: bool = False
     ) -> tuple[tf.Tensor, Any]:
-        """Runs the memory alone, and returns `[..., features]` for `score`, and the state."""
+        """Runs the memory alone, so that one pass serves any number of calls to `score`.
+
+        Args:
+          observation: A nest like the spec, each leaf `[B, ...]` or `[B, T, ...]`.
+          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
+          state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
+          training: Whether layers such as dropout act as they do in training.
+
+        Returns:
+          The features `[B, F]` or `[B, T, F]`, and the state after the last row.
+
+        Raises:
+          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
+            gives a wrong shape.
+        """
         features, state = self._memory(observation, step_type, state, training=training)
         outer = self._memory.outer_shape(observation)
         return tf.reshape(features, [*outer, features.shape[1]]), state
 
     def score(self, features: tf.Tensor, action: tf.Tensor | None = None) -> tf.Tensor:
-        """The values `[...]` of `action`, or with `None` those of all discrete actions."""
+        """Gives actions their values.
+
+        Args:
+          features: `[..., F]`, from `remember`.
+          action: The actions `[..., *shape]`, or `None` for all of the discrete actions.
+
+        Returns:
+          The values `[...]`, or `[..., actions]` for `None`. Any `heads` axis follows `...`.
+        """
         rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
         inner = [*self._heads]
         if not spec.dtype.is_integer:
@@ -88,6 +131,21 @@ class RecurrentCriticNetwork(MemoryNetwork):
     def call(
         self, inputs: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
     ) -> tuple[tf.Tensor, Any]:
+        """Runs one step, or a sequence.
+
+        Args:
+          inputs: The pair `(observation, action)`, each leaf `[B, ...]` or `[B, T, ...]`.
+          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
+          network_state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
+          training: Whether layers such as dropout act as they do in training.
+
+        Returns:
+          The values `[B]` or `[B, T]`, and the state after the last row.
+
+        Raises:
+          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
+            gives a wrong shape.
+        """
         observation, action = inputs
         features, state = self.remember(observation, step_type, network_state, training)
         return self.score(features, action), state

@@ -19,17 +19,26 @@ class RecurrentQNetwork(MemoryNetwork):
     Args:
       input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
       action_spec: One bounded integer, of shape `()` or `(1,)`.
-      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image. The
-        default depends on the image's size.
-      input_fc_layer_params: The dense layers before the recurrent ones.
-      rnn_size: The size of each recurrent layer. `()` gives a network without memory.
-      cell: `'lstm'` or `'gru'`.
-      output_fc_layer_params: The dense layers after them, which see the encoding too.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image, in the
+        default encoder. The default depends on the image's size.
+      input_fc_layer_params: The dense layers between the encoder and the memory.
+      rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
+        a linear cell, the units of an LSTM or a GRU, and the width of attention.
+      cell: `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'hybrid'`, `'ffm'` or `'attention'`. Or a
+        `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
+        or an instance, which is copied.
+      output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       dueling: Whether values are a state value plus centred advantages.
       fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
       name: The network's name.
+      encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
+        the observation's spec, or a Keras layer, which is copied with any weights that it has.
       heads: With a number, the values are `[..., heads, actions]` and start at 0. An agent with
         `shorter_gammas` needs one head for each of its discounts.
+
+    Raises:
+      ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
+      TypeError: If `cell` or `encoder` gives no layer of the right kind.
     """
 
     def __init__(
@@ -72,6 +81,21 @@ class RecurrentQNetwork(MemoryNetwork):
         network_state: Any = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
+        """Runs one step, or a sequence.
+
+        Args:
+          observation: A nest like the spec, each leaf `[B, ...]` or `[B, T, ...]`.
+          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
+          network_state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
+          training: Whether layers such as dropout act as they do in training.
+
+        Returns:
+          The values `[B, actions]` or `[B, T, actions]`, and the state after the last row.
+
+        Raises:
+          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
+            gives a wrong shape.
+        """
         features, state = self._memory(observation, step_type, network_state)
         values = _encoding.apply(self._head, features)
         if self._heads:

@@ -131,7 +131,9 @@ class MemoryCell(tf.keras.layers.Layer):
 
 def normalised(values: tf.Tensor) -> tf.Tensor:
     """Scales the last axis to a root mean square of 1."""
-    return values * tf.math.rsqrt(tf.reduce_mean(values * values, -1, keepdims=True) + 1e-5)
+    # The gradient of `reduce_mean` would divide every value, and not only their sum.
+    mean_square = tf.reduce_sum(values * values, -1, keepdims=True) / values.shape[-1]
+    return values * tf.math.rsqrt(mean_square + 1e-5)
 
 
 def for_each_row(function: Any, values: tf.Tensor) -> tf.Tensor:
