@@ -88,7 +88,7 @@ class Randomness:
                 seed_graph(seed)
                 return initial()
 
-            arguments["initial_value"] = lambda: seeded()
+            arguments["initial_value"] = lambda: seeded.get_concrete_function()()
         return create(**arguments)
 
 

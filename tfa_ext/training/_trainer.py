@@ -4,12 +4,14 @@ import contextlib
 import math
 import re
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_probability as tfp
 
 from tfa_ext import _run_files
 from tfa_ext.training import _monitor, _randomness, _signals
@@ -43,6 +45,7 @@ class Trainer:
         self.goal: int | None = None
         self._is_sound = True
         self._seeded = False
+        self._release_graphs = weakref.finalize(self, _forget_bijected_tensors)
 
     def learn(self, steps: int, run: Any, callbacks: Sequence[Callback], verbose: bool) -> None:
         self._check_may_train()
@@ -89,6 +92,7 @@ class Trainer:
             keeper.finish(folder, goal)
 
     def close(self) -> None:
+        self._release_graphs()
         self.assembly.randomness.close()
         self.assembly.bare_env.close()
         self._eval_env.close()
@@ -184,3 +188,8 @@ class Trainer:
             if (reworded := _limits.in_settings_words(self._settings, text)) == text:
                 raise
             raise ValueError(reworded) from None
+
+
+def _forget_bijected_tensors() -> None:
+    """All bijectors share one cache, whose entries keep SAC's graph, and so its buffer, alive."""
+    tfp.bijectors.Bijector._cache.storage.clear()

@@ -139,7 +139,7 @@ class Sac(_Control):
             encoder=context.encoder,
         )
         _, half_range = _actions.centre_and_half_range(context.action_spec)
-        fixed = tf.keras.optimizers.legacy.SGD(0.0)
+        fixed = tf.keras.optimizers.legacy.SGD(0.0, gradient_aggregator=list)
         agent = self.make_agent(
             _stock.Sac if self.tune_alpha else _stock.FixedTemperatureSac,
             actor_network=actor,

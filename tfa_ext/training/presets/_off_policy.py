@@ -43,7 +43,10 @@ class OffPolicy(Preset):
         from tfa_ext.agents._base import adam
 
         watchers = [context.diagnostics.gradient_norm(gradient_norm)] if gradient_norm else None
-        return adam(self._learning_rate(context), gradient_transformers=watchers)
+        # Keras' own aggregator registers a gradient that keeps the graph and its buffer for ever.
+        return adam(
+            self._learning_rate(context), gradient_aggregator=list, gradient_transformers=watchers
+        )
 
     def _learning_rate(self, context: Context) -> Callable[[], Any]:
         """It ignores the run's length, so that a run can be extended.
