@@ -4,10 +4,12 @@ import functools
 import subprocess
 import sys
 
+import gin
 import gymnasium
 import numpy as np
 import psutil
 import pytest
+from tf_agents.environments import suite_gym  # noqa: F401  (registers stock's selectors)
 
 from tfa_ext import environments
 from tfa_ext.environments import Task
@@ -102,3 +104,14 @@ def test_a_batch_that_memory_cannot_hold_is_refused_after_a_few_members():
     with pytest.raises(ValueError, match="would take about .* Lower num_envs"):
         environments.load(Heavy, min(psutil.virtual_memory().total // 2**19, 2**20))
     assert len(built) < 200
+
+
+def test_gin_configures_the_environments_and_keeps_stocks_short_names():
+    classes = [environments.GymnasiumWrapper, environments.PreviousActionRewardWrapper]
+    for kind in [*classes, JanggiEnv, PortfolioEnv]:
+        assert gin.get_configurable(kind.__name__)
+    try:
+        gin.parse_config(["PortfolioEnv.window = 2", "suite_gym.load.discount = 0.5"])
+        assert environments.load("Portfolio-v0").observation_spec()["returns"].shape == (2, 3)
+    finally:
+        gin.clear_config()

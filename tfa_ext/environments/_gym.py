@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
+import gin
 import gym
 import numpy as np
 import tensorflow as tf
@@ -84,6 +85,7 @@ class GymBatch(PyEnvironment):
         self._action_spec = _spaces.to_spec(self._action_space)
         self._metrics: dict[str, tuple[float, int]] = {}
         self._first_successes: dict[int, Any] = {}
+        self.task = getattr(getattr(envs[0], "unwrapped", envs[0]), "task", None)
         self.compute_reward = _reward_function(envs[0])
         self.seed(seed)
 
@@ -165,15 +167,20 @@ class GymBatch(PyEnvironment):
                 self._metrics[name] = total + float(value), count + 1
 
 
+@gin.configurable(module="tfa_ext.environments")
 class GymnasiumWrapper(PyEnvironment):
     """One gymnasium (or gym) environment as an unbatched `PyEnvironment`.
 
     Termination gives discount 0 and truncation keeps discount 1. The step after a LAST resets.
 
     Args:
-      env: The environment.
+      env: The environment. The wrapper steps it, and with `max_episode_steps` removes its limit.
       seed: Seeds its first reset.
       max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
+
+    Raises:
+      ValueError: If a space is not made of `Box`, `Discrete`, `MultiDiscrete`, `MultiBinary`,
+        `Dict` and `Tuple`.
     """
 
     def __init__(
@@ -183,21 +190,38 @@ class GymnasiumWrapper(PyEnvironment):
         self._batch = GymBatch([env], seed, max_episode_steps)
 
     def observation_spec(self) -> Nest:
+        """Returns: The observation space as a nest of array specs, with float64 as float32."""
         return self._batch.observation_spec()
 
     def action_spec(self) -> Nest:
+        """Returns: The action space as a nest of array specs, with float64 as float32."""
         return self._batch.action_spec()
 
     def seed(self, seed: int | None) -> None:
+        """Seeds the next reset.
+
+        Args:
+          seed: The seed, or `None` to go on with the environment's own random numbers.
+        """
         self._batch.seed(seed)
 
     def get_info(self) -> Any:
+        """Returns: The `info` dict of the last step."""
         return self._batch.get_info()[0]
 
     def render(self, mode: str = "rgb_array") -> Any:
+        """Draws the present state.
+
+        Args:
+          mode: gym's mode. A gymnasium environment keeps the `render_mode` that it was made with.
+
+        Returns:
+          What the environment draws: for `'rgb_array'`, uint8 `[height, width, 3]`.
+        """
         return self._batch.render(mode)
 
     def close(self) -> None:
+        """Closes the wrapped environment."""
         self._batch.close()
 
     def _reset(self) -> TimeStep:

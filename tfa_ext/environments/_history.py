@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import gin
 import numpy as np
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment, PyEnvironmentBaseWrapper
@@ -22,10 +23,15 @@ def no_action(spec: Any) -> np.ndarray:
     return np.clip(zeros, getattr(spec, "minimum", 0), getattr(spec, "maximum", 0)).astype(dtype)
 
 
+@gin.configurable(module="tfa_ext.environments")
 class PreviousActionRewardWrapper(PyEnvironmentBaseWrapper):
     """Makes the observation a dict: `observation`, `previous_action` and `previous_reward`.
 
-    Both additions are 0 at an episode's start. The environment may be batched or not.
+    A policy with memory can then tell what it did and what that earned. At an episode's start both
+    additions are 0, or for an action that cannot be 0, its bound nearest to 0.
+
+    Args:
+      env: A `PyEnvironment`. If it is batched, every field is `[B, ...]`.
     """
 
     def __init__(self, env: PyEnvironment) -> None:
@@ -33,13 +39,26 @@ class PreviousActionRewardWrapper(PyEnvironmentBaseWrapper):
         self._no_action = tf.nest.map_structure(no_action, env.action_spec())
 
     def observation_spec(self) -> Nest:
+        """Returns: A dict of the wrapped environment's observation, action and reward specs."""
         env = self._env
         return with_history(env.observation_spec(), env.action_spec(), env.reward_spec())
 
     def time_step_spec(self) -> TimeStep:
+        """Returns: The wrapped environment's spec, with the extended observation."""
         return self._env.time_step_spec()._replace(observation=self.observation_spec())
 
     def seed(self, seed: int | None) -> Any:
+        """Seeds the wrapped environment.
+
+        Args:
+          seed: What its `seed` takes.
+
+        Returns:
+          What its `seed` returns.
+
+        Raises:
+          NotImplementedError: If it cannot be seeded.
+        """
         return self._env.seed(seed)
 
     def _reset(self) -> TimeStep:

@@ -40,13 +40,22 @@ def load(
     """Builds a batched `PyEnvironment`, in which time limits keep their discount.
 
     Args:
-      name: One of our tasks; an id of gym, gymnasium or EnvPool, looked up in that order unless
-        a prefix such as `envpool/` says which; or a function that returns a gym, gymnasium or
-        TF-Agents environment, as itself or as `'module:function'`.
+      name: One of our tasks, such as `'TMaze-250'`; an id of gym, gymnasium or EnvPool, looked up
+        in that order unless a prefix such as `envpool/` says which; or a class or function that
+        builds one gym, gymnasium or TF-Agents environment, as itself or as `'module:name'`.
       num_envs: The batch size: at most 1,048,576, and no more than the available memory holds.
-      seed: Environment `i` gets `seed + i`.
+      seed: Environment `i` gets `seed + i`. With `None`, none is seeded.
       max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
-      **options: Passed to the environment's constructor.
+      **options: The arguments of the environment's constructor.
+
+    Returns:
+      The batch. It takes actions `[num_envs, ...]`, and gives time steps `[num_envs, ...]`. A
+      member resets on the step after its LAST one.
+
+    Raises:
+      ValueError: If nothing has that name, a size is out of range, or a space is not supported.
+      TypeError: If `name` builds something other than one environment, or takes no such option.
+      ImportError: If the environment needs an extra that is not installed.
     """
     for argument, value in (("num_envs", num_envs), ("max_episode_steps", max_episode_steps)):
         if value is not None and value < 1:

@@ -16,12 +16,12 @@ class Task:
             task = Task(settings={"ppo": {"gamma": 0.9}}, held_out={"year": 2024})
 
     Args:
-      settings: For each agent's name, the values that replace its defaults on this task. What the
-        user sets still comes first.
+      settings: For each agent, by its name or its `module:Class`, the values that replace its
+        defaults on this task. What the user sets still comes first.
       held_out: The options that evaluation builds the environment with, in place of training's,
         so that it plays on data which the agent has not learned from.
-      files: The options that are paths, each with a line of help. The commands store them as
-        absolute paths, so that a run can be resumed from any directory.
+      files: The options that are paths, each with a line of help. A run stores them as absolute
+        paths, so that it can be resumed from any directory.
 
     Raises:
       TypeError: If an argument is no mapping, or `settings` is no mapping of mappings.

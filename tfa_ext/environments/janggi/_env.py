@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import gin
 import gym
 import numpy as np
 
@@ -15,6 +16,7 @@ _SIDES = {"cho": CHO, "han": HAN}
 _SQUARE = r"([a-i])(10|[1-9])"
 
 
+@gin.configurable(module="tfa_ext.environments")
 class JanggiEnv(gym.Env):
     """A step is the agent's move and the opponent's reply. A win pays 1, and a loss -1.
 
@@ -30,6 +32,10 @@ class JanggiEnv(gym.Env):
       han_setup: The same, for Han.
       max_plies: The moves of both sides after which points decide.
       material_reward: The reward for each point captured, and the cost of each point lost.
+
+    Raises:
+      ValueError: If an argument is none of its choices, `max_plies` is below 2, or the opponent's
+        folder holds no policy for this game.
     """
 
     task = TASK
@@ -66,6 +72,15 @@ class JanggiEnv(gym.Env):
         self._reply: int | None = None
 
     def reset(self, *, seed: int | None = None, **_: Any) -> dict[str, np.ndarray]:
+        """Starts a game. If the agent plays Han, the opponent has already moved.
+
+        Args:
+          seed: Seeds the sides, the setups and the opponent, from this game on.
+          **_: gym's other arguments, which are ignored.
+
+        Returns:
+          The observation: `board` `[10, 9, 7]` and `mask` `[8100]`.
+        """
         if seed is not None:
             self._rng = np.random.default_rng(seed)
         side, *setups = (options[self._rng.integers(len(options))] for options in self._choices)
@@ -77,6 +92,17 @@ class JanggiEnv(gym.Env):
         return self._observe()
 
     def step(self, action: int) -> tuple[dict[str, np.ndarray], float, bool, dict[str, Any]]:
+        """Plays the agent's move, and the reply unless the game is over.
+
+        Args:
+          action: `90 * from + to`, where a square is `9 * rank + file` from the agent's side.
+
+        Returns:
+          The observation, the reward, whether the game is over, and the info.
+
+        Raises:
+          ValueError: If no game is running, or the move is illegal. The game stays as it was.
+        """
         move = self._legal_move(int(action))
         self._turns += 1
         self._passes += move // SQUARES == move % SQUARES
@@ -90,7 +116,14 @@ class JanggiEnv(gym.Env):
         return self._observe(), reward + 2 * info["metrics"]["win_rate"] - 1, True, info
 
     def render(self, mode: str = "ansi") -> Any:
-        """The board as text or, for `'rgb_array'`, as a picture. Cho has the capital letters."""
+        """Draws the board from the agent's side. Cho has the capital letters.
+
+        Args:
+          mode: `'ansi'` for text, or `'rgb_array'` for a picture.
+
+        Returns:
+          The text, with the last reply and the lead in points, or uint8 `[height, width, 3]`.
+        """
         if mode == "rgb_array":
             return _drawing.as_picture(self._position.board, self._side)
         lines = [_drawing.as_text(self._position.board, self._side)]
@@ -103,11 +136,28 @@ class JanggiEnv(gym.Env):
         return "\n".join([*lines, f"Your lead in points: {self._position.lead(self._side)}"])
 
     def action_name(self, action: int) -> str:
-        """Such as `'b1c3'`, or `'pass'`. Square a1 is at Cho's left, whoever moves."""
+        """Writes an action as a move. Square a1 is at Cho's left, whoever moves.
+
+        Args:
+          action: From 0 to 8099.
+
+        Returns:
+          Such as `'b1c3'`, or `'pass'`.
+        """
         return _name(_view.turned(int(action), self._side))
 
     def parse_action(self, name: str) -> int:
-        """The inverse of `action_name`."""
+        """The inverse of `action_name`. It does not check that the move is legal.
+
+        Args:
+          name: Two squares, such as `'b1c3'` or `'b1-c3'`, or `'pass'`.
+
+        Returns:
+          The action.
+
+        Raises:
+          ValueError: If `name` is neither.
+        """
         if name.strip().lower() == "pass":
             general = self._position.board.index(self._side * _board.GENERAL)
             return _view.turned(general * SQUARES + general, self._side)

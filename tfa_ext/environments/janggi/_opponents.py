@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _padding
+from tfa_ext import _padding, _paths
 from tfa_ext.environments.janggi import _view
 from tfa_ext.environments.janggi._board import POINTS, SQUARES
 from tfa_ext.environments.janggi._rules import Position
@@ -33,7 +33,7 @@ class SavedOpponent(RandomOpponent):
     """Plays an exported policy. It is told of no reward."""
 
     def __init__(self, folder: Path) -> None:
-        self._policy = tf.saved_model.load(str(folder))
+        self._policy = tf.saved_model.load(str(_paths.literal(folder)))
         self._state: Any = self._policy.get_initial_state(1)
         start = _view.observe([0] * SQUARES, 1, [0])
         try:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import gin
 import gym
 import numpy as np
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _YEAR = 252
 
 
+@gin.configurable(module="tfa_ext.environments")
 class PortfolioEnv(gym.Env):
     """A step trades to the action's weights at one date's prices, and holds until the next date.
 
