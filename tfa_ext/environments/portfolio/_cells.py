@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import re
+from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
@@ -50,7 +51,7 @@ def read(source: Path | pd.DataFrame, decimal: str | None) -> pd.DataFrame:
         raise ValueError(f"line {max(rows, default=0) + 1}: a quotation mark is not closed.")
     if not 0 < len(rows) * max(map(len, rows.values())) <= _MOST_CELLS:
         raise ValueError(f"it is empty, or has over {_MOST_CELLS:,} cells.")
-    cells = pd.DataFrame(rows.values(), rows, dtype=object).rename(columns=lambda c: c + 1)
+    cells = pd.DataFrame(dict(enumerate(zip_longest(*rows.values()), 1)), list(rows), dtype=object)
     cells = cells.apply(lambda column: column.str.normalize("NFKC").str.strip(" \t\ufeff\u200b"))
     filled = cells.notna() & (cells != "")
     return cells.loc[filled.any(axis=1), filled.any()]
