@@ -147,8 +147,12 @@ class Ledger:
         ids = tf.where(begins, NO_ID, tf.gather(table, entries)[:, ID])
         return Claim(table, entries, ids, ids < 0)
 
-    def advance(self, entries: tf.Tensor, batch_size: Any, steps: Any) -> None:
-        """Lengthens the episodes of the last add by `steps` rows each."""
+    def ids_at(self, entries: tf.Tensor) -> tf.Tensor:
+        return storage.gather(self.table, entries)[:, ID]
+
+    def advance(self, entries: tf.Tensor, batch_size: Any, steps: Any) -> tuple[tf.Tensor, ...]:
+        """Lengthens the episodes of the last add by `steps` rows each. Returns as `commit` does."""
+        head = self.head.read_value()
         column = np.eye(RECORD_SIZE, dtype=np.int64)
         change = steps * (batch_size * column[LAST_POSITION] + column[LENGTH])
         tf.raw_ops.ResourceScatterAdd(
@@ -156,13 +160,14 @@ class Ledger:
             indices=entries,
             updates=tf.broadcast_to(change, [batch_size, RECORD_SIZE]),
         )
-        self.head.assign_add(steps * batch_size, read_value=False)
+        self.head.assign(head + steps * batch_size, read_value=False)
+        return self.ids_at(entries), tf.fill([batch_size], tf.cast(batch_size, tf.int32)), head
 
-    def commit(self, claim: Claim, ends: Any, steps: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    def commit(self, claim: Claim, ends: Any, steps: Any) -> tuple[tf.Tensor, ...]:
         """Checks and records `steps` rows for each claimed episode, to go to the log's head.
 
         Returns:
-          The episodes' ids, and the link of each one's first new row.
+          The episodes' ids, the link of each one's first new row, and the first new position.
         """
         head, batch_size = self.head.read_value(), tf.size(claim.entries, tf.int64)
         stop = head + batch_size * steps
@@ -195,7 +200,7 @@ class Ledger:
             in_step = tf.reduce_all((after[STRIDE] < 1) | tf.equal(after[STRIDE], batch_size))
             limit = tf.where(in_step, self.tail() + self.log.size(), stop)
             self.limit.assign(limit, read_value=False)
-            return tf.identity(ids), tf.identity(links)
+            return tf.identity(ids), tf.identity(links), tf.identity(head)
 
     def tail(self) -> tf.Tensor:
         """The first position that must not be overwritten, or the head if there is none."""

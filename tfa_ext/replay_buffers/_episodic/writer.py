@@ -18,7 +18,7 @@ NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
 
 
 class EpisodeWriter:
-    """Brings a batch, a sequence or a staged chunk to `_write`.
+    """Stages rows, and writes a batch, a sequence or a staged chunk.
 
     Throughout, `begins` and `ends` say of each episode whether its new rows begin or complete it.
     """
@@ -95,7 +95,7 @@ class EpisodeWriter:
         self, ids: tf.Tensor | None, begins: tf.Tensor, ends: tf.Tensor, *fields: tf.Tensor
     ) -> tf.Tensor:
         """Adds one row to each of the episodes `ids`, or with `None` to each lane's."""
-        ids = self._write(WITHOUT_IDS if ids is None else WITH_IDS, ids, begins, ends, fields, 1)
+        ids = self._write(ids, begins, ends, fields, 1)
         with tf.control_dependencies([ids]):
             self.num_writes.assign_add(1, read_value=False)
         return ids
@@ -107,25 +107,27 @@ class EpisodeWriter:
         with tf.control_dependencies(checks.one_episode(fields, self._ledger.by_step_type)):
             ids, begins, ends = (tf.reshape(value, [1]) for value in (episode_id, begins, ends))
         steps = tf.shape(fields[0], tf.int64)[0]
-        return self._write(WITH_IDS, ids, begins, ends, fields, steps)[0]
+        return self._write(ids, begins, ends, fields, steps)[0]
 
     def add_staged(self, fields: Sequence[tf.Tensor]) -> None:
-        """Adds `[K, B, ...]` rows, in one piece from each step at which an episode begins."""
-        begins = tf.equal(fields[0], _padding.FIRST)
+        """Adds `[K, B, ...]` rows. The stage took only rows that cannot be refused."""
+        ledger, begins = self._ledger, tf.equal(fields[0], _padding.FIRST)
         steps, batch_size = tf.unstack(tf.shape(begins, tf.int64))
+        self._make_room(steps * batch_size)
+        positions = ledger.head + tf.reshape(tf.range(steps * batch_size), [steps, batch_size])
+        ledger.log.write(positions, fields, tf.cast(batch_size, tf.int32))
+        # The ledger takes the steps in pieces, each from a step at which an episode begins.
         cuts = tf.concat([[0], 1 + tf.where(tf.reduce_any(begins[1:], axis=1))[:, 0], [steps]], 0)
-        flat = [tf.reshape(field, [steps * batch_size, *field.shape[2:]]) for field in fields]
-        entries = self._last_entries()
+        entries, pieces = self._last_entries(), tf.size(cuts, tf.int64) - 1
+        short = tf.cast(self._only_lengthens(begins[0], cuts[1] * batch_size), tf.int64)
+        ledger.advance(entries, batch_size, short * cuts[1])
 
-        def write_piece(index: tf.Tensor) -> list[tf.Tensor]:
-            start, stop = tf.gather(cuts, index), tf.gather(cuts, index + 1)
-            rows = tf.range(start * batch_size, stop * batch_size)
-            piece = [tf.gather(field, rows) for field in flat]
-            self._write(None, entries, tf.gather(begins, start), False, piece, stop - start)
-            return [index + 1]
+        def commit(piece: tf.Tensor) -> list[tf.Tensor]:
+            start, stop = cuts[piece], cuts[piece + 1]
+            ledger.commit(ledger.continuing(entries, begins[start]), False, stop - start)
+            return [piece + 1]
 
-        pieces = tf.size(cuts) - 1
-        tf.while_loop(lambda index: index < pieces, write_piece, [0], parallel_iterations=1)
+        tf.while_loop(lambda piece: piece < pieces, commit, [short], parallel_iterations=1)
         self.num_writes.assign_add(steps, read_value=False)
 
     def forget(self, wipe: bool) -> None:
@@ -142,72 +144,52 @@ class EpisodeWriter:
 
     def _write(
         self,
-        writer: int | None,
-        target: Any,
+        ids: tf.Tensor | None,
         begins: tf.Tensor,
-        ends: Any,
+        ends: tf.Tensor,
         fields: Sequence[tf.Tensor],
         steps: Any,
     ) -> tf.Tensor:
-        """Records and stores `steps` rows for each of B episodes, and returns their ids.
-
-        Args:
-          writer: `WITH_IDS`, `WITHOUT_IDS`, or `None` for the one who added last.
-          target: The episodes' ids, `None`, or the last writer's entries, in that order.
-          begins: `[B]`.
-          ends: `[B]`, or `False`.
-          fields: `[steps * B, ...]`, step by step.
-          steps: An int64 scalar, or 1.
-        """
-        ledger, head = self._ledger, self._ledger.head.read_value()
+        """Records and stores `[steps * B, ...]` rows for B episodes, and returns their ids."""
+        ledger, writer = self._ledger, WITHOUT_IDS if ids is None else WITH_IDS
         batch_size = begins.shape[0] or tf.size(begins, tf.int64)
         count = steps * batch_size
 
         def entries() -> tf.Tensor:
-            if writer == WITHOUT_IDS:
-                # With ensure_shape, the graph optimiser would take the variable to have that size.
-                return storage.gather(self._ledger.lanes, np.arange(batch_size))
-            return target if writer is None else self._cursor.read_value()
-
-        def advance() -> tuple[tf.Tensor, ...]:
-            last = entries()
-            ledger.advance(last, batch_size, steps)
-            links = tf.fill([batch_size], tf.cast(batch_size, tf.int32))
-            return target if writer == WITH_IDS else self._ids_at(last), links, head
+            if ids is not None:
+                return self._cursor.read_value()
+            # With ensure_shape, the graph optimiser would take the variable to have that size.
+            return storage.gather(ledger.lanes, np.arange(batch_size))
 
         def claim() -> Claim:
-            if writer == WITH_IDS:
+            if ids is not None:
                 boundary = ledger.by_step_type and tf.equal(fields[0][:batch_size], _padding.LAST)
-                return checks.claim_by_ids(ledger, target, begins, boundary)
-            if writer == WITHOUT_IDS:
-                # Restoring the checkpoint of an unused buffer takes the lanes away again.
-                self._add_lanes(batch_size - tf.size(self._ledger.lanes))
+                return checks.claim_by_ids(ledger, ids, begins, boundary)
+            # Restoring the checkpoint of an unused buffer takes the lanes away again.
+            self._add_lanes(batch_size - tf.size(ledger.lanes))
             return ledger.continuing(entries(), begins)
 
         def commit() -> tuple[tf.Tensor, ...]:
-            if not ledger.log.max_frames:
-                rows = tf.cast(count, tf.int64)
-                due = resizing.is_due(ledger, rows)
-                tf.cond(due, lambda: self._resize(rows), lambda: tf.constant(False))
-            start, claimed = ledger.head.read_value(), claim()
-            ids, links = ledger.commit(claimed, ends, steps)
-            with tf.control_dependencies([links]):
-                if writer is not None:
-                    self._last_writer.assign(writer, read_value=False)
-                if writer == WITH_IDS:
+            self._make_room(count)
+            claimed = claim()
+            written = ledger.commit(claimed, ends, steps)
+            with tf.control_dependencies(written):
+                self._last_writer.assign(writer, read_value=False)
+                if ids is not None:
                     self._cursor.assign(claimed.entries, read_value=False)
-            return ids, links, start
+            return written
 
-        short = (head + count <= ledger.limit) & ~tf.reduce_any(begins | ends)
-        if writer is not None:
-            short &= tf.equal(self._last_writer, writer)
-        if writer == WITH_IDS:
-            short &= _same(self._ids_at(entries()), target)
-        if self._for_xla and writer == WITHOUT_IDS:
-            blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32), head
-            ids, links, start = _graph.cond_in_place(short, advance, commit, blank)
+        def advance() -> tuple[tf.Tensor, ...]:
+            return ledger.advance(entries(), batch_size, steps)
+
+        short = self._only_lengthens(begins | ends, count) & tf.equal(self._last_writer, writer)
+        if ids is not None:
+            short &= _same(ledger.ids_at(entries()), ids)
+        if self._for_xla and ids is None:
+            blank = tf.zeros([batch_size], tf.int64), tf.zeros([batch_size], tf.int32), np.int64(0)
+            new_ids, links, start = _graph.cond_in_place(short, advance, commit, blank)
         else:
-            ids, links, start = tf.cond(short, advance, _graph.out_of_line(commit))
+            new_ids, links, start = tf.cond(short, advance, _graph.out_of_line(commit))
         if not isinstance(steps, int):
             later = tf.fill([count - batch_size], tf.cast(batch_size, tf.int32))
             links = tf.concat([links, later], 0)
@@ -216,10 +198,17 @@ class EpisodeWriter:
         with tf.control_dependencies([links]):
             offsets = np.arange(count) if isinstance(count, int) else tf.range(count)
             ledger.log.write(start + offsets, fields, links)
-        return tf.ensure_shape(ids, begins.shape)
+        return tf.ensure_shape(new_ids, begins.shape)
 
-    def _ids_at(self, entries: tf.Tensor) -> tf.Tensor:
-        return storage.gather(self._ledger.table, entries)[:, ID]
+    def _only_lengthens(self, events: tf.Tensor, count: Any) -> tf.Tensor:
+        """Whether `advance` can record `count` more rows of the writer who added last."""
+        return (self._ledger.head + count <= self._ledger.limit) & ~tf.reduce_any(events)
+
+    def _make_room(self, count: Any) -> None:
+        if not self._ledger.log.max_frames:
+            count = tf.cast(count, tf.int64)
+            due = resizing.is_due(self._ledger, count)
+            tf.cond(due, lambda: self._resize(count), lambda: tf.constant(False))
 
     def _last_entries(self) -> tf.Tensor:
         has_lanes = tf.equal(self._last_writer, WITHOUT_IDS)
@@ -235,7 +224,7 @@ class EpisodeWriter:
         ledger = self._ledger
         # Staged rows must not fail later, so the stage takes only what is sure to fit.
         room = ledger.log.most_rows - (ledger.head - ledger.tail())
-        ids = self._ids_at(self._last_entries())
+        ids = ledger.ids_at(self._last_entries())
         facts = [self._last_writer.read_value(), ids, ledger.next_id.read_value(), room]
         opened = _graph.on_host(self._receive_facts, facts, tf.bool)
         self._access.staged.assign(tf.reshape(opened, []), read_value=False)
