@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from tests import rows as R
 from tfa_ext import replay_buffers, shapes
+from tfa_ext.replay_buffers._core.rows import RowSpec
+from tfa_ext.replay_buffers._reverb import cutting
 
 ENVS, WINDOW, DRAWS = 2, 3, 600
 PLAN = st.lists(
@@ -38,7 +40,10 @@ def model_windows(history, max_length, episode_ends, stride):
             closed = len(inside) < len(window)
             if row.step % stride:
                 continue
-            if episode_ends == "pad" and (len(inside) > 1 or (closed and row.true_end)):
+            is_transition = len(inside) > 1 or (closed and row.true_end)
+            if episode_ends == "pack":
+                windows.update([R.padded(window, WINDOW, closed=False)] * is_transition)
+            elif episode_ends == "pad" and is_transition:
                 windows.add(R.padded(inside, WINDOW, closed))
             elif len(window if episode_ends == "cross" else inside) == WINDOW:
                 windows.add(window)
@@ -54,6 +59,8 @@ def model_windows(history, max_length, episode_ends, stride):
         (replay_buffers.SequenceReplayBuffer, "skip", 2, True),
         (replay_buffers.SequenceReplayBuffer, "cross", 1, True),
         (replay_buffers.SequenceReplayBuffer, "cross", 3, False),
+        (replay_buffers.SequenceReplayBuffer, "pack", 1, False),
+        (replay_buffers.PrioritizedSequenceReplayBuffer, "pack", 2, False),
         (replay_buffers.PrioritizedSequenceReplayBuffer, "pad", 1, True),
         (replay_buffers.PrioritizedSequenceReplayBuffer, "pad", 2, False),
     ],
@@ -79,6 +86,20 @@ def test_sequence_buffer_draws_exactly_the_permitted_windows(
             assert set(R.to_rows(experience)) == expected
             np.testing.assert_allclose(info.probabilities, 1 / len(expected), rtol=1e-5)
             assert R.to_rows(buffer.gather_all()) == tuple(zip(*history[-9:]))
+
+
+@given(plan=PLAN, stride=st.integers(1, 3))
+def test_reverb_is_sent_the_full_windows_that_a_packed_ring_draws(plan, stride):
+    history, spec = R.columns([plan], 20), RowSpec(R.SPEC)
+    packer = cutting.Packer(cutting.Padder(spec), WINDOW, stride)
+    sent = [
+        R.to_rows(spec.pack(fields))
+        for (row,) in history
+        for fields in packer.add(tf.nest.flatten(R.to_trajectory(row)))
+    ]
+    newest = history[1 - WINDOW][0][:3]
+    windows = model_windows(history, 20, "pack", stride)
+    assert sent == sorted(window for window in windows if window[0][:3] < newest)
 
 
 class EpisodeModel:

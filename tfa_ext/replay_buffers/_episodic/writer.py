@@ -11,7 +11,6 @@ from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic import checks, resizing
 from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger, issue_ids
-from tfa_ext.replay_buffers._episodic.log import ID
 
 NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
 """Who added last. The same writer adding again to the same episodes takes the short path."""

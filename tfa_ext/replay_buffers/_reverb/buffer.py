@@ -1,7 +1,7 @@
 """A Reverb table behind the calls of the local buffers."""
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import gin
 import numpy as np
@@ -34,6 +34,8 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
       server_address: `host:port`.
       stride: The windows that `add_batch` writes start at multiples of this, counted from an
         episode's first row.
+      episode_ends: `'pad'` stops a window at its episode's end. `'pack'` goes on through the
+        episodes that follow, and writes the window once it is full.
       importance_exponent: 1 corrects a prioritized table's bias in full. To anneal it, pass a
         variable or a function that returns a tensor.
 
@@ -50,6 +52,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         server_address: str,
         *,
         stride: int = 1,
+        episode_ends: Literal["pad", "pack"] = "pad",
         importance_exponent: Any = 0.6,
     ) -> None:
         self._reader = reader = Reader(data_spec, table_name, sequence_length, server_address)
@@ -59,6 +62,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
             sequence_length,
             server_address,
             stride=stride,
+            episode_ends=episode_ends,
             priority=lambda: reader.highest_priority,
         )
         info = reader.connection.info()

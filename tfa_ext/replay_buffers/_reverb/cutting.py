@@ -1,5 +1,6 @@
 """Cuts a stream of rows into the windows or episodes that the local buffers would draw."""
 
+import collections
 from collections.abc import Sequence
 
 import numpy as np
@@ -78,6 +79,32 @@ class Cutter:
             self._padder.padded(_stacked(rows[start : start + self._length]), self._length)
             for start in range(first, transitions, self._stride)
         ]
+
+
+class Packer:
+    """Holds one environment's rows until they fill a window that runs on across episode ends."""
+
+    def __init__(self, padder: Padder, length: int, stride: int) -> None:
+        self._padder = padder
+        self._length = length
+        self._stride = stride
+        # The newest rows, each with its step in its episode.
+        self._rows: collections.deque[tuple[Sequence[np.ndarray], int]] = collections.deque(
+            maxlen=length
+        )
+
+    def add(self, row: Sequence[np.ndarray]) -> list[Fields]:
+        """Returns the window that this row completes, if it starts on a permitted row."""
+        kind = self._padder.step_type
+        continues = self._rows and row[kind] != FIRST
+        self._rows.append((row, self._rows[-1][1] + 1 if continues else 0))
+        if len(self._rows) < self._length:
+            return []
+        (first, step), (second, _) = self._rows[0], self._rows[1]
+        breaks = episode_breaks(first[kind], second[kind])
+        if step % self._stride or (breaks and not self._padder.is_true_end(first)):
+            return []
+        return [_stacked([held for held, _ in self._rows])]
 
 
 def _stacked(rows: Sequence[Sequence[np.ndarray]]) -> Fields:

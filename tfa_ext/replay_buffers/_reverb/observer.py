@@ -1,7 +1,7 @@
 """Writes a batch of environments' rows to a Reverb table."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import gin
 import numpy as np
@@ -12,7 +12,7 @@ from tfa_ext._connection import Connection
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers._core import stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._reverb.cutting import Cutter, Fields, Padder
+from tfa_ext.replay_buffers._reverb.cutting import Cutter, Fields, Packer, Padder
 
 _MOST_UNCONFIRMED = 32
 
@@ -28,10 +28,11 @@ class ReverbObserver:
     Args:
       data_spec: A `Trajectory` of specs. With a `StateRecordingPolicy`'s, states are stored.
       table_name: The table, as from `ReverbReplayBuffer.make_table`.
-      sequence_length: The rows in a window, which is padded at its episode's end. `None` writes
-        whole episodes.
+      sequence_length: The rows in a window. `None` writes whole episodes.
       server_address: `host:port`.
       stride: Windows start at multiples of this, counted from an episode's first row.
+      episode_ends: `'pad'` stops a window at its episode's end. `'pack'` goes on through the
+        episodes that follow, and writes the window once it is full.
       priority: That of new items, or a function that gives it.
 
     Raises:
@@ -47,6 +48,7 @@ class ReverbObserver:
         server_address: str,
         *,
         stride: int = 1,
+        episode_ends: Literal["pad", "pack"] = "pad",
         priority: float | Callable[[], float] = 1.0,
     ) -> None:
         self._rows = RowSpec(data_spec)
@@ -54,12 +56,17 @@ class ReverbObserver:
         self._stride = storage.positive_int("stride", stride)
         if not self._rows.is_trajectory or self._length == 1:
             raise ValueError("Pass a Trajectory spec, and a sequence_length of at least 2 or None.")
+        if episode_ends not in (("pad", "pack") if self._length else ("pad",)):
+            raise ValueError(
+                f"episode_ends is {episode_ends!r}. Use 'pad', or 'pack' with a sequence_length."
+            )
+        self._cutter: Any = Packer if episode_ends == "pack" else Cutter
         storage.check_fits(self._length or 1, self._rows.row_bytes, "sequence_length")
         self._priority = priority if callable(priority) else lambda: priority
         self._connection = Connection(server_address, table_name)
         _check_signature(self._connection, self._rows, self._length)
         self._padder = Padder(self._rows)
-        self._cutters: list[Cutter] = []
+        self._cutters: list[Cutter | Packer] = []
         self._writer: Any = None
         self._unconfirmed = 0
 
@@ -104,7 +111,9 @@ class ReverbObserver:
     def _add(self, *fields: np.ndarray) -> bool:
         size = len(fields[0])
         if not self._cutters:
-            self._cutters = [Cutter(self._padder, self._length, self._stride) for _ in range(size)]
+            self._cutters = [
+                self._cutter(self._padder, self._length, self._stride) for _ in range(size)
+            ]
         if size != len(self._cutters):
             raise ValueError(
                 f"This batch has the size {size}, but earlier ones had {len(self._cutters)}. Add "

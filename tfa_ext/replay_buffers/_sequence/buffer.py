@@ -13,7 +13,7 @@ from tfa_ext import _graph
 from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers._core import base, stock_gin, storage
 from tfa_ext.replay_buffers._sequence import one_pass
-from tfa_ext.replay_buffers._sequence.ring import Ring
+from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring
 from tfa_ext.replay_buffers._sequence.starts import StartList
 
 _STATE_FIELD = "policy_info.policy_state"
@@ -47,6 +47,8 @@ class SequenceReplayBuffer(base.Buffer):
       stateful_dataset: Has no effect but on the property of that name.
       episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it,
         `'skip'` draws only windows that fit inside an episode, and `'cross'` ignores episodes.
+        `'pack'` starts where `'pad'` does, goes on through the episodes that follow, and is
+        padded only past the newest row.
       stride: Windows start only at multiples of this, counted from an episode's first row.
       sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
         start. It is then valid at a sample's row 0.
@@ -73,7 +75,7 @@ class SequenceReplayBuffer(base.Buffer):
         dataset_window_shift: int | None = None,
         stateful_dataset: bool = False,
         *,
-        episode_ends: Literal["pad", "skip", "cross"] | None = None,
+        episode_ends: Literal["pad", "pack", "skip", "cross"] | None = None,
         stride: int = 1,
         sparse_state: bool = False,
         seed: int | None = None,
@@ -83,9 +85,9 @@ class SequenceReplayBuffer(base.Buffer):
         batch_size = storage.positive_int("batch_size", batch_size)
         max_length = storage.positive_int("max_length", max_length)
         stride = storage.positive_int("stride", stride)
-        if episode_ends not in (None, "pad", "skip", "cross"):
+        if episode_ends not in (None, "pad", "pack", "skip", "cross"):
             raise ValueError(
-                f"episode_ends must be 'pad', 'skip' or 'cross', not {episode_ends!r}."
+                f"episode_ends must be 'pad', 'pack', 'skip' or 'cross', not {episode_ends!r}."
             )
         if table_fn is not table.Table:
             raise ValueError("table_fn is not supported, as this buffer has its own storage.")
@@ -198,7 +200,7 @@ class SequenceReplayBuffer(base.Buffer):
         """How many stored rows a window needs."""
         if self._episode_ends == "cross":
             return num_steps or 1
-        return 2 if self._episode_ends == "pad" else max(num_steps or 1, 2)
+        return 2 if self._episode_ends in PADDED else max(num_steps or 1, 2)
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
         batch_size, num_steps = self._check_sizes(batch_size, num_steps)
@@ -259,8 +261,9 @@ class SequenceReplayBuffer(base.Buffer):
     ) -> tuple[Nest, tf.Tensor]:
         if num_steps is None:
             return self._ring.read(origins, starts), starts
-        if self._episode_ends == "pad" and num_steps > 1:
-            return self._ring.padded_windows(origins, starts, num_steps, head)
+        if self._episode_ends in PADDED and num_steps > 1:
+            pack = self._episode_ends == "pack"
+            return self._ring.padded_windows(origins, starts, num_steps, head, pack)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
         return self._ring.read(tf.expand_dims(origins, 1), columns), columns
 
@@ -289,7 +292,7 @@ class SequenceReplayBuffer(base.Buffer):
             return ring_pass.across_episodes(batch_size, num_steps)
         # A batch ends with the buffer's windows, but padding has no end.
         super()._check_request(None, num_steps)
-        return ring_pass.within_episodes(batch_size, num_steps, pad=self._episode_ends == "pad")
+        return ring_pass.within_episodes(batch_size, num_steps, pad=self._episode_ends in PADDED)
 
     def _count_rows(self) -> tf.Tensor:
         return tf.minimum(self._ring.head, self._ring.max_length) * self._ring.batch_size

@@ -11,7 +11,7 @@ from tfa_ext._graph import Nest
 from tfa_ext.replay_buffers._core import stock_gin, storage
 from tfa_ext.replay_buffers._sequence import starts
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
-from tfa_ext.replay_buffers._sequence.ring import Ring
+from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring
 from tfa_ext.replay_buffers._sequence.sum_tree import SumTree
 
 # Keeps a window whose error was once 0 within reach, and the total above 0.
@@ -84,7 +84,8 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
       dataset_window_shift: The distance between windows in the deterministic pass. Within
         episodes the default is `num_steps - 1`, which covers each transition exactly once.
       stateful_dataset: Has no effect but on the property of that name.
-      episode_ends: Must be `'pad'`, where a start is one whatever the window's length.
+      episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it, and
+        `'pack'` goes on through the episodes that follow.
       stride: Windows start only at multiples of this, counted from an episode's first row.
       sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
         start. It is then valid at a sample's row 0.
@@ -111,9 +112,10 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         if not 0 <= priority_exponent <= 1:
             raise ValueError(f"priority_exponent must lie in [0, 1], not {priority_exponent}.")
         super().__init__(data_spec, batch_size, max_length, **kwargs)
-        if self._episode_ends != "pad":
+        if self._episode_ends not in PADDED:
             raise ValueError(
-                "Prioritized replay needs a Trajectory spec and episode_ends='pad', where a "
+                "Prioritized replay needs a Trajectory spec and episode_ends='pad' or 'pack', "
+                "where a "
                 "priority belongs to a start whatever the window's length."
             )
         self._priority_exponent = float(priority_exponent)

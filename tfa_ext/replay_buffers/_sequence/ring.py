@@ -14,6 +14,9 @@ from tfa_ext.replay_buffers._core.rows import RowSpec
 # What the list of starts, or the tree of priorities, adds to each row.
 _INDEX_BYTES = 6
 
+PADDED = ("pad", "pack")
+"""The values of `episode_ends` under which any real transition may start a window."""
+
 
 class Ring:
     """A `[batch_size, max_length]` ring.
@@ -137,7 +140,7 @@ class Ring:
         if episode_ends != "cross":
             step_type = self.field("step_type", rows)
             breaks = _padding.episode_breaks(step_type[:-1], step_type[1:])
-            if episode_ends == "pad":
+            if episode_ends in PADDED:
                 # A true end needs no successor. A bandit's row, LAST to LAST, is one too.
                 breaks &= ~_padding.is_true_end(
                     self.field("next_step_type", rows[:-1]), self.field("discount", rows[:-1])
@@ -151,16 +154,26 @@ class Ring:
         return permitted
 
     def padded_windows(
-        self, origins: tf.Tensor, starts: tf.Tensor, num_steps: int, head: tf.Tensor
+        self,
+        origins: tf.Tensor,
+        starts: tf.Tensor,
+        num_steps: int,
+        head: tf.Tensor,
+        pack: bool = False,
     ) -> tuple[Nest, tf.Tensor]:
-        """`[S, num_steps]` windows that stop at their episode's end, and their columns."""
+        """`[S, num_steps]` windows and their columns.
+
+        A window stops at the head and, unless it is to `pack` more, at its episode's end.
+        """
         origins = tf.expand_dims(origins, 1)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
-        step_type = self.field("step_type", origins + columns % self.max_length)
-        ends = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
-        until_end = tf.reduce_min(tf.where(ends, np.arange(1, num_steps), num_steps), axis=1)
         written = head - starts
-        lengths = tf.minimum(tf.minimum(until_end, written), num_steps)
+        lengths = tf.minimum(written, num_steps)
+        if not pack:
+            step_type = self.field("step_type", origins + columns % self.max_length)
+            ends = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
+            until_end = tf.reduce_min(tf.where(ends, np.arange(1, num_steps), num_steps), axis=1)
+            lengths = tf.minimum(lengths, until_end)
         columns = tf.minimum(columns, tf.expand_dims(starts + lengths - 1, 1))
         rows = self.read(origins, columns)
         return _padding.mark_padding(rows, lengths, closed=lengths < written), columns

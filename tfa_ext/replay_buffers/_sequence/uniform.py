@@ -30,6 +30,8 @@ class TFUniformReplayBuffer(SequenceReplayBuffer):
       stateful_dataset: Has no effect but on the property of that name.
       episode_ends: `'pad'` stops a window at its episode's end and pads it, `'skip'` draws only
         windows that fit inside an episode, and `'cross'` (the default) ignores episodes.
+        `'pack'` starts where `'pad'` does, goes on through the episodes that follow, and is
+        padded only past the newest row.
       stride: Windows start only at multiples of this, counted from an episode's first row.
       sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
         start. It is then valid at a sample's row 0.
@@ -56,7 +58,7 @@ class TFUniformReplayBuffer(SequenceReplayBuffer):
         dataset_window_shift: int | None = None,
         stateful_dataset: bool = False,
         *,
-        episode_ends: Literal["pad", "skip", "cross"] | None = None,
+        episode_ends: Literal["pad", "pack", "skip", "cross"] | None = None,
         stride: int = 1,
         sparse_state: bool = False,
         seed: int | None = None,
