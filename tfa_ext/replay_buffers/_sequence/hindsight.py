@@ -74,11 +74,11 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
             raise ValueError(f"strategy must be one of {_STRATEGIES}, not {strategy!r}.")
         if not goals_per_real >= 0:
             raise ValueError(f"goals_per_real must be at least 0, not {goals_per_real}.")
-        if kwargs.get("episode_ends") == "cross":
-            raise ValueError("A goal belongs to one episode: use episode_ends='pad' or 'skip'.")
         # XLA cannot call the reward function.
         super().__init__(data_spec, batch_size, max_length, **{**kwargs, "jit_compile": False})
         self._achieved, self._desired = map(self._goal_field, ("achieved_goal", "desired_goal"))
+        if self._episode_ends not in ("pad", "skip"):
+            raise ValueError("A goal belongs to one episode: use episode_ends='pad' or 'skip'.")
         self._goal_spec = self._rows.specs[self._rows.index(self._desired)]
         achieved_spec = self._rows.specs[self._rows.index(self._achieved)]
         if achieved_spec.shape != self._goal_spec.shape:
