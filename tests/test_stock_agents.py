@@ -13,6 +13,7 @@ from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.agents.ddpg.critic_rnn_network import CriticRnnNetwork
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.networks.categorical_q_network import CategoricalQNetwork
+from tf_agents.networks.network import Network
 from tf_agents.networks.q_network import QNetwork
 from tf_agents.networks.value_network import ValueNetwork
 from tf_agents.specs import BoundedTensorSpec
@@ -167,6 +168,27 @@ def test_a_recurrent_actor_critic_learns_the_mean_of_its_episodes():
     assert error(stock_change(agent, padded(EPISODES))) > 0.1
     # A step of SGD is linear in the loss, except that the actor's follows the critic's.
     assert error(adapted_change(agent, experience(agent, padded(EPISODES)))) < 0.01
+
+
+class StatefulAtoms(Network):
+    """Its state does nothing, but makes C51 train on whole sequences."""
+
+    num_atoms = 5
+
+    def __init__(self, name="atoms"):
+        super().__init__(OBSERVATION, tf.TensorSpec([1]), name)
+        self._logits = tf.keras.layers.EinsumDense("...i,iaz->...az", (2, 5))
+
+    def call(self, observation, step_type=None, network_state=()):
+        return self._logits(observation), tf.zeros([tf.shape(observation)[0], 1])
+
+
+def test_a_recurrent_c51_learns_the_mean_of_its_episodes():
+    agent = agents.CategoricalDqnAgent(
+        TIME_STEP, CHOICE, StatefulAtoms(), sgd(), target_update_period=99, **counter()
+    )
+    wanted = np.mean([stock_change(agent, [rows]) for rows in EPISODES], axis=0)
+    assert_same(adapted_change(agent, experience(agent, padded(EPISODES))), wanted)
 
 
 @pytest.mark.parametrize(("name", "recurrent"), [("sac", False), ("ddpg", True)])

@@ -1,7 +1,5 @@
 """Replay buffers that respect episode ends and drop into TF-Agents pipelines."""
 
-from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
-
 from tfa_ext.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
 from tfa_ext.replay_buffers._episodic.buffer import EpisodicReplayBuffer
 from tfa_ext.replay_buffers._episodic.stateful import StatefulEpisodicReplayBuffer
@@ -17,7 +15,6 @@ from tfa_ext.replay_buffers._sequence.prioritized import (
 from tfa_ext.replay_buffers._sequence.uniform import TFUniformReplayBuffer
 
 __all__ = [
-    "BufferInfo",
     "CacheSample",
     "EpisodicReplayBuffer",
     "HindsightReplayBuffer",

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
-from tests.replay_buffers.test_models import BURSTS, ENVS, PLANS, WINDOW, model_windows
 
 from tests import rows as R
+from tests.replay_buffers.core.test_models import BURSTS, ENVS, PLANS, WINDOW, model_windows
 from tfa_ext.replay_buffers import HindsightReplayBuffer
 from tfa_ext.replay_buffers._sequence.hindsight import PrioritizedHindsightReplayBuffer
 

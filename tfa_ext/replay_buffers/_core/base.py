@@ -308,9 +308,3 @@ class Buffer(replay_buffer.ReplayBuffer):
 def _refuse_preprocessing(sequence_preprocess_fn: Any) -> None:
     if sequence_preprocess_fn is not None:
         raise NotImplementedError("sequence_preprocess_fn is not supported: use `dataset.map`.")
-
-
-# The episodic pass still looks for these here.
-PASS_OVERTAKEN, first_of_batch = datasets.PASS_OVERTAKEN, datasets.first_of_batch
-map_dataset, planned_dataset = datasets.map_dataset, datasets.planned_dataset
-sliding_windows = datasets.sliding_windows

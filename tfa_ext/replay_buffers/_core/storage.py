@@ -55,9 +55,6 @@ def variable(
     return _graph.local_variable(name, value, dtype, shape)
 
 
-counter = variable
-
-
 def bytes_per_row(specs: Sequence[tf.TensorSpec]) -> int:
     return sum(
         math.prod(spec.shape) * np.dtype(spec.dtype.as_numpy_dtype).itemsize
