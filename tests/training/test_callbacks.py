@@ -94,7 +94,14 @@ def test_a_second_run_changes_nothing_in_the_first_nor_the_first_in_the_second()
 @pytest.mark.parametrize("agent", ["dqn", "recurrent_dqn", "sac"])
 def test_a_closed_or_dropped_run_is_freed(agent, tmp_path):
     sizes = {"eval_episodes": 1, "num_envs": 2, "buffer_size": 4000, "warmup_steps": 10}
-    run = Run(agent, "Pendulum-v1" if agent == "sac" else Noisy, tmp_path, hidden_sizes=(4,), verbose=False, **sizes).learn(60)
+    run = Run(
+        agent,
+        "Pendulum-v1" if agent == "sac" else Noisy,
+        tmp_path,
+        hidden_sizes=(4,),
+        verbose=False,
+        **sizes,
+    ).learn(60)
     largest = max(run.buffer.variables(), key=lambda variable: variable.numpy().size)
     held = [weakref.ref(part) for part in (run.buffer, run.agent, largest.handle)]
     closed_before = Noisy.closed

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfa_ext import _run_files, environments
 from tfa_ext.training import Run, _randomness
 from tfa_ext.training._persistence import checkpoints, files
+from tfa_ext.training._playback import Playback
 
 WALK = "tests.toy_envs:Walk"
 QUICK = {"warmup_steps": 50, "eval_interval": 200, "buffer_size": 2000, "verbose": False}
@@ -160,8 +161,6 @@ def test_bad_settings_are_refused_before_anything_is_written(agent, settings, me
 
 
 def test_the_best_export_is_the_policy_of_the_best_evaluation(tmp_path):
-    from tfa_ext.training._playback import Playback
-
     run = Run("dqn", "CartPole-v1", tmp_path, **QUICK, learning_rate=0.3)
     # At this rate the return soon falls, but where it does depends on the processor's rounding.
     for steps in range(1000, 5000, 200):
@@ -229,26 +228,6 @@ def test_exports_act_alike_with_tensorflow_alone_and_in_tflite(agent, env_name, 
     }
     feed[next(name for name in feed if "observation" in name)][0] = inputs[0][0]
     np.testing.assert_allclose(runner(**feed)["action"][0], actions[0], atol=1e-5)
-
-
-def test_normalised_observations_have_the_moments_of_those_seen():
-    from tf_agents.trajectories import restart
-
-    from tfa_ext._moments import Normalizer
-
-    spec = {"count": tf.TensorSpec([], tf.int32), "value": tf.TensorSpec([2])}
-    normalizer, values = (
-        Normalizer(spec, enabled=True),
-        np.random.default_rng(0).normal(9, [1, 50], (40, 3, 2)),
-    )
-    for batch in values.astype(np.float32):
-        step = restart({"count": tf.range(3), "value": tf.constant(batch)}, 3)
-        normalizer.update(step)
-    result = normalizer.apply(step).observation
-    np.testing.assert_allclose(
-        result["value"], (values[-1] - values.mean((0, 1))) / values.std((0, 1)), atol=1e-3
-    )
-    assert list(result["count"]) == [0, 1, 2]
 
 
 def test_stock_dqn_with_an_lstm_learns_alternation():

@@ -1,6 +1,7 @@
 """Builds what a process needs from a run's settings: environment, agent and policies."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -73,11 +74,18 @@ class Assembly:
             self.policy = _inputs.HistoryPolicy(self.policy)
 
     def load_env(self, num_envs: int, held_out: bool = False) -> Any:
-        options = dict(self.settings.env_options)
-        options.update(_tasks.describe(self._source).held_out if held_out else {})
-        limit = self.settings.max_episode_steps or None
+        task, limit = _tasks.describe(self._source), self.settings.max_episode_steps or None
+        options = {**self.settings.env_options, **(task.held_out if held_out else {})}
         with self.randomness.in_use():
-            return environments.load(self._source, num_envs, max_episode_steps=limit, **options)
+            env = environments.load(self._source, num_envs, max_episode_steps=limit, **options)
+        built: Any = getattr(env, "task", None)
+        if held_out and task == environments.Task() and getattr(built, "held_out", None):
+            warnings.warn(
+                f"{self.settings.env} is evaluated on the data that it trains on. Let it take "
+                f"{' and '.join(built.held_out)}, and give it its environment's `task` attribute.",
+                stacklevel=1,
+            )
+        return env
 
     def prepare(self, experience: Any) -> Any:
         """What the agent trains on."""

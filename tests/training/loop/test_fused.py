@@ -96,3 +96,13 @@ def test_a_fault_stops_the_loop_with_its_cause(options, error, message):
         loop.run(100)
     assert loop.steps < 30
     assert np.isfinite(buffer.gather_all().observation).all()
+
+
+def test_an_error_inside_the_graph_is_not_taken_for_a_nan():
+    def refuse(experience):
+        tf.debugging.assert_less(experience.reward, -100.0, "the user's own check")
+        return experience
+
+    loop, _, _ = dqn_loop(environments.load(toy_envs.Walk, seed=0), prepare=refuse)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="own check"):
+        loop.run(30)

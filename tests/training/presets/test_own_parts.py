@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 from tests import own_parts
+from tfa_ext.environments.portfolio import PortfolioEnv
 from tfa_ext.training import Run, _choice, presets
 
 WALK = "tests.toy_envs:Walk"
@@ -77,3 +79,18 @@ def test_errors_name_the_users_settings():
     with pytest.raises(ValueError, match="buffer_size") as refusal:
         Run("dqn_rnn", "Alternation-v0", verbose=False, buffer_size=50).learn(90)
     assert "NaN" not in str(refusal.value) and "max_frames" not in str(refusal.value)
+
+
+def test_a_task_is_evaluated_on_its_held_out_period_or_the_run_says_so(tmp_path):
+    # The price rises in the training period, and falls in the test period.
+    days = np.datetime64("2000-01-01") + np.arange(330)
+    prices = tmp_path / "prices.csv"
+    prices.write_text(
+        "Date,A\n" + "".join(f"{d},{400 - abs(i - 250)}\n" for i, d in enumerate(days))
+    )
+    options = {"prices": prices, "episode_length": 0}
+    small = {"num_envs": 1, "eval_episodes": 1}
+    for env in ("Portfolio-v0", PortfolioEnv):
+        assert Run("trpo", env, env_options=options, **small).evaluate(1).mean < 0
+    with pytest.warns(UserWarning, match="evaluated on the data that it trains on"):
+        Run("trpo", lambda: PortfolioEnv(**options), **small)

@@ -45,10 +45,10 @@ def act(choice: Choice, address: str, stop: int) -> None:
     """Collects until the learner has counted `stop` steps."""
     assembly = Assembly(choice, has_actors=True)
     weights, reports = tables.Weights(assembly, address), tables.Reports(address)
-    spec, (length, stride) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
+    spec, (length, _) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
     priority = functools.partial(float, weights.highest_priority)
     observer = ReverbObserver(
-        spec, tables.EXPERIENCE, length, address, stride=stride, priority=priority
+        spec, tables.EXPERIENCE, length, address, priority=priority, **assembly.parts.windows
     )
     collector, updates = _Collector(), tf.Variable(0, dtype=tf.int64)
     # Actors share their flags, and must not share their episodes.

@@ -30,7 +30,7 @@ class Report(NamedTuple):
 
 def window(assembly: Assembly) -> tuple[int | None, int]:
     """The length and the stride of the run's windows."""
-    return assembly.parts.loop_options["num_steps"], assembly.parts.stride
+    return assembly.parts.loop_options["num_steps"], assembly.parts.windows.get("stride", 1)
 
 
 def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:

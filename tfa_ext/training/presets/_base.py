@@ -49,7 +49,7 @@ class Parts:
       policy: What is evaluated and exported. By default, `agent.policy`.
       collect_policy: What explores. By default, `agent.collect_policy`.
       metrics: Functions that give a number to log. They are called about once a second.
-      stride: The rows between the starts of the windows that actors write.
+      windows: The `stride` and `episode_ends` with which actors cut their rows into windows.
       schedules: Float variables of the agent that a warm start leaves as they are.
     """
 
@@ -60,7 +60,7 @@ class Parts:
     policy: Any = None
     collect_policy: Any = None
     metrics: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
-    stride: int = 1
+    windows: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     schedules: Sequence[Any] = ()
 
 

@@ -149,8 +149,8 @@ class Replay(OffPolicy):
             "jit_compile": jit_compile and not self.her,
         }
         metrics = {**self._metrics(context, buffer), **(metrics or {})}
-        stride = buffer_options.get("stride", 1)
-        return Parts(agent, buffer, options, metrics=metrics, stride=stride)
+        windows = {k: v for k, v in buffer_options.items() if k in ("stride", "episode_ends")}
+        return Parts(agent, buffer, options, metrics=metrics, windows=windows)
 
     def _windows(self, agent: Any, context: Context, **options: Any) -> Any:
         from tfa_ext import replay_buffers
