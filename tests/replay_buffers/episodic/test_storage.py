@@ -42,11 +42,23 @@ def test_a_long_episode_pins_no_evicted_rows(tmp_path):
             held = assert_holds(buffer, written)
             assert len(held) == min(40, len(written))
             assert step > 900 or (0, 0) in held
-            assert allocated_rows(buffer) <= max(4 * buffer.num_frames(), 800 * (step > 900), 64)
+            # The long episode, the short ones, and a staged chunk.
+            assert allocated_rows(buffer) <= 3 * (min(step, 900) + 200 + 1024)
         if step == 500:
             checkpoint.read(checkpoint.write(str(tmp_path / "buffer")))
             assert_holds(buffer, written)
     assert (0, 0) not in held
+
+
+def test_the_storage_shrinks_when_the_episodes_do():
+    buffer = EpisodicReplayBuffer(R.SPEC, capacity=3, thread_safe=False)
+    episodes = [R.episode(2 if number else 2000, number=number) for number in range(7)]
+    for rows in episodes:
+        buffer.add_sequence(R.to_trajectory(rows))
+    assert allocated_rows(buffer) < 64
+    assert list(R.to_rows(buffer.gather_all())[0]) == [
+        row for rows in episodes[-3:] for row in rows
+    ]
 
 
 @pytest.mark.quick

@@ -15,6 +15,8 @@ from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger, 
 NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
 """Who added last. The same writer adding again to the same episodes takes the short path."""
 
+_SMALL_CHUNK = np.int64(1024)
+
 
 class EpisodeWriter:
     """Stages rows, and writes a batch, a sequence or a staged chunk.
@@ -224,6 +226,10 @@ class EpisodeWriter:
         # Staged rows must not fail later, so the stage takes only what is sure to fit.
         room = ledger.log.most_rows - (ledger.head - ledger.tail())
         ids = ledger.ids_at(self._last_entries())
+        if not ledger.log.max_frames:
+            # The log grows by a whole chunk before any of it is evicted.
+            least = tf.maximum(_SMALL_CHUNK, 8 * tf.size(ids, tf.int64))
+            room = tf.minimum(room, tf.maximum(ledger.log.size() // 8, least))
         facts = [self._last_writer.read_value(), ids, ledger.next_id.read_value(), room]
         opened = _graph.on_host(self._receive_facts, facts, tf.bool)
         self._access.staged.assign(tf.reshape(opened, []), read_value=False)
