@@ -71,3 +71,13 @@ def test_a_run_with_actors_and_its_servers_tables_open(stored):
     assert buffer.num_frames() == buffer.capacity
     assert np.isfinite(run.agent.loss(buffer.sample(4)[0]).loss)
     server.stop()
+
+
+def test_a_board_network_that_format_1_chose_by_shape_opens_and_moves_to_the_next_format(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "janggi_format_1", tmp_path / "run")
+    expected = json.loads((folder / "fingerprint.json").read_text())
+    run = Run.load(folder)
+    assert make.fingerprint(run) == pytest.approx(expected, rel=1e-6)
+    run.save()
+    assert files.read_config(folder).format_version == 2
+    assert make.fingerprint(Run.load(folder)) == pytest.approx(expected, rel=1e-6)
