@@ -51,10 +51,20 @@ def test_a_dropped_buffer_is_freed_once_its_iterator_is(kind, tmp_path):
 def test_new_datasets_share_one_compiled_draw_and_one_pass(monkeypatch):
     compiled, calls = _graph.compiled, []
     monkeypatch.setattr(_graph, "compiled", lambda *args: calls.append(1) or compiled(*args))
-    buffer = rb.TFUniformReplayBuffer(tf.TensorSpec([]), 1)
+
+    class Scaled(rb.TFUniformReplayBuffer):
+        def _get_next(self, *args):
+            return count * super()._get_next(*args)[0], ()
+
+    buffer = Scaled(tf.TensorSpec([]), 1)
     for count in (1, 2, 3):
         buffer.add_batch(np.float32(count))
-        assert next(iter(buffer.as_dataset(64)))[0].numpy().max() == count
+        assert next(iter(buffer.as_dataset(64)))[0].numpy().max() == count**2
         assert len(list(buffer.as_dataset(single_deterministic_pass=True))) == count
     assert len(calls) == 1
     assert buffer.as_dataset(None, None, None, True) is buffer.as_dataset(None, None, None, True)
+
+
+def test_a_buffer_with_no_hook_of_the_users_builds_each_dataset_once():
+    buffer = rb.TFUniformReplayBuffer(tf.TensorSpec([]), 1)
+    assert buffer.as_dataset(4) is buffer.as_dataset(4) is not buffer.as_dataset(5)

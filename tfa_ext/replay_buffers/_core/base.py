@@ -214,7 +214,15 @@ class Buffer(replay_buffer.ReplayBuffer):
     ) -> tf.data.Dataset:
         _refuse_preprocessing(sequence_preprocess_fn)
         sizes = self._check_request(sample_batch_size, num_steps)
-        return datasets.endless_dataset(functools.partial(self._dataset_element, *sizes))
+
+        def build() -> tf.data.Dataset:
+            return datasets.endless_dataset(functools.partial(self._dataset_element, *sizes))
+
+        # Each new dataset leaves memory behind. But a user's method may have changed its mind.
+        draws = self.get_next, self._get_next, self.sample
+        if all(getattr(draw, "__module__", "").startswith("tfa_ext.") for draw in draws):
+            return self._access.built_once(build, key=("dataset", *sizes))
+        return build()
 
     @_graph.no_autograph
     def _single_deterministic_pass_dataset(
