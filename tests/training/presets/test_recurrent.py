@@ -1,0 +1,56 @@
+"""What the recurrent presets make of the settings that a command names."""
+
+import dataclasses
+
+import pytest
+
+from tfa_ext.training import Run, _choice, presets
+
+SEQUENCES = ("packed", "batch_size", "sequence_length", "burn_in", "stride")
+
+
+def chosen(agent="recurrent_dqn", **given):
+    return _choice.choose(agent, "CartPole-P", given).settings
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (True, 1, 511, 0, 511)),
+        ({"sequence_length": 20}, (False, 32, 20, 4, 16)),
+        ({"sequence_length": 5}, (False, 32, 5, 4, 5)),
+        ({"burn_in": 8}, (False, 32, 16, 8, 16)),
+        ({"packed": False}, (False, 32, 16, 4, 16)),
+        ({"packed": True, "sequence_length": 2000}, (True, 1, 2000, 0, 2000)),
+        ({"batch_size": 2}, (True, 2, 255, 0, 255)),
+        ({"batch_size": 32}, (True, 32, 127, 0, 127)),
+        ({"buffer_size": 1000, "num_envs": 10}, (True, 1, 49, 0, 49)),
+    ],
+)
+def test_sequences_follow_the_flags_that_were_given(given, expected):
+    assert tuple(getattr(chosen(**given), name) for name in SEQUENCES) == expected
+
+
+@pytest.mark.parametrize("agent", ["recurrent_dqn", "recurrent_sac"])
+def test_no_new_default_overrules_a_released_flag(agent):
+    plain = chosen(agent)
+    assert plain.shorter_gammas and plain.lambda_ and plain.normalize_values
+    assert chosen(agent, gamma=0.5).shorter_gammas == ()
+    assert chosen(agent, n_step=3).lambda_ is None
+    assert not chosen(agent, reward_scale=10).normalize_values
+    assert chosen(agent, rnn_sizes=(32,)).cell == plain.cell
+    assert chosen(agent, gamma=0.5, shorter_gammas=(0,)).shorter_gammas == (0,)
+
+
+def test_a_subclass_keeps_its_own_sequences():
+    @dataclasses.dataclass(frozen=True)
+    class Short(presets.RecurrentDqn):
+        sequence_length: int = 40
+
+    assert (chosen(Short).sequence_length, chosen(Short).stride) == (40, 40)
+
+
+def test_the_defaults_hold_a_cue_for_fifty_steps():
+    options = {"previous_action_reward": False, "seed": 100, "verbose": False}
+    with Run("recurrent_dqn", "MemoryChain-50", **options) as run:
+        assert run.learn(15_000).evaluate(30).mean == 1
