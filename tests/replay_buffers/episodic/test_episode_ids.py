@@ -1,6 +1,7 @@
 """The ways in which callers handle episode ids."""
 
 import functools
+import threading
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tests import rows as R
 from tfa_ext.replay_buffers import EpisodicReplayBuffer, StatefulEpisodicReplayBuffer
+from tfa_ext.replay_buffers._core.snapshot import Snapshots
 
 Refused = tf.errors.InvalidArgumentError
 
@@ -151,6 +153,53 @@ def test_clearing_all_variables_starts_the_ids_again():
     for row in rows:
         assert list(writer.add_batch(R.to_trajectory([row, row])).numpy()) == [0, 1]
     assert episodes_of(buffer) == [rows, rows]
+
+
+@pytest.mark.quick
+def test_a_checkpoint_holds_a_writers_ids_of_the_same_moment_as_its_rows(tmp_path, monkeypatch):
+    shared = EpisodicReplayBuffer(R.SPEC, capacity=4)
+    writer, rows, done = StatefulEpisodicReplayBuffer(shared), R.stream([1]), threading.Event()
+    adds = [tf.function(writer.add_batch), writer.add_batch, writer.add_batch]
+    checkpoint = tf.train.Checkpoint(writer=writer)
+
+    def add_once_each():
+        for add in adds:
+            add(R.to_trajectory(next(rows)))
+
+    def keep_adding():
+        while not done.is_set():
+            add_once_each()
+
+    add_once_each()
+    thread, paths = threading.Thread(target=keep_adding), []
+    thread.start()
+    try:
+        for number in range(30):
+            paths.append(checkpoint.write(f"{tmp_path}/{number}"))
+            if number % 3 == 0:
+                tf.train.Checkpoint(buffer=shared).write(f"{tmp_path}/alone")
+    finally:
+        done.set()
+        thread.join()
+
+    # A thread seldom gets in just around the read of the rows, so one save is made to suffer that.
+    def read_between_adds(snapshots, read_all=Snapshots._read_all):
+        add_once_each()
+        values = read_all(snapshots)
+        add_once_each()
+        return values
+
+    monkeypatch.setattr(Snapshots, "_read_all", read_between_adds)
+    paths.append(checkpoint.write(f"{tmp_path}/between"))
+    newest = set()
+    for path in paths:
+        assert tf.train.load_variable(path, "writer/_episode_ids/.ATTRIBUTES/VARIABLE_VALUE") >= 0
+        checkpoint.read(path).assert_consumed()
+        # The stream numbers its episodes as the buffer does.
+        episode = R.to_rows(shared.gather_all())[0][-1].episode
+        assert writer.episode_ids == episode
+        newest.add(episode)
+    assert len(newest) > 1
 
 
 def test_extracted_pieces_extend_another_buffer():

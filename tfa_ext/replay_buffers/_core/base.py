@@ -283,10 +283,15 @@ class Buffer(replay_buffer.ReplayBuffer):
                 # A SavedModel must find the variables themselves.
                 self._access.flush()
                 return children
-            snapshots = self._access.built_once(
+        snapshots = self._snapshots()
+        snapshots.begin()
+        return {**children, "_saved": snapshots}
+
+    def _snapshots(self) -> Snapshots:
+        with tf.init_scope():
+            return self._access.built_once(
                 lambda: Snapshots(self._saved, self._access), key="snapshots"
             )
-        return {**children, "_saved": snapshots}
 
     @abc.abstractmethod
     def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]: ...

@@ -25,10 +25,23 @@ class Snapshots(_Trackable):
 
     def __init__(self, variables: Mapping[str, tf.Variable], access: Access) -> None:
         self._variables = dict(variables)
+        self._outside: dict[str, _StandIn] = {}
         self._access = access
         self._saves = threading.local()
         for name, variable in self._variables.items():
             self._track_trackable(_StandIn(variable, self, name), name)
+
+    def include(self, variable: tf.Variable) -> Any:
+        """A stand-in for a variable that lies outside the buffer, but changes under its lock."""
+        name = f"outside_{id(variable)}"
+        if name not in self._outside:
+            self._variables[name] = variable
+            self._outside[name] = _StandIn(variable, self, name)
+        return self._outside[name]
+
+    def begin(self) -> None:
+        """Drops the moment that an earlier save, which left out such a variable, did not use up."""
+        vars(self._saves).clear()
 
     def reader(self, name: str) -> Callable[[], tf.Tensor]:
         """Reads one variable, at the moment that it shares with the others of the same save."""
@@ -43,7 +56,7 @@ class Snapshots(_Trackable):
         def read() -> dict[str, tf.Tensor]:
             return {name: variable.read_value() for name, variable in self._variables.items()}
 
-        return self._access.run(read, key="snapshot")
+        return self._access.run(read, key=("snapshot", len(self._variables)))
 
 
 class _Moment:

@@ -192,12 +192,14 @@ class EpisodicReplayBuffer(base.Buffer):
             )
         ids = None if episode_ids is None else checks.one_id_each(episode_ids, batch_size)
         if eager and self._access.stages:
-            staged_ids = self._writer.stage(fields, ids)
+            staged_ids = self._writer.stage(fields, ids, episode_ids)
             if staged_ids is not None:
                 return staged_ids
         if ids is not None:
             flags = self._flags(fields, tf.shape(ids))
-            return self._access.run(self._add_with_ids, ids, *flags, *fields, key="with_ids")
+            return self._writer.run(
+                self._add_with_ids, episode_ids, ids, *flags, *fields, key="with_ids"
+            )
         batch_size = self._writer.reserve_lanes(batch_size)
         add = functools.partial(self._add_to_lanes, batch_size)
         return self._access.run(add, *self._flags(fields, [batch_size]), *fields, key=batch_size)
@@ -222,12 +224,14 @@ class EpisodicReplayBuffer(base.Buffer):
         # Stock converts any NumPy dtype here, so whole floats pass as integers.
         convert = self._rows.arrays if tf.executing_eagerly() else self._rows.tensors
         fields = convert(items, lossless_casts=True)
-        episode_id = tf.reshape(checks.one_id_each(episode_id, 1), [])
+        checked = tf.reshape(checks.one_id_each(episode_id, 1), [])
         begins, ends = self._flags(fields, tf.shape(fields[0])[:1])
         if self._ledger.by_step_type:
             ends = tf.equal(fields[self._rows.index("next_step_type")], _padding.LAST)
         flags = tf.reduce_any(begins[:1]), tf.reduce_any(ends)
-        return self._access.run(self._writer.add_sequence, episode_id, *flags, *fields, key="seq")
+        return self._writer.run(
+            self._writer.add_sequence, episode_id, checked, *flags, *fields, key="seq"
+        )
 
     @_graph.no_autograph
     def sample_packed(self, batch_size: Any, num_steps: int) -> tuple[Nest, BufferInfo]:
@@ -338,8 +342,9 @@ class EpisodicReplayBuffer(base.Buffer):
         """
         indices = tf.cast(episode_ids_indices, tf.int32)
         begins = self._begin_episode_fn(episodes) if self._begin_episode_fn else False
-        return self._access.run(
+        return self._writer.run(
             functools.partial(transfer.extend, self._ledger, self._writer),
+            episode_ids,
             tf.convert_to_tensor(episode_ids, tf.int64),
             indices,
             tf.broadcast_to(begins, tf.shape(indices)),

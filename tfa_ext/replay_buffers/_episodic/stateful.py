@@ -46,6 +46,8 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         with tf.device(replay_buffer.device):
             ids = replay_buffer.create_episode_ids(num_episodes)
             self._episode_ids = storage.variable("episode_ids", ids)
+        replay_buffer._writer.holders[id(self._episode_ids)] = self._episode_ids
+        self._last_ids: tf.Tensor | None = None
 
     @property
     def episode_ids(self) -> tf.Variable:
@@ -67,11 +69,13 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
           tf.errors.InvalidArgumentError: If an episode has been evicted, or the running episodes
             exceed `capacity` or `max_frames`.
         """
-        before = self._episode_ids.read_value()
-        ids = self._replay_buffer.add_batch(items, before)
-        if tf.executing_eagerly() and ids.numpy().tobytes() == before.numpy().tobytes():
-            return before
-        return self._remember(ids)
+        ids = self._replay_buffer.add_batch(items, self._episode_ids)
+        if not tf.executing_eagerly():
+            return self._remember(ids)
+        # Staged adds return the same tensor for as long as no episode begins.
+        if ids is not self._last_ids:
+            self._last_ids, self._last_result = ids, self._remember(ids)
+        return self._last_result
 
     def add_sequence(self, items: Nest) -> tf.Tensor:
         """Adds several rows to this writer's one episode.
@@ -167,7 +171,16 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         else:
             self._replay_buffer.clear()
 
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> Any:
+        children = super()._trackable_children(save_type, **kwargs)
+        if save_type != "checkpoint" or not self._replay_buffer.thread_safe:
+            return children
+        # A checkpoint must read the ids at the same moment as the rows.
+        stand_in = self._replay_buffer._snapshots().include(self._episode_ids)
+        return {**children, "_episode_ids": stand_in}
+
     def _remember(self, ids: tf.Tensor) -> tf.Tensor:
+        """Our buffer has stored the ids already, unless a subclass passed it a copy."""
         if ids.shape != self._episode_ids.shape:
             ids = tf.reshape(ids, self._episode_ids.shape)
         self._episode_ids.assign(ids, read_value=False)

@@ -1,6 +1,7 @@
 """The path of every added row: checked rows are staged on the host if they can be, then written."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,8 @@ class EpisodeWriter:
             autograph=False,
             experimental_attributes={"_noinline": True},
         )
+        # The variables in which stateful writers hold their ids, by `id`.
+        self.holders: Any = weakref.WeakValueDictionary()
         # What the host knows while the stage is open. No graph can write meanwhile.
         self._staged_writer = NOBODY
         self._staged_ids = np.zeros(0, np.int64)
@@ -69,7 +72,23 @@ class EpisodeWriter:
             )
         return reserved
 
-    def stage(self, arrays: Sequence[np.ndarray], ids: np.ndarray | None) -> tf.Tensor | None:
+    def run(self, add: Callable[..., Any], given_ids: Any, *args: Any, key: Hashable) -> tf.Tensor:
+        """Runs `add` under the lock. A stateful writer's ids change there too, with its rows."""
+        if id(given_ids) not in self.holders:
+            return self._access.run(add, *args, key=key)
+        rank = given_ids.shape.rank
+
+        def add_and_hold(handle: tf.Tensor, *args: Any) -> tf.Tensor:
+            ids = add(*args)
+            tf.raw_ops.AssignVariableOp(resource=handle, value=tf.reshape(ids, [-1] * rank))
+            return ids
+
+        # With the handle as an argument, all writers share one trace.
+        return self._access.run(add_and_hold, given_ids.handle, *args, key=(key, rank))
+
+    def stage(
+        self, arrays: Sequence[np.ndarray], ids: np.ndarray | None, given_ids: Any
+    ) -> tf.Tensor | None:
         """Stages a batch that continues the last one, and returns its ids. Otherwise `None`."""
         stage = self._access.stage
         if not stage.room:
@@ -88,6 +107,8 @@ class EpisodeWriter:
                 kept = np.where(arrays[0] == _padding.FIRST, NO_ID, known)
                 self._staged_ids, self._staged_next_id = issue_ids(kept, self._staged_next_id)
                 self._staged_ids_tensor = None
+                if id(given_ids) in self.holders:
+                    given_ids.assign(self._staged_ids.reshape(given_ids.shape), read_value=False)
             if self._staged_ids_tensor is None:
                 self._staged_ids_tensor = tf.convert_to_tensor(self._staged_ids)
             return self._staged_ids_tensor
