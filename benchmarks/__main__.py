@@ -126,6 +126,10 @@ def actors() -> None:
 
 def overhead() -> None:
     print_table("a run", {"recurrent_dqn on CartPole-P": in_process("overhead")})
+    tasks = {"dqn": "CartPole-v1", "recurrent_dqn": "CartPole-P", "ppo": "CartPole-v1"}
+    tasks |= {"a2c": "CartPole-v1", "lambda_dqn": "CartPole-v1", "sac": "Pendulum-v1"}
+    rows = {agent: in_process("overhead", agent, env) for agent, env in tasks.items()}
+    print_table("of the training time", rows)
 
 
 def main(_: list[str]) -> None:

@@ -37,7 +37,10 @@ def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
     """`samples_per_insert` is by default what gives `updates_per_step`. 0 lifts the limit."""
     reverb, settings = _compat.require_reverb(), assembly.settings
     length, stride = window(assembly)
+    # Each episode starts an item, however long the stride is.
+    is_packed = assembly.parts.windows.get("episode_ends") == "pack"
     item_steps = stride if length else _STEPS_IN_AN_EPISODE
+    item_steps = min(item_steps, _STEPS_IN_AN_EPISODE) if is_packed else item_steps
     size = math.ceil(settings.buffer_size / item_steps)
     least = min(max(settings.warmup_steps // item_steps, 1), size)
     if samples_per_insert is None:
