@@ -1,12 +1,7 @@
 import gc
 import os
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# The tests' graphs are tiny: optimising their machine code, or splitting an op, only costs time.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-
-import tfa_ext  # noqa: F401  (selects Keras 2, so it comes before TensorFlow)
+import tests.tensorflow_setup  # noqa: F401
 
 # isort: split
 import hypothesis
@@ -36,16 +31,9 @@ def seeded():
 
 
 def pytest_collection_finish():
-    # Graphs are large and full of cycles. Collecting them at a few fixed points costs far less
+    # Graphs are large and full of cycles. Collecting them after each test costs far less
     # than Python's own schedule, which would go through the live ones again and again.
     gc.disable()
-    gc.freeze()
-
-
-@pytest.fixture(autouse=True, scope="module")
-def modules_leave_no_garbage():
-    yield
-    gc.collect()
     gc.freeze()
 
 

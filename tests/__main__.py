@@ -1,0 +1,72 @@
+"""Runs each test file in a process of its own, two at a time: python -m tests [pytest's options]
+
+TensorFlow never frees what it has traced and compiled, so one long process would grow past 5 GB.
+The processes are forked after TensorFlow is imported, and so start at once.
+"""
+
+import gc
+import multiprocessing
+import multiprocessing.connection
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import tests.tensorflow_setup  # noqa: F401
+
+# isort: split
+import pytest
+import tf_agents  # noqa: F401
+
+ROOT = Path(__file__).parents[1]
+JOBS = 2
+# These take longest, so the short ones can fill the gaps after them.
+FIRST = ("tests/cli", "tests/test_examples", "tests/training")
+
+
+def run_file(path, options, scratch):
+    with (scratch / "output").open("w") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    own = ["-q", "-p", "no:cacheprovider", f"--basetemp={scratch / 'tmp'}"]
+    sys.exit(int(pytest.main([path, *own, *options])))
+
+
+def run_all(paths, options, folder):
+    """Yields each file's path, exit status and output as it ends."""
+    waiting, running = list(enumerate(paths)), {}
+    while waiting or running:
+        while waiting and len(running) < JOBS:
+            number, path = waiting.pop(0)
+            (scratch := folder / str(number)).mkdir()
+            process = multiprocessing.get_context("fork").Process(
+                target=run_file, args=(path, options, scratch)
+            )
+            process.start()
+            running[process.sentinel] = process, path, scratch
+        for sentinel in multiprocessing.connection.wait(running):
+            process, path, scratch = running.pop(sentinel)
+            process.join()
+            yield path, process.exitcode, (scratch / "output").read_text(errors="replace").strip()
+
+
+def main(options):
+    os.chdir(ROOT)
+    gc.freeze()
+    paths = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("tests/**/test_*.py")]
+    paths.sort(key=lambda path: (not path.startswith(FIRST), path))
+    passed, failed = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for path, status, output in run_all(paths, options, Path(folder)):
+            if status == pytest.ExitCode.OK:
+                passed.append(path)
+                print(f"{path}: {output.splitlines()[-1]}", flush=True)
+            elif status != pytest.ExitCode.NO_TESTS_COLLECTED:
+                failed.append(path)
+                print(f"{output}\n{path}: FAILED with status {status}", flush=True)
+    print(f"{len(passed)} files passed, and {len(failed)} failed.", *failed)
+    return int(bool(failed) or not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
