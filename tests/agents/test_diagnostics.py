@@ -197,3 +197,18 @@ def test_stock_sac_reports():
     assert set(means) == {"q_mean", "td_error", "entropy", "temperature"} | TWO_NORMS
     assert means["temperature"] == pytest.approx(np.exp(-1))
     assert means["td_error"] == pytest.approx(np.mean(extra.priorities), rel=1e-5)
+
+
+def test_each_object_gets_its_own_errors_eagerly_and_in_graphs():
+    values = tf.Variable([1.0, 2.0])
+
+    def descend(diagnostics, target):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(diagnostics.squared_error(tf.fill([2], target), 1 * values))
+        return tape.gradient(loss, values)
+
+    objects = [agents.Diagnostics() for _ in range(4)]
+    for index, diagnostics in enumerate(objects):
+        (descend if index % 2 else tf.function(descend))(diagnostics, -float(index))
+    expected = [{"q_mean": 1.5, "td_error": 1.5 + index} for index in range(4)]
+    assert [diagnostics.take() for diagnostics in objects] == expected

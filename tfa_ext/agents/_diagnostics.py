@@ -1,5 +1,6 @@
 """Running means of what an update sees, kept inside the graph and read from Python."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,9 @@ class Diagnostics:
         self._places: dict[str, int] = {}
         # Row 0 has each name's sum, and row 1 its count.
         self._totals = _graph.local_variable("diagnostics", np.zeros([2, _MOST_NAMES]), tf.float64)
+        # TensorFlow never frees a graph that holds a custom gradient, so it must not be the
+        # caller's. Nor can objects share one: its gradient keeps the first variable that it saw.
+        self._noting = tf.function(functools.partial(_noting, self._totals), autograph=False)
 
     @_graph.no_autograph
     def record(self, **scalars: Any) -> None:
@@ -91,7 +95,8 @@ class Diagnostics:
         errors = targets - values
         figures = tf.stop_gradient(tf.reshape(tf.stack([values, tf.abs(errors)]), [2, -1]))
         sources = tf.constant(self._sources(["q_mean", "td_error"]))
-        losses = _noting(tf.reshape(tf.square(errors), [-1]), figures, sources, self._totals)
+        noting = self._noting.python_function if tf.executing_eagerly() else self._noting
+        losses = noting(tf.reshape(tf.square(errors), [-1]), figures, sources)
         return tf.reshape(losses, tf.shape(errors))
 
     def _sources(self, names: list[str]) -> np.ndarray:
@@ -113,9 +118,7 @@ def _add(totals: tf.Variable, sources: Any, sums: tf.Tensor, counts: Any) -> Non
     totals.assign_add(tf.gather(tf.pad(both, [[0, 0], [0, 1]]), sources, axis=1), read_value=False)
 
 
-# TensorFlow never frees a graph that holds a custom gradient, so it must not be the caller's.
-@tf.function(autograph=False)
-def _noting(losses: tf.Tensor, figures: tf.Tensor, sources: tf.Tensor, totals: Any) -> tf.Tensor:
+def _noting(totals: tf.Variable, losses: tf.Tensor, figures: tf.Tensor, sources: Any) -> tf.Tensor:
     """`[N]` losses, whose gradient adds up the `[2, N]` figures of the rows that it reaches."""
 
     @tf.custom_gradient
