@@ -29,12 +29,19 @@ _BISECTIONS = 7
 
 @_graph.no_autograph
 def lambda_returns(rewards: Any, discounts: Any, next_values: Any, lambda_: Any) -> tf.Tensor:
-    """The λ-return of each step, `[B, T]`. The last step bootstraps.
+    """The λ-return of each step. The last step bootstraps.
 
     `G[t] = rewards[t] + discounts[t] * ((1 - λ[t]) * next_values[t] + λ[t] * G[t + 1])`
 
-    `lambda_` is a scalar or `[B, T]`. Make it 0 at a step after which the return must not go on:
-    at a time limit or, for Watkins' return, before an action that is not greedy.
+    Args:
+      rewards: `[B, T]`.
+      discounts: `[B, T]`, gamma times the environment's discount, so 0 at a true end.
+      next_values: `[B, T]`, the value of the observation that each step led to.
+      lambda_: A scalar or `[B, T]`. Make it 0 at a step after which the return must not go on: at a
+        time limit or, for Watkins' return, before an action that is not greedy.
+
+    Returns:
+      The returns, `[B, T]`.
     """
     rewards, discounts, next_values, lambda_ = _floats(rewards, discounts, next_values, lambda_)
     length = tf.shape(rewards)[-1]
@@ -47,7 +54,17 @@ def lambda_returns(rewards: Any, discounts: Any, next_values: Any, lambda_: Any)
 def median_lambda_returns(
     rewards: Any, discounts: Any, next_values: Any, traces: Any = 1.0
 ) -> tf.Tensor:
-    """Each step's median return over λ = 0, 1/20, ..., 1, `[B, T]`. `traces` multiplies λ."""
+    """Each step's median return over λ = 0, 1/20, ..., 1.
+
+    Args:
+      rewards: `[B, T]`.
+      discounts: `[B, T]`, gamma times the environment's discount, so 0 at a true end.
+      next_values: `[B, T]`, the value of the observation that each step led to.
+      traces: A scalar or `[B, T]` that multiplies λ. Make it 0 where the return must not go on.
+
+    Returns:
+      The returns, `[B, T]`.
+    """
     rewards, traces = _floats(rewards, traces)
     lambdas = tf.range(_MEDIAN_LAMBDAS, dtype=rewards.dtype)[:, None, None] / (_MEDIAN_LAMBDAS - 1)
     candidates = lambda_returns(rewards, discounts, next_values, lambdas * traces)
@@ -64,10 +81,21 @@ def bounded_lambda_returns(
     traces: Any = 1.0,
     valid: Any = None,
 ) -> tf.Tensor:
-    """The returns, `[B, T]`, for each sequence's largest λ within `max_error`, or for λ = 0.
+    """The returns for each sequence's largest λ within `max_error`, or else for λ = 0.
 
-    The error is the mean of `(G - values) ** 2` over the `valid` steps. λ is found to within
-    1/128 by bisection, and `traces` multiplies it.
+    λ is found to within 1/128, by bisection.
+
+    Args:
+      rewards: `[B, T]`.
+      discounts: `[B, T]`, gamma times the environment's discount, so 0 at a true end.
+      next_values: `[B, T]`, the value of the observation that each step led to.
+      values: `[B, T]`, each step's own value.
+      max_error: The highest mean of `(G - values) ** 2` over a sequence.
+      traces: A scalar or `[B, T]` that multiplies λ. Make it 0 where the return must not go on.
+      valid: Bool `[B, T]`, the real transitions. By default, all steps.
+
+    Returns:
+      The returns, `[B, T]`.
     """
     rewards, values, traces = _floats(rewards, values, traces)
     weights = tf.ones_like(rewards) if valid is None else tf.cast(valid, rewards.dtype)
@@ -87,7 +115,19 @@ def bounded_lambda_returns(
 def generalized_advantages(
     rewards: Any, discounts: Any, values: Any, next_values: Any, lambda_: Any
 ) -> tf.Tensor:
-    """GAE, `[B, T]`: each step's λ-return less its value. `lambda_` is as for `lambda_returns`."""
+    """GAE: each step's λ-return less its value.
+
+    Args:
+      rewards: `[B, T]`.
+      discounts: `[B, T]`, gamma times the environment's discount, so 0 at a true end.
+      values: `[B, T]`, each step's own value.
+      next_values: `[B, T]`, the value of the observation that each step led to.
+      lambda_: A scalar or `[B, T]`. Make it 0 at a step after which the return must not go on: at a
+        time limit or, for Watkins' return, before an action that is not greedy.
+
+    Returns:
+      The advantages, `[B, T]`.
+    """
     returns, values = _floats(lambda_returns(rewards, discounts, next_values, lambda_), values)
     return returns - values
 
@@ -95,10 +135,23 @@ def generalized_advantages(
 def n_step_returns(
     rewards: Any, discounts: Any, next_values: Any, n: int, valid: Any = None
 ) -> tf.Tensor:
-    """The n-step return of each step, `[B, T]`.
+    """The n-step return of each step.
 
     `G[t] = rewards[t] + discounts[t] * (G[t + 1] or next_values[t])`: a return bootstraps
     after `n` steps, at the last step, and before a step that is not `valid`.
+
+    Args:
+      rewards: `[B, T]`.
+      discounts: `[B, T]`, gamma times the environment's discount, so 0 at a true end.
+      next_values: `[B, T]`, the value of the observation that each step led to.
+      n: The rewards in a return.
+      valid: Bool `[B, T]`, the real transitions. By default, all steps.
+
+    Returns:
+      The returns, `[B, T]`.
+
+    Raises:
+      ValueError: If `n` is below 1.
     """
     if n < 1:
         raise ValueError(f"n must be at least 1, not {n}.")
@@ -161,13 +214,29 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
 
 
 def rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
-    """R2D2's `h(x) = sign(x) * (sqrt(|x| + 1) - 1) + epsilon * x`."""
+    """R2D2's `h(x) = sign(x) * (sqrt(|x| + 1) - 1) + epsilon * x`.
+
+    Args:
+      value: Floats of any shape.
+      epsilon: The slope that keeps the function invertible.
+
+    Returns:
+      `h(value)`, of the same shape.
+    """
     value = tf.convert_to_tensor(value)
     return value / (tf.sqrt(tf.abs(value) + 1) + 1) + epsilon * value
 
 
 def inverse_rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
-    """The inverse of `rescale_value`."""
+    """The inverse of `rescale_value`.
+
+    Args:
+      value: Floats of any shape.
+      epsilon: The slope that keeps the function invertible.
+
+    Returns:
+      The `x` with `h(x) = value`, of the same shape.
+    """
     value = tf.convert_to_tensor(value)
     # With s = sqrt(|x| + 1) - 1, |h| = epsilon * s**2 + slope * s. This root of the
     # quadratic subtracts nothing; the textbook one loses four digits in float32.

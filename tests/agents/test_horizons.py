@@ -123,6 +123,8 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
             "critic_network": networks.RecurrentCriticNetwork(*specs, heads=3, **layers),
             "actor_network": networks.RecurrentActorNetwork(*specs, **layers),
             "entropy_in_targets": False,
+            "minimum_alpha": 0.35,
+            "target_entropy": 0.0,
         }
         names = ["actor_optimizer", "critic_optimizer"]
     options |= {name: tf.keras.optimizers.legacy.Adam(0.02) for name in names}
@@ -139,6 +141,8 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
             data.reward[:, 0], data.reward[:, 3] = scale * (1 - waits), scale * 2 * waits
             train(data)
         assert agent.policy.action(restart(data.observation[:1, 0], 1)).action == 1
+    if kind is agents.RecurrentSacAgent:
+        assert np.exp(agent._log_alpha) == pytest.approx(0.35)
 
 
 def test_discounts_and_heads_that_do_not_fit_are_refused():

@@ -72,6 +72,8 @@ class RecurrentSacAgent(_base.SequenceAgent):
       lambda_: A number from 0 to 1 gives λ-returns, in place of those of `n_step_update`.
       entropy_in_targets: Whether the critics count later steps' entropy as reward. Without, only
         the actor's loss has it, and it cannot drown rare rewards or pay for staying alive.
+      minimum_alpha: The lowest temperature. Where few steps matter, the others meet the target
+        entropy by themselves, and without a floor the steps that matter stop exploring.
       seed: Seeds the actions that are sampled for an update.
 
     Raises:
@@ -109,6 +111,7 @@ class RecurrentSacAgent(_base.SequenceAgent):
         normalize_values: bool = False,
         trim_padding: bool = True,
         entropy_in_targets: bool = True,
+        minimum_alpha: float = 0.0,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -126,6 +129,8 @@ class RecurrentSacAgent(_base.SequenceAgent):
         self._burn_in = burn_in
         self._trim_padding = trim_padding
         self._entropy_in_targets = entropy_in_targets
+        _base.check_range("minimum_alpha", minimum_alpha, 0)
+        self._minimum_alpha = minimum_alpha
         _base.check_range("target_update_tau", target_update_tau, 0, 1)
         _base.check_range("target_update_period", target_update_period, 1)
         _base.check_used(encoder, actor_network, critic_network)
@@ -200,6 +205,9 @@ class RecurrentSacAgent(_base.SequenceAgent):
             self._actor_optimizer, actor_gradients, actor_variables, "actor_gradient_norm"
         )
         self._descend(self._alpha_optimizer, [alpha_gradient], [self._log_alpha], None)
+        if self._minimum_alpha:
+            lowest, log_alpha = math.log(self._minimum_alpha), self._log_alpha
+            _replicas.once(lambda: log_alpha.assign(tf.maximum(log_alpha, lowest)))
         self._finish_step(dict(zip(SacLossInfo._fields[:3], info.extra)))
         self._follow(*self._critic_variables(), *self._target_update)
         return info

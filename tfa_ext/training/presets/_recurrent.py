@@ -203,13 +203,19 @@ class RecurrentSac(_Recurrent):
     """`--agent=recurrent_sac`: `agents.RecurrentSacAgent`, for float or discrete actions."""
 
     num_envs: int = 8
+    gamma: float = 0.97
+    shorter_gammas: tuple[float, ...] = (0.0, 0.8)
+    lambda_: float | None = 0.6
     learning_rate: float = 3e-3
-    learning_rate_half_life: int = 50_000
+    learning_rate_half_life: int = 25_000
     updates_per_step: float = 1 / 16
     target_tau: float = 0.1
     initial_alpha: float = setting(0.1, "the temperature at the start", above=0)
     entropy_share: float = setting(
         0.7, "discrete target entropy, as a share of the most", low=0, high=1, may_change=True
+    )
+    minimum_alpha: float = setting(
+        0.1, "the lowest temperature, at most initial_alpha", low=0, absent=0.0
     )
     entropy_in_targets: bool = setting(False, "count later steps' entropy as reward", absent=True)
 
@@ -239,6 +245,7 @@ class RecurrentSac(_Recurrent):
             alpha_optimizer=self.optimizer(context, gradient_norm=None),
             initial_log_alpha=math.log(self.initial_alpha),
             target_entropy=target_entropy,
+            minimum_alpha=min(self.minimum_alpha, self.initial_alpha),
             entropy_in_targets=self.entropy_in_targets,
             seed=context.new_seed(),
             **self._agent_arguments(context, network),
