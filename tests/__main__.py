@@ -20,8 +20,9 @@ import tf_agents  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 JOBS = 2
-# These take longest, so the short ones can fill the gaps after them.
-FIRST = ("tests/cli", "tests/test_examples", "tests/training")
+# The longest go first, so that short ones fill the gaps. The actors' four processes and the other
+# commands' stay apart, to spread the memory.
+FIRST = ("tests/cli/test_actors", "tests/training", "tests/cli", "tests/test_examples")
 
 
 def run_file(path, options, scratch):
@@ -54,7 +55,7 @@ def main(options):
     os.chdir(ROOT)
     gc.freeze()
     paths = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("tests/**/test_*.py")]
-    paths.sort(key=lambda path: (not path.startswith(FIRST), path))
+    paths.sort(key=lambda path: ([not path.startswith(start) for start in FIRST], path))
     passed, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
         for path, status, output in run_all(paths, options, Path(folder)):

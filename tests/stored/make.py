@@ -27,7 +27,7 @@ BUFFERS = {
 }
 _TINY = {"hidden_sizes": (3,), "eval_episodes": 1, "eval_max_steps": 5, "num_envs": 2}
 _REPLAY = {**_TINY, "buffer_size": 120, "warmup_steps": 40, "batch_size": 4}
-_MEMORY = {**_REPLAY, "input_sizes": (3,), "rnn_sizes": (2,), "updates_per_step": 0.2}
+_MEMORY = {**_REPLAY, "input_sizes": (3,), "rnn_sizes": (8,), "updates_per_step": 0.2}
 _ROLLOUTS = {**_TINY, "rollout_length": 8, "xla": False}
 RUNS = {
     "dqn": ("CartPole-v1", {**_REPLAY, "xla": False}),
