@@ -17,7 +17,7 @@ import numpy as np
 from tf_agents.utils import common
 
 STEPS = 150_000
-ROUNDS = 40
+ROUNDS = 60
 SECONDS_A_ROUND = 0.15
 
 

@@ -112,6 +112,13 @@ class Diagnostics:
         return sources
 
 
+def unmasked_squared_error(diagnostics: Diagnostics, targets: Any, values: Any) -> tf.Tensor:
+    """`squared_error` for batches in which every row is a real transition, at less cost."""
+    errors = targets - values
+    diagnostics.record(q_mean=tf.reduce_mean(values), td_error=tf.reduce_mean(tf.abs(errors)))
+    return tf.square(errors)
+
+
 def _add(totals: tf.Variable, sources: Any, sums: tf.Tensor, counts: Any) -> None:
     both = tf.stack([tf.cast(sums, tf.float64), tf.cast(counts, tf.float64)])
     # A gather spreads them to their places. A product would spread a NaN to all names.

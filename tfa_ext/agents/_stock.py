@@ -8,7 +8,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext import _graph
-from tfa_ext.agents._diagnostics import Diagnostics
+from tfa_ext.agents._diagnostics import Diagnostics, unmasked_squared_error
 
 
 class ActorCriticLossInfo(NamedTuple):
@@ -35,7 +35,7 @@ class _SquaredErrors:
     def __call__(self, targets: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
         self.errors.append(targets - values)
         if self._diagnostics:
-            return self._diagnostics.squared_error(targets, values)
+            return unmasked_squared_error(self._diagnostics, targets, values)
         return tf.square(self.errors[-1])
 
 

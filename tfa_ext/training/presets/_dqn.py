@@ -13,7 +13,10 @@ from tfa_ext.training.presets._setting import Code, Sizes, setting
 
 @dataclasses.dataclass(frozen=True)
 class _StockDqn(QLearning, Replay):
-    def _parts(self, kind: type, network: Any, context: Context, **options: Any) -> Parts:
+    def _parts(
+        self, kind: type, network: Any, loss: Any, context: Context, **options: Any
+    ) -> Parts:
+        """`loss` is squared. Huber's would overlook the rare steps that end an episode."""
         import tensorflow as tf
 
         epsilon = self._epsilon(context)
@@ -26,8 +29,7 @@ class _StockDqn(QLearning, Replay):
             observation_and_action_constraint_splitter=splitter(context),
             epsilon_greedy=epsilon,
             target_update_tau=self.target_tau,
-            # Huber's loss learns a median, which overlooks the rare steps that end an episode.
-            td_errors_loss_fn=context.diagnostics.squared_error,
+            td_errors_loss_fn=loss,
             gamma=self.gamma,
             reward_scale_factor=self.reward_scale,
             train_step_counter=tf.Variable(0, dtype=tf.int64, trainable=False),
@@ -50,10 +52,12 @@ class Dqn(_StockDqn):
         from tf_agents.agents.dqn.dqn_agent import DdqnAgent
 
         from tfa_ext import returns
+        from tfa_ext.agents._diagnostics import unmasked_squared_error
 
         return self._parts(
             DdqnAgent,
             self._q_network(context),
+            functools.partial(unmasked_squared_error, context.diagnostics),
             context,
             num_steps=self.n_step + 1,
             prepare=functools.partial(returns.n_step_transitions, gamma=self.gamma),
@@ -94,7 +98,8 @@ class DqnRnn(_StockDqn):
             **_preprocessing(spec, context.encoder),
         )
         num_steps = self.sequence_length + 1 if self.sequence_length else None
-        return self._parts(DqnAgent, network, context, num_steps=num_steps)
+        loss = context.diagnostics.squared_error
+        return self._parts(DqnAgent, network, loss, context, num_steps=num_steps)
 
 
 def _preprocessing(spec: Any, encoder: Any) -> dict[str, Any]:
