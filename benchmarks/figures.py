@@ -7,7 +7,18 @@ from pathlib import Path
 from tfa_ext import reports
 
 ROOT = Path(__file__).parent.parent
-FIGURES = ("sweep", "memory", "replay", "lambda", "mujoco", "off-policy", "hindsight", "actors")
+FIGURES = (
+    "cue",
+    "presets",
+    "sweep",
+    "memory",
+    "replay",
+    "lambda",
+    "mujoco",
+    "off-policy",
+    "hindsight",
+    "actors",
+)
 
 
 if __name__ == "__main__":
