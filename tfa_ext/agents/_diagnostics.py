@@ -1,5 +1,6 @@
 """Running means of what an update sees, kept inside the graph and read from Python."""
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import tensorflow as tf
 from tfa_ext import _graph
 
 _MOST_NAMES = 64
+_SLOTS = 2 * _MOST_NAMES
 
 _Pairs = Sequence[tuple[Any, tf.Variable]]
 
@@ -25,9 +27,10 @@ class Diagnostics:
     """
 
     def __init__(self) -> None:
-        self._places: dict[str, int] = {}
-        # Row 0 has each name's sum, and row 1 its count.
-        self._totals = _graph.local_variable("diagnostics", np.zeros([2, _MOST_NAMES]), tf.float64)
+        # The names of one call have their sums side by side, and then their count. So adding to
+        # them takes few ops, which outside XLA cost more than their arithmetic.
+        self._starts: dict[tuple[str, ...], int] = {}
+        self._totals = _graph.local_variable("diagnostics", np.zeros(_SLOTS), tf.float64)
         # TensorFlow never frees a graph that holds a custom gradient, so it must not be the
         # caller's. Nor can objects share one: its gradient keeps the first variable that it saw.
         self._noting = tf.function(functools.partial(_noting, self._totals), autograph=False)
@@ -47,7 +50,7 @@ class Diagnostics:
             if value.shape.rank:
                 raise ValueError(f"{name} has shape {value.shape}. Record a scalar, like its mean.")
         if values:
-            _add(self._totals, self._sources(list(scalars)), tf.stack(values), np.ones(len(values)))
+            _add(self._totals, self._start(tuple(scalars)), tf.stack([*values, 1.0]))
 
     def take(self) -> dict[str, float]:
         """Reads the means, and starts them anew. Call it from Python, between updates.
@@ -55,10 +58,13 @@ class Diagnostics:
         Returns:
           The mean of each name that was recorded since the last call.
         """
-        sums, counts = self._totals.numpy()
-        self._totals.assign(np.zeros(self._totals.shape))
-        places = self._places.items()
-        return {name: float(sums[at] / counts[at]) for name, at in places if counts[at]}
+        totals = self._totals.numpy()
+        self._totals.assign(np.zeros(_SLOTS))
+        found: dict[str, Any] = collections.defaultdict(lambda: np.zeros(2))
+        for names, start in self._starts.items():
+            for index, name in enumerate(names):
+                found[name] += totals[start + index], totals[start + len(names)]
+        return {name: float(total / count) for name, (total, count) in found.items() if count}
 
     def gradient_norm(self, name: str = "gradient_norm") -> Callable[[_Pairs], _Pairs]:
         """Makes a stock agent report its gradient, through a legacy Keras optimiser.
@@ -94,22 +100,21 @@ class Diagnostics:
         """
         errors = targets - values
         figures = tf.stop_gradient(tf.reshape(tf.stack([values, tf.abs(errors)]), [2, -1]))
-        sources = tf.constant(self._sources(["q_mean", "td_error"]))
+        start = self._start(("q_mean", "td_error"))
         noting = self._noting.python_function if tf.executing_eagerly() else self._noting
-        losses = noting(tf.reshape(tf.square(errors), [-1]), figures, sources)
+        losses = noting(tf.reshape(tf.square(errors), [-1]), figures, start)
         return tf.reshape(losses, tf.shape(errors))
 
-    def _sources(self, names: list[str]) -> np.ndarray:
-        """For each place in the totals, its name's index in `names`, or one past their end."""
-        if len({*self._places, *names}) > _MOST_NAMES:
-            raise ValueError(
-                f"One Diagnostics holds {_MOST_NAMES} names, and {names} would be more. Use a "
-                "second one."
-            )
-        places = [self._places.setdefault(name, len(self._places)) for name in names]
-        sources = np.full(_MOST_NAMES, len(names))
-        sources[places] = np.arange(len(names))
-        return sources
+    def _start(self, names: tuple[str, ...]) -> int:
+        if names not in self._starts:
+            start = sum(len(others) + 1 for others in self._starts)
+            if len(set(names).union(*self._starts)) > _MOST_NAMES or start + len(names) >= _SLOTS:
+                raise ValueError(
+                    f"One Diagnostics holds {_MOST_NAMES} names, and {list(names)} would be more. "
+                    "Use a second one."
+                )
+            self._starts[names] = start
+        return self._starts[names]
 
 
 def unmasked_squared_error(diagnostics: Diagnostics, targets: Any, values: Any) -> tf.Tensor:
@@ -119,21 +124,20 @@ def unmasked_squared_error(diagnostics: Diagnostics, targets: Any, values: Any) 
     return tf.square(errors)
 
 
-def _add(totals: tf.Variable, sources: Any, sums: tf.Tensor, counts: Any) -> None:
-    both = tf.stack([tf.cast(sums, tf.float64), tf.cast(counts, tf.float64)])
-    # A gather spreads them to their places. A product would spread a NaN to all names.
-    totals.assign_add(tf.gather(tf.pad(both, [[0, 0], [0, 1]]), sources, axis=1), read_value=False)
+def _add(totals: tf.Variable, start: int, sums_and_count: tf.Tensor) -> None:
+    around = [[start, _SLOTS - start - sums_and_count.shape[0]]]
+    totals.assign_add(tf.pad(tf.cast(sums_and_count, tf.float64), around), read_value=False)
 
 
-def _noting(totals: tf.Variable, losses: tf.Tensor, figures: tf.Tensor, sources: Any) -> tf.Tensor:
+def _noting(totals: tf.Variable, losses: tf.Tensor, figures: tf.Tensor, start: int) -> tf.Tensor:
     """`[N]` losses, whose gradient adds up the `[2, N]` figures of the rows that it reaches."""
 
     @tf.custom_gradient
     def passed(losses: tf.Tensor) -> Any:
         def backward(upstream: tf.Tensor) -> tf.Tensor:
             counted = tf.cast(tf.not_equal(upstream, 0), figures.dtype)
-            sums, count = tf.reduce_sum(counted * figures, axis=1), tf.reduce_sum(counted)
-            _add(totals, sources, sums, tf.stack([count, count]))
+            rows = tf.concat([counted * figures, counted[None]], axis=0)
+            _add(totals, start, tf.ensure_shape(tf.reduce_sum(rows, axis=1), [3]))
             return upstream
 
         return tf.identity(losses), backward
