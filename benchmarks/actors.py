@@ -32,6 +32,9 @@ def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.P
     port = _launcher.free_port()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         values.update(warmup_steps=1, checkpoint_seconds=1e6)
+        if agent == "recurrent_dqn":
+            # Short windows, so that the cost of an item shows, and not that of its bytes.
+            values.update(cell="lstm", packed=False)
         flags = {"agent": agent, "root_dir": folder, "address": f"127.0.0.1:{port}", **values}
         flags.update(samples_per_insert=0, threads=1, steps=10**9)
 
