@@ -54,7 +54,11 @@ class Snapshots(_Trackable):
 
     def _read_all(self) -> dict[str, tf.Tensor]:
         def read() -> dict[str, tf.Tensor]:
-            return {name: variable.read_value() for name, variable in self._variables.items()}
+            own = [name for name in self._variables if name not in self._outside]
+            values = {name: self._variables[name].read_value() for name in own}
+            # Until the staged rows have been taken, a staged add may still change the others.
+            with tf.control_dependencies(list(values.values())):
+                return values | {name: self._variables[name].read_value() for name in self._outside}
 
         return self._access.run(read, key=("snapshot", len(self._variables)))
 
