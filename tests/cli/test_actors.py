@@ -125,3 +125,14 @@ def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
         assert client.output.splitlines()[-1].startswith("Error: No Reverb server answers")
     assert checkpoints.newest_step(tmp_path / "run") >= steps[-1]
     assert int(role("server").says(r"Serving (\d+) ")[1]) > 300
+
+
+@pytest.mark.parametrize("sequences", ["--packed", "--sequence_length=0"])
+def test_updates_follow_the_steps_however_long_episodes_are(start, tmp_path, sequences):
+    flags = "--agent=recurrent_dqn", "--env=tests.toy_envs:Walk", "--num_envs=2", "--rnn_sizes=8"
+    flags += "--noxla", "--eval_interval=1000"
+    job = start(*flags, sequences, "--updates_per_step=0.1", "--steps=1000", "--actors=1")
+    assert job.end() == 0, job.output
+    run = Run.load(tmp_path / "run")
+    # The updates for the last two reports, of 50 steps each, may be left out.
+    assert 0 <= (run.steps - 100) / 10 - run.agent.train_step_counter.numpy() <= 11

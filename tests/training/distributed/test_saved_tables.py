@@ -18,7 +18,7 @@ def table(samples_per_insert):
 def serve(folder, samples_per_insert, inserts):
     """The table's info at the start. It saves after the inserts."""
     saved = SavedTables(folder)
-    saved.set_rate_limit(table(samples_per_insert))
+    saved.set_rate_limits([table(samples_per_insert)])
     server = reverb.Server([table(samples_per_insert)], None, saved.checkpointer(reverb))
     client = server.localhost_client()
     info = client.server_info()[tables.EXPERIENCE]

@@ -51,7 +51,7 @@ class Cutter:
         self._next_start = 0
 
     def add(self, row: Sequence[np.ndarray]) -> list[Fields]:
-        """Returns the sequences that this row completes."""
+        """Returns the sequences that this row completes, without padding."""
         step_type = row[self._padder.step_type]
         # Each side of the row is judged alone, so that an item is not sent a row late.
         done = self._end_episode() if episode_breaks(MID, step_type) else []
@@ -76,7 +76,7 @@ class Cutter:
         if self._length is None:
             return [_stacked(rows)] if transitions else []
         return [
-            self._padder.padded(_stacked(rows[start : start + self._length]), self._length)
+            _stacked(rows[start : start + self._length])
             for start in range(first, transitions, self._stride)
         ]
 

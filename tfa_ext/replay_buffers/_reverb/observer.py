@@ -122,10 +122,13 @@ class ReverbObserver:
         # The caller may reuse its arrays.
         for cutter, row in zip(self._cutters, zip(*map(np.array, fields))):
             for sequence in cutter.add(row):
-                self._write(sequence)
+                self._take(sequence)
         if self._unconfirmed >= _MOST_UNCONFIRMED:
             self.flush()
         return True
+
+    def _take(self, sequence: Fields) -> None:
+        self._write(self._padder.padded(sequence, self._length or 0))
 
     def _write(self, sequence: Fields) -> None:
         # A writer keeps the shapes that it first saw, so each episode needs its own.

@@ -4,6 +4,7 @@ import functools
 import secrets
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext import _connection, _graph
 from tfa_ext.replay_buffers import ReverbObserver
+from tfa_ext.replay_buffers._reverb.packing import PackingObserver
 from tfa_ext.training._assembly import Assembly
 from tfa_ext.training._choice import Choice
 from tfa_ext.training._distributed import tables
@@ -45,15 +47,20 @@ class _Collector:
         return tf.constant(0, tf.int64), tf.constant(0.0)
 
 
+def _observer(assembly: Assembly, address: str, priority: Callable[[], float]) -> ReverbObserver:
+    length, stride = tables.window(assembly)
+    arguments = assembly.parts.agent.collect_data_spec, tables.EXPERIENCE, length, address
+    if tables.is_packed(assembly):
+        return PackingObserver(*arguments, stride=stride, priority=priority)
+    return ReverbObserver(*arguments, priority=priority, **assembly.parts.windows)
+
+
 def act(choice: Choice, address: str, stop: int) -> None:
     """Collects until the learner has counted `stop` steps."""
     assembly = Assembly(choice, has_actors=True)
     weights, reports = tables.Weights(assembly, address), tables.Reports(address)
-    spec, (length, _) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
-    priority = functools.partial(float, weights.highest_priority)
-    observer = ReverbObserver(
-        spec, tables.EXPERIENCE, length, address, priority=priority, **assembly.parts.windows
-    )
+    spec = assembly.parts.agent.collect_data_spec
+    observer = _observer(assembly, address, functools.partial(float, weights.highest_priority))
     collector, updates = _Collector(), tf.Variable(0, dtype=tf.int64)
     # Actors share their flags, and must not share their episodes.
     seed = secrets.randbits(32)

@@ -1,5 +1,6 @@
 """A run whose rows come from actors."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from tfa_ext.training._run import Run
 from tfa_ext.training._trainer import Trainer
 
 _SECONDS_BETWEEN_PUSHES = 0.2
+_SECONDS_BETWEEN_POLLS = 0.01
 
 
 class LearnerRun(Run):
@@ -57,7 +59,7 @@ class _LearnerTrainer(Trainer):
 
 
 class _Learning:
-    """Trains as fast as the rate limiter allows, and counts the steps that actors report."""
+    """Counts the steps that actors report, and trains as those or the rate limiter allow."""
 
     def __init__(self, assembly: Assembly, address: str, updates: tf.Variable) -> None:
         settings, self._assembly, self._updates = assembly.settings, assembly, updates
@@ -76,6 +78,7 @@ class _Learning:
         self._train = tf.function(self._train_on, signature, autograph=False)
         self._next_batch: Any = None
         self._has_pushed = False
+        self._owed_updates = 0.0 if self._reports.set_the_pace() else math.inf
 
     def build(self) -> None:
         self._train.get_concrete_function()
@@ -85,20 +88,34 @@ class _Learning:
         started, losses = time.monotonic(), []
         if not self._has_pushed:
             self._push()
+        total = np.zeros(len(tables.Report._fields))
         while True:
             pushed = time.monotonic()
             while time.monotonic() < pushed + _SECONDS_BETWEEN_PUSHES:
-                losses += self._try_update()
-            report = self._reports.take()
-            self._assembly.steps.assign_add(int(report.steps))
+                if self._owed_updates >= 1 and (loss := self._try_update()):
+                    losses += loss
+                    self._owed_updates -= 1
+                else:
+                    total += self._take_reports()
+                    if self._owed_updates < 1:
+                        time.sleep(_SECONDS_BETWEEN_POLLS)
+            if math.isinf(self._owed_updates):
+                total += self._take_reports()
             # With the new count of steps, from which actors learn that the run is over.
             self._push()
+            report = tables.Report(*total.tolist())
             if report.steps or time.monotonic() > started + 1:
-                break
-        return engine.summarize(*report[1:], sum(losses), len(losses))
+                return engine.summarize(*report[1:], sum(losses), len(losses))
 
     def restart_schedule(self) -> None:
-        """The server's rate limiter is the schedule."""
+        """No update is owed from before this process began."""
+
+    def _take_reports(self) -> tables.Report:
+        report, settings = self._reports.take(), self._assembly.settings
+        steps = int(self._assembly.steps.assign_add(int(report.steps)))
+        past_warm_up = min(report.steps, max(steps - settings.warmup_steps, 0))
+        self._owed_updates += past_warm_up * settings.updates_per_step
+        return report
 
     def buffer_fill(self) -> float:
         return int(self._buffer.num_frames()) / int(self._buffer.capacity)

@@ -6,6 +6,7 @@ the clock is not the newest. So it writes into an empty folder, from which they 
 
 import importlib
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,24 +44,18 @@ class SavedTables:
         for path in set(filter(Path.is_dir, self._folder.iterdir())) - kept:
             shutil.rmtree(path)
 
-    def set_rate_limit(self, table: Any) -> None:
-        """Puts `table`'s rate limiter into the newest checkpoint, whose own would replace it."""
+    def set_rate_limits(self, new_tables: Sequence[Any]) -> None:
+        """Puts their rate limiters into the newest checkpoint, whose own would replace them."""
         if not (whole := self._whole()):
             return
         protos = importlib.import_module("reverb.cc.checkpointing.checkpoint_pb2")
         path = _paths.literal(self._folder) / whole[-1].name / "tables.tfrecord"
         records = tf.data.TFRecordDataset(str(path), "ZLIB").as_numpy_iterator()
         stored = [protos.PriorityTableCheckpoint.FromString(record) for record in records]
-        (limiter,) = [t.rate_limiter for t in stored if t.table_name == tables.EXPERIENCE]
-        wanted = table.info.rate_limiter_info
-        names = ("samples_per_insert", "min_size_to_sample", "min_diff", "max_diff")
-        if all(getattr(limiter, name) == getattr(wanted, name) for name in names):
+        wanted = {table.name: table.info.rate_limiter_info for table in new_tables}
+        changed = [_set_limit(table, wanted[table.table_name]) for table in stored]
+        if not any(changed):
             return
-        for name in names:
-            setattr(limiter, name, getattr(wanted, name))
-        # As if the new ratio had always held, or one side would first wait for the other's past.
-        beyond_warm_up = max(limiter.insert_count - wanted.min_size_to_sample, 0)
-        limiter.sample_count = int(beyond_warm_up * wanted.samples_per_insert)
         draft = path.with_suffix(".partial")
         with tf.io.TFRecordWriter(str(draft), "ZLIB") as writer:
             for checkpoint in stored:
@@ -71,6 +66,21 @@ class SavedTables:
         """Oldest first. Format 1 kept Reverb's names, so there the time of writing decides."""
         whole = filter(_is_whole, self._folder.iterdir())
         return sorted(whole, key=lambda path: (_number(path), (path / "DONE").stat().st_mtime_ns))
+
+
+def _set_limit(table: Any, wanted: Any) -> bool:
+    """Whether the stored table's limit was another."""
+    limiter = table.rate_limiter
+    names = ("samples_per_insert", "min_size_to_sample", "min_diff", "max_diff")
+    if all(getattr(limiter, name) == getattr(wanted, name) for name in names):
+        return False
+    for name in names:
+        setattr(limiter, name, getattr(wanted, name))
+    if table.table_name == tables.EXPERIENCE:
+        # As if the new ratio had always held, or one side would first wait for the other's past.
+        beyond_warm_up = max(limiter.insert_count - wanted.min_size_to_sample, 0)
+        limiter.sample_count = int(beyond_warm_up * wanted.samples_per_insert)
+    return True
 
 
 def _is_whole(path: Path) -> bool:

@@ -32,7 +32,7 @@ def serve(choice: Choice, folder: Path, port: int, samples_per_insert: float | N
         files.remove_drafts(folder)
         saved = SavedTables(folder / "tables")
         if samples_per_insert is not None or "updates_per_step" in changes:
-            saved.set_rate_limit(new_tables[0])
+            saved.set_rate_limits(new_tables)
         files.write_config(folder / files.SERVER_CONFIG, choice.agent, choice.as_json())
         # Reverb logs each checkpoint to standard error.
         log = stack.enter_context((folder / "server.log").open("ab"))

@@ -17,6 +17,7 @@ EXPERIENCE, _WEIGHTS, _REPORTS = "experience", "variables", "reports"
 # A table counts items, and how long episodes are is not known beforehand.
 _STEPS_IN_AN_EPISODE = 100
 _BATCHES_OF_SLACK = 8
+_UNREAD_REPORTS = 2
 
 
 class Report(NamedTuple):
@@ -33,29 +34,35 @@ def window(assembly: Assembly) -> tuple[int | None, int]:
     return assembly.parts.loop_options["num_steps"], assembly.parts.windows.get("stride", 1)
 
 
+def is_packed(assembly: Assembly) -> bool:
+    return assembly.parts.windows.get("episode_ends") == "pack"
+
+
 def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
     """`samples_per_insert` is by default what gives `updates_per_step`. 0 lifts the limit."""
     reverb, settings = _compat.require_reverb(), assembly.settings
     length, stride = window(assembly)
-    # Each episode starts an item, however long the stride is.
-    is_packed = assembly.parts.windows.get("episode_ends") == "pack"
     item_steps = stride if length else _STEPS_IN_AN_EPISODE
-    item_steps = min(item_steps, _STEPS_IN_AN_EPISODE) if is_packed else item_steps
+    # Each episode starts an item, however long the stride is.
+    item_steps = min(item_steps, _STEPS_IN_AN_EPISODE) if is_packed(assembly) else item_steps
     size = math.ceil(settings.buffer_size / item_steps)
     least = min(max(settings.warmup_steps // item_steps, 1), size)
-    if samples_per_insert is None:
-        samples_per_insert = settings.updates_per_step * settings.batch_size * item_steps
     limiters, fifo = reverb.rate_limiters, reverb.selectors.Fifo
-    limiter = limiters.MinSize(least)
-    if samples_per_insert:
-        slack = float(_BATCHES_OF_SLACK * max(settings.batch_size, samples_per_insert))
-        limiter = limiters.SampleToInsertRatio(samples_per_insert, least, slack)
+    limiter, on_reports = limiters.MinSize(least), limiters.MinSize(1)
+    if samples_per_insert is None and (is_packed(assembly) or not length):
+        # These items hold any number of new steps, so no ratio to them gives the right rate. The
+        # learner counts the reported steps, and holds the actors back by leaving reports unread.
+        limiter, on_reports = limiters.MinSize(1), limiters.Queue(_UNREAD_REPORTS)
+    elif samples_per_insert != 0:
+        ratio = samples_per_insert or settings.updates_per_step * settings.batch_size * item_steps
+        slack = float(_BATCHES_OF_SLACK * max(settings.batch_size, ratio))
+        limiter = limiters.SampleToInsertRatio(ratio, least, slack)
     spec = assembly.parts.agent.collect_data_spec
     weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in _shared(assembly)]
     return [
         ReverbReplayBuffer.make_table(spec, EXPERIENCE, size, settings.priority_exponent, limiter),
         reverb.Table(_WEIGHTS, fifo(), fifo(), 1, limiters.MinSize(1), signature=weights),
-        reverb.Table(_REPORTS, fifo(), fifo(), 100_000, limiters.MinSize(1), max_times_sampled=1),
+        reverb.Table(_REPORTS, fifo(), fifo(), 100_000, on_reports, max_times_sampled=1),
     ]
 
 
@@ -100,6 +107,10 @@ class Reports:
     def __init__(self, address: str) -> None:
         self._connection = Connection(address, _REPORTS)
         self._writer = self._connection.client.trajectory_writer(1, validate_items=False)
+
+    def set_the_pace(self) -> bool:
+        """Whether actors wait for these to be read, and not for the experience to be sampled."""
+        return self._connection.info().rate_limiter_info.max_diff <= _UNREAD_REPORTS
 
     def send(self, report: Report) -> None:
         self._writer.append([np.array(report, np.float64)])
