@@ -20,8 +20,8 @@ from benchmarks._measure import microseconds
 import numpy as np
 
 SETTINGS: dict[str, dict[str, Any]] = {
-    "sac": {"learning_rate": 1e-3, "ent_coef": 0.2, "learning_starts": 10_000},
-    "td3": {"learning_rate": 3e-4, "policy_delay": 2, "learning_starts": 10_000},
+    "sac": {"learning_rate": 1e-3, "tau": 0.005, "ent_coef": 0.2, "learning_starts": 10_000},
+    "td3": {"learning_rate": 3e-4, "tau": 0.01, "policy_delay": 2, "learning_starts": 10_000},
 }
 SHORT_WARMUP = 1000
 EVAL_INTERVAL, EVAL_EPISODES = 10_000, 10
@@ -70,7 +70,6 @@ def baselines(agent: str, task: str, seed: int, **changes: Any) -> Any:
         "MlpPolicy",
         Adapter(1, pool.observation_space, pool.action_space),
         batch_size=256,
-        tau=0.005,
         policy_kwargs={"net_arch": [256, 256]},
         seed=seed,
         device="cpu",

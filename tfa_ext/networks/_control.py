@@ -9,7 +9,7 @@ from tf_agents.networks import network
 
 from tfa_ext import _actions
 from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
+from tfa_ext.networks import _dense, _encoding
 
 
 class DeterministicActor(network.Network):
@@ -48,11 +48,15 @@ class Critic(network.Network):
         hidden_sizes: Sequence[int],
         name: str = "Critic",
         encoder: Any = None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__((spec, action_spec), (), name)
         self._action_spec = action_spec
         self._encoder = _encoding.Encoding(spec, None, (), encoder)
-        self._head = [*_encoding.dense_layers(hidden_sizes), tf.keras.layers.Dense(1)]
+        hidden = _encoding.dense_layers(hidden_sizes)
+        if layer_norm:
+            hidden = [_dense.NormalizedDense(size) for size in hidden_sizes]
+        self._head = [*hidden, tf.keras.layers.Dense(1)]
 
     def call(
         self, inputs: Nest, step_type: Any = (), network_state: Any = (), training: Any = None

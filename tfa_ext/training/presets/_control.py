@@ -22,6 +22,7 @@ class _Control(Replay):
     updates_per_step: float = 1.0
     target_tau: float = 0.005
     n_step: int = setting(1, "rewards in a return", low=1)
+    layer_norm: bool = setting(False, "normalise the critics' dense layers", absent=False)
 
     def _agent_arguments(self, context: Context) -> dict[str, Any]:
         import tensorflow as tf
@@ -37,7 +38,7 @@ class _Control(Replay):
         return {
             "time_step_spec": context.time_step_spec,
             "action_spec": context.action_spec,
-            "critic_network": self._network(Critic, context),
+            "critic_network": self._network(Critic, context, layer_norm=self.layer_norm),
             "actor_optimizer": self.optimizer(context, gradient_norm=None),
             "critic_optimizer": self.optimizer(context, gradient_norm=None),
             "target_update_tau": self.target_tau,
@@ -48,9 +49,9 @@ class _Control(Replay):
             **self._cloning(context),
         }
 
-    def _network(self, kind: type, context: Context) -> Any:
+    def _network(self, kind: type, context: Context, **options: Any) -> Any:
         specs = context.time_step_spec.observation, context.action_spec
-        return kind(*specs, self.hidden_sizes, encoder=context.encoder)
+        return kind(*specs, self.hidden_sizes, encoder=context.encoder, **options)
 
     def _parts(self, agent: Any, context: Context, policy: Any, noise: float) -> Parts:
         from tfa_ext import returns
@@ -89,8 +90,12 @@ class Ddpg(_Control):
 class Td3(Ddpg):
     """`--agent=td3`: stock TD3. Actions are uniformly random during `warmup_steps`."""
 
+    normalize_observations: bool = True
     learning_rate: float = 3e-4
     warmup_steps: int = 10_000
+    # Targets move in every second update, so this is the pace that DDPG's and SAC's have.
+    target_tau: float = 0.01
+    layer_norm: bool = True
     target_noise: float = setting(0.2, "the same, for the target's action", low=0)
     target_noise_clip: float = setting(0.5, "the most that this noise may be", low=0)
     actor_update_period: int = setting(
