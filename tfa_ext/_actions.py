@@ -39,7 +39,10 @@ def count(action_spec: Nest) -> int:
 
 
 def most_entropy(action_spec: Nest) -> float:
-    return float(np.sum(np.log(sizes(action_spec))))
+    """That of uniform actions."""
+    spec = _single(action_spec)
+    widths = sizes(spec) if spec.dtype.is_integer else 2 * centre_and_half_range(spec)[1]
+    return float(np.sum(np.log(widths)))
 
 
 def for_actor(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:

@@ -235,26 +235,35 @@ def test_each_epoch_takes_every_usable_sequence_once_in_new_company(count):
     assert len({frozenset(epoch[:4]) for epoch in epochs}) >= min(count, 6)
 
 
-@pytest.mark.parametrize(
-    ("reward", "ending", "learns"),
-    [
-        (9.0, "limit", False),
-        ([9.0, 9.05] * 4, "limit", False),
-        ([9.0, 9.5] * 4, "limit", True),
-        (9.0, "terminal", True),
-        (-1.0, "limit", True),
-    ],
-)
-def test_a_saturated_batch_changes_neither_networks_nor_moments(reward, ending, learns):
-    agent = build(agents.NpgAgent, saturation=0.01, critic_iterations=1)
+def paid(reward, ending):
     data = R.to_trajectory([R.episode(7, ending)])
     data.reward[:] = reward
     data.observation[:] = np.random.default_rng(0).normal(size=(1, 8, 3))
+    return data._replace(action=np.linspace(-1, 1, 8, dtype=np.float32)[None])
 
-    def state():
-        moments = agent._return_moments, agent._normalizer._moments["0"]
-        return [*map(weights_of, (agent._actor, agent._critic)), *(m.mean.numpy() for m in moments)]
 
-    before = state()
-    agent.train(data)
-    assert [bool(np.any(old != new)) for old, new in zip(before, state())] == [learns] * 4
+@pytest.mark.parametrize("kind", [agents.NpgAgent, agents.TrpoAgent])
+def test_a_saturated_batch_only_widens_the_policy_and_no_further_than_uniform(kind):
+    action = BoundedTensorSpec([], tf.float32, -2.0, 2.0)
+    agent = build(kind, action, saturation=0.01, critic_iterations=1)
+    train, log_std = common.function(agent.train), agent._actor._log_std
+    spec = agent.collect_data_spec
+
+    def change(reward, ending, start):
+        """Whether the mean's weights move, and how far the deviation's logarithm does."""
+        data = paid(reward, ending)
+        info = tf.nest.pack_sequence_as(spec.policy_info, [data.action])
+        log_std.assign(start)
+        before = weights_of(agent._actor)
+        train(data._replace(policy_info=info))
+        growth = float(log_std) - start
+        log_std.assign(start)
+        return bool(np.any(weights_of(agent._actor) != before)), growth
+
+    as_uniform = float(np.log(2 / np.sqrt(2 * np.pi * np.e)))
+    for reward in (9.0, [9.0, 9.05] * 4):
+        moved, growth = change(reward, "limit", as_uniform - 0.01)
+        assert not moved and 0.03 < growth < 0.11
+        assert change(reward, "limit", as_uniform + 0.01) == (False, pytest.approx(0, abs=1e-6))
+    for reward, ending in [([9.0, 9.5] * 4, "limit"), (9.0, "terminal"), (-1.0, "limit")]:
+        assert change(reward, ending, -1.0)[0]

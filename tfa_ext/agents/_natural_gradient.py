@@ -7,7 +7,7 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext import _graph, _xla
+from tfa_ext import _actions, _graph, _xla
 from tfa_ext import _on_policy_defaults as defaults
 from tfa_ext.agents import _arguments, _base, _replicas
 from tfa_ext.agents._on_policy import OnPolicyAgent
@@ -52,9 +52,10 @@ class _NaturalGradientAgent(OnPolicyAgent):
       critic_iterations: The critic's steps in an update.
       value_memory: The latest batches that the critic is fitted on.
       shuffle_value_memory: Whether those batches are mixed, or taken in turn.
-      saturation: A batch teaches nothing, and is passed over, if no episode ends in it and its
-        rewards' deviation is below this share of their mean. Its advantages are the critic's
-        noise, and full steps on them unlearn a solved task. 0 learns from every batch.
+      saturation: A batch is saturated if no episode ends in it and its rewards' deviation is
+        below this share of their mean. Its advantages are the critic's noise, and full steps on
+        them unlearn a solved task. The actor then raises its entropy, at most to that of uniform
+        actions, until mistakes show again. With 0 it always follows the advantages.
 
     Raises:
       ValueError: If the actor and the critic share layers, the action spec is of another kind,
@@ -107,14 +108,6 @@ class _NaturalGradientAgent(OnPolicyAgent):
         keeps_padding = _xla.is_compiling() and self._memory is None
         self._fit_critic(units if keeps_padding else units.take(units.usable()))
 
-    def _teaching_rows(self, rollout: Rollout) -> tf.Tensor:
-        valid, rows = super()._teaching_rows(rollout), rollout.unweighted()
-        if not self._saturation:
-            return valid
-        has_end = tf.reduce_any(valid & (rows.discount == 0))
-        spread = tf.sqrt(rows.variance(rows.reward))
-        return valid & (has_end | (spread >= self._saturation * rows.mean(rows.reward)))
-
     def _fisher_sample(self, units: Rollout) -> Rollout:
         if self._fisher_ratio == 1:
             return units
@@ -152,7 +145,18 @@ class _NaturalGradientAgent(OnPolicyAgent):
         return conjugate_gradients(fisher_times, _flat(gradients), self._cg_iterations)
 
     def _gain(self, rows: Rollout, actions: Any) -> tf.Tensor:
-        return rows.mean(self._ratios(rows, actions) * rows.advantages) + self._bonus(rows, actions)
+        gain = rows.mean(self._ratios(rows, actions) * rows.advantages) + self._bonus(rows, actions)
+        if not self._saturation:
+            return gain
+        # A normal's entropy has no bound of its own.
+        most = sum(map(_actions.most_entropy, tf.nest.flatten(self.action_spec)))
+        entropy = tf.minimum(self._entropy(rows.unweighted(), actions), most)
+        return tf.where(self._is_saturated(rows.unweighted()), entropy, gain)
+
+    def _is_saturated(self, rows: Rollout) -> tf.Tensor:
+        has_end = tf.reduce_any((rows.valid > 0) & (rows.discount == 0))
+        spread = tf.sqrt(rows.variance(rows.reward))
+        return ~has_end & (spread < self._saturation * rows.mean(rows.reward))
 
     def _set_actor(self, weights: tf.Tensor) -> None:
         variables = self._actor.trainable_variables

@@ -209,18 +209,14 @@ class OnPolicyAgent(_base.SequenceAgent):
 
     def _improve(self, experience: Trajectory, weights: tf.Tensor) -> LossInfo:
         rollout, info = self._assess(experience, weights, training=True)
-        self._summarize(rollout.valid > 0, advantages=rollout.advantages, returns=rollout.targets)
-        valid = self._teaching_rows(rollout)
+        valid = rollout.valid > 0
+        self._summarize(valid, advantages=rollout.advantages, returns=rollout.targets)
         self._return_moments.update(rollout.targets, valid)
         # Without a transition, an optimiser's momentum would still move the weights.
         _graph.when(tf.reduce_any(valid), lambda: self._update_and_report(rollout))
         # Last, so that the update saw observations as the collecting policy did.
         self._normalizer.update(experience, valid)
         return info
-
-    def _teaching_rows(self, rollout: Rollout) -> tf.Tensor:
-        """The rows that the moments take in. Without any, there is no update."""
-        return rollout.valid > 0
 
     def _update_and_report(self, rollout: Rollout) -> None:
         self._update(rollout)

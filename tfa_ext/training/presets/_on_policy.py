@@ -195,7 +195,7 @@ class _NaturalGradient(_ActorCritic):
     )
     saturation: float = setting(
         0.01,
-        "skip a rollout with no episode's end, whose rewards vary by less than this share",
+        "explore more after a rollout with no end, whose rewards vary by less than this share",
         low=0,
         high=1,
         absent=0.0,
