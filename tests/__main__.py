@@ -22,7 +22,11 @@ ROOT = Path(__file__).parents[1]
 JOBS = 2
 # The longest go first, so that short ones fill the gaps. The actors' four processes and the other
 # commands' stay apart, to spread the memory.
-FIRST = ("tests/cli/test_actors", "tests/training", "tests/cli", "tests/test_examples")
+FIRST = (
+    *("tests/cli/test_actors", "tests/training", "tests/cli", "tests/test_examples"),
+    *("tests/stored", "tests/test_shapes", "tests/test_stock_agents", "tests/replay_buffers"),
+    *("tests/agents", "tests/networks"),
+)
 
 
 def run_file(path, options, scratch):
