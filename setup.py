@@ -29,7 +29,7 @@ EXTRAS["test"] = [
 
 setup(
     name="tfa-ext",
-    version="0.1.0",
+    version="0.2.0",
     description="Episodic and sequence replay, recurrent agents and training tools for TF-Agents",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -46,6 +46,7 @@ setup(
         "absl-py>=1.0",
         "gin-config>=0.5",
         "filelock>=3.12",
+        "lazy-loader>=0.4",
         "pillow>=9.1",
         "psutil>=5.9",
         "tqdm>=4.60",

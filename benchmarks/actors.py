@@ -15,8 +15,8 @@ from typing import Any
 
 from tfa_ext import replay_buffers
 from tfa_ext.cli import _launcher, _setting_flags
-from tfa_ext.training import _choice
-from tfa_ext.training._assembly import Assembly
+from tfa_ext.training import _config
+from tfa_ext.training._components import RunComponents
 from tfa_ext.training._distributed import tables
 
 import numpy as np
@@ -28,7 +28,9 @@ Start = Callable[[str], subprocess.Popen[bytes]]
 
 
 @contextlib.contextmanager
-def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.Process, Start]]:
+def serving(
+    agent: str, **values: Any
+) -> Iterator[tuple[RunComponents, str, psutil.Process, Start]]:
     port = _launcher.free_port()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         values.update(warmup_steps=1, checkpoint_seconds=1e6)
@@ -46,16 +48,16 @@ def serving(agent: str, **values: Any) -> Iterator[tuple[Assembly, str, psutil.P
             return process
 
         server = start("server")
-        assembly = Assembly(_choice.choose(agent, values["env"], values), has_actors=True)
+        components = RunComponents(_config.choose(agent, values["env"], values), has_actors=True)
         while server.poll() is None and not _launcher.answers(port):
             time.sleep(0.1)
-        yield assembly, flags["address"], psutil.Process(server.pid), start
+        yield components, flags["address"], psutil.Process(server.pid), start
 
 
 def scaling() -> dict[str, float]:
     task = {"env": "benchmarks._sleepy:Sleepy", "num_envs": 1}
-    with serving("recurrent_dqn", **task) as (assembly, address, _, start):
-        tables.Weights(assembly, address).push()
+    with serving("recurrent_dqn", **task) as (components, address, _, start):
+        tables.Weights(components, address).push()
         reports, actors, rates = tables.Reports(address), [], {}
         for count in (1, 8):
             actors += [start("actor") for _ in range(count - len(actors))]
@@ -76,12 +78,12 @@ def is_starting(actor: psutil.Process) -> bool:
 
 def costs(agent: str, env: str) -> dict[str, float]:
     """µs of processor time for each window."""
-    with serving(agent, env=env) as (assembly, address, server, _):
-        spec, (length, stride) = assembly.parts.agent.collect_data_spec, tables.window(assembly)
+    with serving(agent, env=env) as (components, address, server, _):
+        spec, (length, stride) = components.parts.agent.collect_data_spec, tables.window(components)
         buffer = replay_buffers.ReverbReplayBuffer(
             spec, tables.EXPERIENCE, length, address, stride=stride
         )
-        rng, size = np.random.default_rng(0), assembly.settings.batch_size
+        rng, size = np.random.default_rng(0), components.settings.batch_size
         row = tf.nest.map_structure(
             lambda leaf: rng.random((8, *leaf.shape)).astype(leaf.dtype.as_numpy_dtype), spec
         )._replace(step_type=np.ones(8, np.int32))

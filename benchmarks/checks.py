@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks._measure import on_one_core, print_table
 from tfa_ext import environments, training
-from tfa_ext.environments import _checks
+from tfa_ext.environments._backends import checks
 
 import numpy as np
 import tensorflow as tf
@@ -35,15 +35,15 @@ def cost(name: str, agent: str) -> dict[str, float]:
     (dtype,) = (spec.dtype for spec in tf.nest.flatten(env.observation_spec()))
 
     def checked() -> None:
-        _checks.one_reward_each(rewards), _checks.as_declared(given, dtype, "observation")
-        env.watch.see(step, env.member_infos)
+        checks.one_reward_each(rewards), checks.as_declared(given, dtype, "observation")
+        env.validator.see(step, env.member_infos)
 
     def unchecked() -> None:
         np.array(rewards, np.float32).reshape(-1), np.array(given, dtype)
 
-    microseconds(checked, _checks.CAREFUL_STEPS)
-    checks = microseconds(checked) - microseconds(unchecked)
-    return {"environments": size, "training": whole, "checks": checks, "%": 100 * checks / whole}
+    microseconds(checked, checks.CAREFUL_STEPS)
+    spent = microseconds(checked) - microseconds(unchecked)
+    return {"environments": size, "training": whole, "checks": spent, "%": 100 * spent / whole}
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from tfa_ext import training
-from tfa_ext.training import _choice
+from tfa_ext.training import _config
 
 import numpy as np
 from tf_agents.utils import common
@@ -69,7 +69,7 @@ def without_diagnostics(preset: Any) -> Any:
 
 def of_diagnostics(agent: str, env: str) -> dict[str, float]:
     """The two runs take turns, so that a change in the machine's speed hits both."""
-    preset = _choice.BUILT_IN[agent]
+    preset = _config.BUILT_IN[agent]
     early = {"warmup_steps": 500} if hasattr(preset, "warmup_steps") else {}
     loops = [
         training.Run(kind, env, **early)._live.loop

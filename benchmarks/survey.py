@@ -25,7 +25,7 @@ SETTINGS = {
 
 
 def suites() -> dict[str, list[str]]:
-    from tfa_ext.environments import _names
+    from tfa_ext.environments import _libraries
 
     import gymnasium
 
@@ -39,11 +39,11 @@ def suites() -> dict[str, list[str]]:
         ("MinAtar", "minatar", "MinAtar/"),
     ]:
         if importlib.util.find_spec(module):
-            _names._register_suite(prefix)
+            _libraries._register_suite(prefix)
             found[suite] = [name for name in gymnasium.registry if name.startswith(prefix)]
     if importlib.util.find_spec("envpool"):
         firsts: dict[str, str] = {}
-        for name, spec in _names._import_library("envpool").registration.registry.specs.items():
+        for name, spec in _libraries._import_library("envpool").registration.registry.specs.items():
             firsts.setdefault(spec[0], f"envpool/{name}")
         found["EnvPool, the first of each family"] = list(firsts.values())
     return found

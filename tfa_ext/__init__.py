@@ -3,12 +3,11 @@
 Subpackages load on first use, so importing `tfa_ext` does not import TensorFlow.
 """
 
-import importlib
-from types import ModuleType
+import lazy_loader
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _SUBMODULES = (
     "agents",
@@ -23,12 +22,9 @@ _SUBMODULES = (
     "training",
 )
 
-_compat.check_numpy()
-_compat.select_keras_2()
-_compat.select_python_wrapt()
+_versions.check_numpy()
+_versions.select_keras_2()
+_versions.select_python_wrapt()
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, _SUBMODULES)

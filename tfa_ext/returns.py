@@ -9,7 +9,9 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph, _padding, shapes
+from tfa_ext import shapes
+from tfa_ext._tf import _graph
+from tfa_ext.shapes import _padding
 
 __all__ = [
     "bounded_lambda_returns",

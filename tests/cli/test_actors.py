@@ -10,10 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tfa_ext import _run_files
 from tfa_ext.cli import _launcher
 from tfa_ext.training import Run
-from tfa_ext.training._persistence import checkpoints
+from tfa_ext.training._storage import checkpoints, records
 
 pytest.importorskip("reverb")
 
@@ -70,7 +69,7 @@ def start(tmp_path):
 
 
 def evaluations(tmp_path):
-    return _run_files.read_evaluations(tmp_path / "run")
+    return records.read_evaluations(tmp_path / "run")
 
 
 def test_one_machine_replaces_an_actor_and_leaves_nothing_behind(start, tmp_path):

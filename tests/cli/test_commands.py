@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from tests.commands import call, output_of
-from tfa_ext import _run_files
 from tfa_ext.cli import _common, _setting_flags
-from tfa_ext.training import _choice
+from tfa_ext.training import _config
+from tfa_ext.training._storage import records
 from tfa_ext.training.presets._setting import settings_of
 
 QUICK = ["--warmup_steps=50", "--eval_interval=100", "--buffer_size=2000", "--steps=400"]
@@ -17,7 +17,7 @@ WALK = ["--agent=dqn", "--env=tests.toy_envs:Walk", *QUICK]
 
 
 def steps(folder):
-    return [row.step for row in _run_files.read_evaluations(folder)]
+    return [row.step for row in records.read_evaluations(folder)]
 
 
 @pytest.mark.quick
@@ -105,10 +105,10 @@ def test_a_mistake_gets_one_line(command, message):
     assert result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("agent", _choice.BUILT_IN)
+@pytest.mark.parametrize("agent", _config.BUILT_IN)
 def test_help_is_short_and_every_setting_is_a_flag(agent):
     text = call("train", f"--agent={agent}", "--help").stdout
-    rules = settings_of(_choice.BUILT_IN[agent])
+    rules = settings_of(_config.BUILT_IN[agent])
     assert len(text.splitlines()) <= len(rules) + 14
     for name, rule in rules.items():
         assert f"--{name}=" in text and rule.help and rule.help in text

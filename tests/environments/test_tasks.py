@@ -13,7 +13,7 @@ from tf_agents.environments import suite_gym  # noqa: F401  (registers stock's s
 
 from tfa_ext import environments
 from tfa_ext.environments import Task
-from tfa_ext.environments._tasks import describe, file_options
+from tfa_ext.environments._registry import describe, file_options
 from tfa_ext.environments.janggi import JanggiEnv
 from tfa_ext.environments.portfolio import PortfolioEnv
 

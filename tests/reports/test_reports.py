@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tfa_ext import _run_files, reports
+from tfa_ext import reports
 from tfa_ext.reports import _runs, _statistics
 from tfa_ext.training import presets
+from tfa_ext.training._storage import records
 
 
 def write_run(root, returns, agent="dqn", env="Maze", seed=0, every=10, planned=None, **settings):
@@ -15,9 +16,9 @@ def write_run(root, returns, agent="dqn", env="Maze", seed=0, every=10, planned=
     folder.mkdir()
     settings = {"env": env, "seed": seed, "gamma": 0.9, **settings}
     content = {"agent": agent, "steps": planned or every * len(returns), "settings": settings}
-    _run_files.write_versioned(folder / "config.json", content)
-    rows = [_run_files.EvalRow(every * i, value, 0.0, i / 2) for i, value in enumerate(returns, 1)]
-    _run_files.write_evaluations(folder, rows)
+    records.write_versioned(folder / "config.json", content)
+    rows = [records.EvalRow(every * i, value, 0.0, i / 2) for i, value in enumerate(returns, 1)]
+    records.write_evaluations(folder, rows)
     return folder
 
 

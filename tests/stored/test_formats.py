@@ -9,13 +9,15 @@ import pytest
 import tensorflow as tf
 
 from tests import rows as R
-from tests.stored import make
+from tests.stored import make, probes
 from tfa_ext import replay_buffers, reports
-from tfa_ext.training import Run, _choice
-from tfa_ext.training._assembly import Assembly
+from tfa_ext.training import Run, _config
+from tfa_ext.training._components import RunComponents
 from tfa_ext.training._distributed import tables
 from tfa_ext.training._distributed.saved_tables import SavedTables
-from tfa_ext.training._persistence import files
+from tfa_ext.training._storage import files, records
+
+STORED = Path(__file__).parent
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
@@ -46,48 +48,73 @@ def test_a_buffer_goes_on_where_it_stopped(stored, name):
     np.testing.assert_equal(contents(restored), contents(fresh))
 
 
+def assert_opens_whole(run, source, name):
+    expected = json.loads((source / "behaviour.json").read_text())[name]
+    probes.assert_alike(probes.of_run(run), expected)
+    if (source / name / "fingerprint.json").exists():
+        expected = json.loads((source / name / "fingerprint.json").read_text())
+        assert make.fingerprint(run) == pytest.approx(expected, rel=1e-6)
+    if len(run.evaluations) == 1 and name != "actors":
+        # The best policy is the last, and its copies are known only by their order.
+        last = [variable.numpy() for variable in run.policy.variables()]
+        with run._live.store._best.in_use():
+            np.testing.assert_equal([variable.numpy() for variable in run.policy.variables()], last)
+
+
 @pytest.mark.parametrize(
-    "agent",
-    [pytest.param(a, marks=[pytest.mark.quick] * (a == "recurrent_dqn")) for a in make.RUNS],
+    ("source", "name"),
+    [
+        pytest.param(
+            path.parent,
+            name,
+            id=f"{path.parent.name}/{name}",
+            marks=[pytest.mark.quick] * (name == "recurrent_dqn"),
+        )
+        for path in sorted(STORED.glob("*format_*/behaviour.json"))
+        for name in json.loads(path.read_text())
+    ],
 )
-def test_a_run_opens_whole(stored, agent):
-    run = Run.load(stored / agent, verbose=False)
-    expected = json.loads((stored / agent / "fingerprint.json").read_text())
-    assert make.fingerprint(run) == pytest.approx(expected, rel=1e-6)
-    if agent == "recurrent_dqn":
-        assert run.learn(100).agent.train_step_counter.numpy() > expected[1]
-        assert "| recurrent_dqn | 1 | 100 |" in reports.write_report(stored, stored / "report")
+def test_a_run_opens_whole_and_computes_what_it_did(source, name, tmp_path):
+    folder = shutil.copytree(source / name, tmp_path / "run")
+    with Run.load(folder, verbose=False, trust=True) as run:
+        assert_opens_whole(run, source, name)
 
 
-@pytest.mark.parametrize("agent", ["dqn", "dqn_rnn"])
-def test_a_run_whose_rows_lie_apart_opens_whole(agent, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "rows_format_2" / agent, tmp_path / "run")
-    expected = json.loads((folder / "fingerprint.json").read_text())
-    assert make.fingerprint(Run.load(folder)) == pytest.approx(expected, rel=1e-6)
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [("janggi_format_1", "."), ("tasks_format_1", "masked_dqn"), ("tasks_format_1", "shifted")],
+)
+def test_an_old_run_is_saved_in_todays_format_and_opens_again(source, name, tmp_path):
+    folder = shutil.copytree(STORED / source / name, tmp_path / "run")
+    with Run.load(folder, trust=True) as run:
+        run.save()
+    config = files.read_config(folder)
+    assert config.format_version == records.FORMAT_VERSION
+    assert not {"q-only", "by-shape"} & set(map(str, config.settings.values()))
+    with Run.load(folder, trust=True) as run:
+        assert_opens_whole(run, STORED / source, name)
+
+
+def test_an_old_run_goes_on_learning_and_is_reported(stored):
+    with Run.load(stored / "recurrent_dqn", verbose=False, xla=False) as run:
+        before = int(run.agent.train_step_counter)
+        assert run.learn(100).agent.train_step_counter.numpy() > before
+    assert "| recurrent_dqn | 1 | 100 |" in reports.write_report(stored, stored / "report")
 
 
 def test_a_run_with_actors_and_its_servers_tables_open(stored):
     reverb = pytest.importorskip("reverb")
     run, folder = Run.load(stored / "actors"), stored / "actors" / files.SERVER_FOLDER
     assert run.agent.train_step_counter.numpy() > 0
-    choice = _choice.choose(None, None, {}, files.read_config(folder, files.SERVER_CONFIG))
+    components = RunComponents(_config.choose(None, None, {}, files.find_server_config(folder)))
     checkpointer = SavedTables(folder / "tables").checkpointer(reverb)
-    server = reverb.Server(
-        tables.build(Assembly(choice, has_actors=True), 0), checkpointer=checkpointer
-    )
+    server = reverb.Server(tables.build(components, 0), checkpointer=checkpointer)
+    address = f"127.0.0.1:{server.port}"
     buffer = replay_buffers.ReverbReplayBuffer(
-        run.agent.collect_data_spec, tables.EXPERIENCE, None, f"127.0.0.1:{server.port}"
+        run.agent.collect_data_spec, tables.EXPERIENCE, None, address
     )
     assert buffer.num_frames() == buffer.capacity
     assert np.isfinite(run.agent.loss(buffer.sample(4)[0]).loss)
+    tables.Weights(components, address).pull()
+    assert components.steps.numpy() > 0
     server.stop()
-
-
-def test_a_board_network_that_format_1_chose_by_shape_opens_and_moves_to_the_next_format(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "janggi_format_1", tmp_path / "run")
-    expected = json.loads((folder / "fingerprint.json").read_text())
-    run = Run.load(folder)
-    assert make.fingerprint(run) == pytest.approx(expected, rel=1e-6)
-    run.save()
-    assert files.read_config(folder).format_version == 2
-    assert make.fingerprint(Run.load(folder)) == pytest.approx(expected, rel=1e-6)

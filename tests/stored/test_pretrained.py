@@ -3,15 +3,19 @@
 import ctypes.util
 import glob
 import importlib.util
+import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
-from tfa_ext import _run_files
-from tfa_ext.training._persistence import files
-from tfa_ext.training._playback import Playback
+from tests.stored import probes
+from tfa_ext.training import Run
+from tfa_ext.training._evaluation.playback import Playback
+from tfa_ext.training._storage import files, records
 
 SHIPPED = Path(__file__).parents[2] / "pretrained"
 
@@ -27,9 +31,27 @@ SHIPPED = Path(__file__).parents[2] / "pretrained"
 def test_a_shipped_policy_scores(name, needs):
     pytest.importorskip(needs)
     env = files.read_config(SHIPPED / name).settings["env"]
-    recorded = _run_files.read_evaluations(SHIPPED / name)[-1].return_mean
+    recorded = records.read_evaluations(SHIPPED / name)[-1].return_mean
     result = Playback(SHIPPED / name / "policy", env, {}).evaluate(3, seed=0)
     assert result.mean == pytest.approx(recorded, rel=0.2, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "needs"),
+    [
+        ("cartpole-p", "gym"),
+        ("janggi", "gym"),
+        ("halfcheetah", "envpool"),
+        ("fetch-reach", "gymnasium_robotics"),
+    ],
+)
+def test_an_export_acts_as_it_did_and_so_does_its_run(name, needs, tmp_path):
+    expected = json.loads((Path(__file__).parent / "pretrained.json").read_text())[name]
+    probes.assert_alike(probes.of_export(SHIPPED / name / "policy"), expected)
+    pytest.importorskip(needs)
+    with Run.load(shutil.copytree(SHIPPED / name, tmp_path / name)) as run:
+        spec = probes.observation_spec(tf.saved_model.load(str(SHIPPED / name / "policy")))
+        probes.assert_alike(probes.of_policy(run.policy, spec), expected)
 
 
 def test_the_shipped_janggi_policy_beats_the_greedy_opponent():

@@ -77,8 +77,8 @@ def test_a_run_supplies_history_scale_and_recurrent_state(agent, copied):
     settings = {"demonstrations": copied, "pretrain_updates": 60, "learning_rate": 0.02}
     run = Run(agent, Copy, **SMALL, **MEMORY, **windows, **settings).learn(0)
     assert run.evaluations[0].return_mean > 8.5
-    assembly = run._live.assembly
-    stored = next(assembly.demonstrations.buffer.episodes())
+    components = run._live.components
+    stored = next(components.demonstrations.buffer.episodes())
     action = next(copies()).action + 1
     assert stored.action.tolist() == action.tolist()
     assert stored.observation["previous_action"].tolist() == [0, *action[:-1]]
@@ -86,12 +86,12 @@ def test_a_run_supplies_history_scale_and_recurrent_state(agent, copied):
     for step in range(3):
         rows = tf.nest.map_structure(lambda field: tf.constant(field[step : step + 1]), stored)  # noqa: B023
         now = run.agent.time_step_spec._make([rows.step_type, *rows[-2:], rows.observation])
-        assert abs(assembly.normalizer.apply(now).observation["observation"]["sign"]) < 2
+        assert abs(components.normalizer.apply(now).observation["observation"]["sign"]) < 2
         if step == 2:
             recorded = np.concatenate(tf.nest.flatten(rows.policy_info.policy_state))
             np.testing.assert_allclose(recorded, np.concatenate(tf.nest.flatten(state)), atol=1e-5)
             assert recorded.any()
-        state = run.agent.policy.action(assembly.normalizer.apply(now), state).state
+        state = run.agent.policy.action(components.normalizer.apply(now), state).state
 
 
 def test_the_stock_recurrent_agent_mixes_whole_episodes(copied):

@@ -10,7 +10,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from tfa_ext import environments
-from tfa_ext.training import Run, _choice, _playback, _reading
+from tfa_ext.training import Run, _config
+from tfa_ext.training._evaluation import playback
+from tfa_ext.training._reading import adapter
 
 PARTS = spaces.MultiDiscrete([3, 5, 4, 6], start=[1, -2, 0, 0])
 VALVE = spaces.Box(np.array([-0.1, 0.5]), np.array([0.1, 0.5]), dtype=np.float64)
@@ -75,7 +77,7 @@ def test_mixed_actions_are_learned_and_exported_inside_their_space(tmp_path):
     run = Run("ppo", Mixer, tmp_path, verbose=False, **settings).learn(1500)
     action, _ = run.predict(Mixer().reset()[0])
     assert MIXED.contains(action) and action["push"][0] == pytest.approx(0.1)
-    exported = _playback.Playback(tmp_path / "policy", Mixer, {}).evaluate(2, 0)
+    exported = playback.Playback(tmp_path / "policy", Mixer, {}).evaluate(2, 0)
     assert exported.mean == pytest.approx(4)
 
 
@@ -86,7 +88,7 @@ def test_a_mask_from_info_is_a_field_for_predict_and_exports(tmp_path):
     action, _ = run.predict({"observation": [0], "action_mask": only})
     assert action.tolist() == [3, 0, 2, 2]
     run.save()
-    exported = _playback.Playback(tmp_path / "policy", Dials, {}).evaluate(8, 3)
+    exported = playback.Playback(tmp_path / "policy", Dials, {}).evaluate(8, 3)
     assert exported.returns == run.evaluate(8, 3).returns
 
 
@@ -99,7 +101,7 @@ def task(observation_space, action_space):
 
 def reading(observation_space, action_space, agent="dqn", **settings):
     env = environments.load(lambda: task(observation_space, action_space))
-    return _reading.Reading(env, _choice.BUILT_IN[agent](**settings))
+    return adapter.TaskAdapter(env, _config.BUILT_IN[agent](**settings))
 
 
 @pytest.mark.parametrize("most_joint", [1, 10_000])
@@ -177,4 +179,4 @@ def test_a_cpu_compiles_no_convolution(shape, compiles):
 
     with Run("lambda_dqn", Screen, verbose=False, buffer_size=1000) as run:
         wanted = compiles or bool(tf.config.list_logical_devices("GPU"))
-        assert run._live.assembly.parts.loop_options["jit_compile"] == wanted
+        assert run._live.components.parts.loop_options["jit_compile"] == wanted

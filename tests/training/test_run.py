@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfa_ext import _run_files, environments
+from tfa_ext import environments
 from tfa_ext.training import Run, _randomness
-from tfa_ext.training._persistence import checkpoints, files
-from tfa_ext.training._playback import Playback
+from tfa_ext.training._evaluation.playback import Playback
+from tfa_ext.training._storage import checkpoints, files, records
 
 WALK = "tests.toy_envs:Walk"
 QUICK = {"warmup_steps": 50, "eval_interval": 200, "buffer_size": 2000, "verbose": False}
@@ -21,7 +21,7 @@ def walk_run(folder=None, **settings):
 
 
 def steps_and_returns(folder):
-    return [row[:3] for row in _run_files.read_evaluations(folder)]
+    return [row[:3] for row in records.read_evaluations(folder)]
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +165,7 @@ def test_the_best_export_is_the_policy_of_the_best_evaluation(tmp_path):
     # At this rate the return soon falls, but where it does depends on the processor's rounding.
     for steps in range(1000, 5000, 200):
         run.learn(steps)
-        rows = _run_files.read_evaluations(tmp_path)
+        rows = records.read_evaluations(tmp_path)
         best = max(reversed(rows), key=lambda row: row.return_mean)
         if best != rows[-1]:
             break

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from tf_agents.trajectories import StepType
 
 from tfa_ext import environments
-from tfa_ext.environments import _two_players
+from tfa_ext.environments._backends import two_players
 from tfa_ext.training import Run
 
 SMALL = {"num_envs": 16, "rollout_length": 8, "self_play_interval": 1000, "xla": False}
@@ -46,7 +46,7 @@ def games(limit=None, kind=Nim, **options):
     def load(count, **opponent):
         return environments.load(kind, count, **options, **opponent)
 
-    batch, asked = _two_players.open_games(load, [None, "best"], limit, set()), []
+    batch, asked = two_players.open_games(load, [None, "best"], limit, set()), []
 
     def take_one(time_step, waiting):
         step_type, reward, _, sticks = (field[waiting].tolist() for field in time_step)
@@ -98,7 +98,7 @@ def test_self_play_alone_finds_the_winning_strategy():
     with Run(
         "pqn", Nim, verbose=False, self_play=1, epsilon=0.2, epsilon_steps=2000, **SMALL
     ) as run:
-        assert {env.opponent for env in run._live.assembly.bare_env.envs} == {None}
+        assert {env.opponent for env in run._live.components.bare_env.envs} == {None}
         assert run.learn(15_000).evaluate(20).mean == 1
 
 
@@ -109,17 +109,17 @@ def test_the_pool_holds_past_policies_repeats_and_resumes(tmp_path):
 
     def pool(run):
         return np.concatenate(
-            [c.numpy().reshape(2, -1) for c in run._live.assembly.opponents.copies], 1
+            [c.numpy().reshape(2, -1) for c in run._live.components.opponents.copies], 1
         )
 
     with start(tmp_path) as run:
-        opponents = [env.opponent for env in run._live.assembly.bare_env.envs]
+        opponents = [env.opponent for env in run._live.components.bare_env.envs]
         assert opponents == [None] * 8 + ["random"] * 4 + ["best"] * 4
         first = np.concatenate([np.ravel(variable) for variable in run.policy.variables()])
         assert np.array_equal(pool(run.learn(100))[0][-10:], first[-10:])
         kept = pool(run.learn(2500))
         assert len({row[-10:].tobytes() for row in (*kept, first.astype(kept.dtype))}) == 3
-        twin = run._live.assembly.opponents._player._twin.model_variables
+        twin = run._live.components.opponents._player._twin.model_variables
         assert np.concatenate(list(map(np.ravel, twin))).tolist() in kept.tolist()
     with start() as again:
         assert np.array_equal(pool(again.learn(2500)), kept)

@@ -8,9 +8,9 @@ from tf_agents.agents.dqn.dqn_agent import DdqnAgent
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _actions, _graph
-from tfa_ext.agents import _cloning
-from tfa_ext.agents._diagnostics import Diagnostics, unmasked_squared_error
+from tfa_ext._tf import _actions, _graph
+from tfa_ext.agents._common import imitation
+from tfa_ext.agents._common.diagnostics import Diagnostics, unmasked_squared_error
 
 
 class ActorCriticLossInfo(NamedTuple):
@@ -55,7 +55,7 @@ class _ReportsPriorities:
         self,
         *args: Any,
         diagnostics: Diagnostics | None = None,
-        cloning: _cloning.Cloning = 0.0,
+        cloning: imitation.Cloning = 0.0,
         **kwargs: Any,
     ) -> None:
         if diagnostics:
@@ -77,9 +77,9 @@ class _ReportsPriorities:
         if not self._cloning or seen.experience is None:
             return loss
         proposed, _ = self._actor_network(time_steps.observation, time_steps.step_type, ())
-        losses = _cloning.of_actor(proposed, seen.experience.action[:, 0], self.action_spec)
+        losses = imitation.of_actor(proposed, seen.experience.action[:, 0], self.action_spec)
         size = tf.stop_gradient(tf.reduce_mean(tf.abs(seen.targets)))
-        return loss + size * tf.reduce_mean(_cloning.weighted(self._cloning, losses))
+        return loss + size * tf.reduce_mean(imitation.weighted(self._cloning, losses))
 
     @_graph.no_autograph
     def _train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
@@ -129,7 +129,7 @@ class FixedTemperatureSac(Sac):
 
 
 class CloningDqn(agents.DqnAgent):
-    def __init__(self, *args: Any, cloning: _cloning.Cloning, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, cloning: imitation.Cloning, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._cloning = cloning
         self._splitter = kwargs.get("observation_and_action_constraint_splitter")
@@ -141,8 +141,8 @@ class CloningDqn(agents.DqnAgent):
         observation, mask = split(rows.observation) if split else (rows.observation, None)
         values, _ = self._q_network(observation, step_type=rows.step_type)
         chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
-        losses = _cloning.conservative(values, mask, chosen, _actions.sizes(self.action_spec))
-        losses = tf.where(rows.is_boundary(), 0.0, _cloning.weighted(self._cloning, losses))
+        losses = imitation.conservative(values, mask, chosen, _actions.sizes(self.action_spec))
+        losses = tf.where(rows.is_boundary(), 0.0, imitation.weighted(self._cloning, losses))
         # As the stock loss: a sum over time, and a mean over the batch.
         return LossInfo(loss + tf.reduce_mean(tf.reduce_sum(losses, axis=1)), extra)
 

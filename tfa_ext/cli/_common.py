@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 
 from absl import flags
 
-from tfa_ext.training import _stderr
+import tfa_ext
+from tfa_ext._system import _stderr
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError)
 
@@ -35,6 +36,9 @@ def run(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
+        if "--version" in arguments:
+            print(f"tfa_ext {tfa_ext.__version__}")
+            sys.exit(0)
         if define_more:
             flag_values(arguments, known_only=True)
             define_more()
@@ -48,6 +52,8 @@ def run(
         _fail(f"{error}. See --help.", 2)
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
+    except MemoryError as error:
+        _fail(f"Error: Out of memory ({error}). Lower the sizes in the settings or env_options.", 1)
     except _USER_ERRORS as error:
         # An error from a user's own environment needs its traceback.
         if not _raised_by_us(error):
@@ -56,8 +62,17 @@ def run(
         _fail("Error: " + str(error).partition("\n  In call to configurable")[0], 1)
 
 
+def define_trust(flag_values: flags.FlagValues) -> None:
+    about = "import and call any code that the run's folder names"
+    flags.DEFINE_bool("trust", False, about, flag_values=flag_values)
+
+
 def flag_lines(flag_values: flags.FlagValues, names: Sequence[str]) -> str:
-    return table({name: (flag_values[name].default, flag_values[name].help) for name in names})
+    return table(flag_rows(flag_values, names))
+
+
+def flag_rows(flag_values: flags.FlagValues, names: Sequence[str]) -> dict[str, tuple[Any, str]]:
+    return {name: (flag_values[name].default, flag_values[name].help) for name in names}
 
 
 def table(rows: dict[str, tuple[Any, str]]) -> str:

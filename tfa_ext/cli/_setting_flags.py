@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from tfa_ext.environments import _tasks
-from tfa_ext.training import _choice
+from tfa_ext.environments import _registry
+from tfa_ext.training import _config
 from tfa_ext.training.presets._setting import Setting, settings_of
 
 
@@ -19,12 +18,12 @@ class SettingFlags:
         self._flags, self._skip = flag_values, skip
         self._own = set(flag_values)
         self._names: dict[str, None] = {}
-        for option, (owner, about) in _tasks.file_options().items():
+        for option, (owner, about) in _registry.file_options().items():
             flags.DEFINE_string(option, None, f"for {owner}: {about}", flag_values=flag_values)
 
     def define(self, chosen: Iterable[type]) -> None:
         """The other presets' flags exist too, so that the error can say whose they are not."""
-        for kind in [*chosen, *_choice.BUILT_IN.values()]:
+        for kind in [*chosen, *_config.BUILT_IN.values()]:
             for name, rule in settings_of(kind).items():
                 if name in self._own:
                     raise ValueError(
@@ -45,11 +44,10 @@ class SettingFlags:
         """Those of `texts` that `kind` has, in its types, with any file among `env_options`."""
         rules = settings_of(kind)
         values = {name: parse(rules[name], text) for name, text in texts.items() if name in rules}
-        for option in _tasks.file_options().keys() - self._names.keys():
+        for option in _registry.file_options().keys() - self._names.keys():
             if (text := self._flags[option].value) is not None:
-                path = str(Path(text).expanduser().absolute())
                 others = rules["env_options"].checked(values.get("env_options", {}))
-                values["env_options"] = {**others, option: path}
+                values["env_options"] = {**others, option: text}
         return values
 
 
@@ -60,10 +58,10 @@ def parse(rule: Setting, text: Any) -> Any:
         if rule.is_tuple:
             return tuple(_parse_one(rule.kind, part) for part in text.split(",") if part.strip())
         return _parse_one(rule.kind, text)
-    except ValueError:
+    except (ValueError, RecursionError):
         wanted = {dict: "JSON", bool: "true or false"}.get(rule.kind, "a number")
         wanted = "sizes such as 64,64" if rule.is_tuple else wanted
-        raise ValueError(f"--{rule.name} must be {wanted}, not {text!r}.") from None
+        raise ValueError(f"--{rule.name} must be {wanted}, not {text!r:.80}.") from None
 
 
 def _parse_one(kind: type, text: Any) -> Any:
@@ -87,8 +85,8 @@ def steps(text: Any, least: int = 1) -> int:
         value = number(text)
     except ValueError:
         value = None
-    if not isinstance(value, int) or value < least:
-        raise ValueError(f"--steps must be a whole number of at least {least}, not {text!r}.")
+    if not isinstance(value, int) or not least <= value <= 2**53:
+        raise ValueError(f"--steps must be a whole number of at least {least}, not {text!r:.80}.")
     return value
 
 

@@ -1,15 +1,13 @@
 """tfa-eval: scores an exported policy. Give it a run's folder, or a SavedModel and --env."""
 
 from pathlib import Path
-from typing import Any
 
 from absl import flags
 
-from tfa_ext import _run_files
 from tfa_ext.cli import _common
-from tfa_ext.environments import _tasks
-from tfa_ext.training import _choice, presets
-from tfa_ext.training._persistence import files
+from tfa_ext.environments import _registry
+from tfa_ext.training import _config, _trust, presets
+from tfa_ext.training._storage import files, records
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string(
@@ -34,25 +32,29 @@ flags.DEFINE_string(
     "record", None, "saves the episodes to this folder, as a Minari dataset", flag_values=_FLAGS
 )
 flags.DEFINE_bool("overwrite", False, "lets --record replace a dataset", flag_values=_FLAGS)
+_common.define_trust(_FLAGS)
 
 
-def _locate(path: Path) -> tuple[Path, dict[str, Any]]:
-    """The export, and the settings of its run if those are at hand. No preset is imported."""
+def _locate(path: Path) -> tuple[Path, files.StoredConfig | None]:
+    """The export, and what its run stored if that is at hand. No preset is imported."""
     if (path / "saved_model.pb").exists():
-        in_run = (path.resolve().parent / _run_files.CONFIG).exists()
-        return path, files.read_config(path.resolve().parent).settings if in_run else {}
-    settings = files.read_config(path).settings
+        in_run = (path.resolve().parent / records.CONFIG).exists()
+        return path, files.read_config(path.resolve().parent) if in_run else None
+    stored = files.read_config(path)
     export = path / files.EXPORTS[_FLAGS.policy]
     if not export.exists():
         raise ValueError(f"{export} does not exist yet. A run exports when it ends, or on Ctrl-C.")
-    return export, settings
+    return export, stored
 
 
 def _main(rest: list[str]) -> None:
     paths = rest + ([_FLAGS.root_dir] if _FLAGS.root_dir else [])
     if len(paths) != 1:
         raise flags.Error("Give one folder")
-    export, settings = _locate(Path(paths[0]).expanduser())
+    export, stored = _locate(Path(paths[0]).expanduser())
+    settings = stored.settings if stored else {}
+    if stored and not (_FLAGS.env or _FLAGS.trust):
+        _trust.check(stored, {"env": settings.get("env")})
     name = _FLAGS.env or settings.get("env")
     if not name:
         raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
@@ -60,14 +62,19 @@ def _main(rest: list[str]) -> None:
     cut = _FLAGS.eval_max_steps or settings.get("eval_max_steps", presets.Preset.eval_max_steps)
 
     _common.import_tensorflow(env_may_call_it=True)
-    from tfa_ext.training import _playback
+    from tfa_ext.training._evaluation.playback import Playback
 
-    env, options = _choice.find_env(name), {"max_episode_steps": limit}
+    env, options = _config.find_env(name), {"max_episode_steps": limit}
     if name == settings.get("env"):
-        options.update({**settings["env_options"], **_tasks.describe(env).held_out})
-        options.update(settings.get("eval_env_options", {}))
+        options.update(settings["env_options"])
+        task = _registry.describe(env)
+        if _FLAGS.record and task.hides_data:
+            print("Playing on the training data, since a recording may become demonstrations.")
+        else:
+            options.update({**task.held_out, **settings.get("eval_env_options", {})})
         options["max_episode_steps"] = _FLAGS.max_episode_steps or options["max_episode_steps"]
-    playback = _playback.Playback(export, env, options)
+    mask_key = "mask" if settings.get("action_mask") == "mask" else None
+    playback = Playback(export, env, options, mask_key)
     if _FLAGS.record:
         dataset = Path(_FLAGS.record)
         result = playback.record(dataset, _FLAGS.episodes, _FLAGS.seed, cut, _FLAGS.overwrite)

@@ -16,15 +16,14 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
-from tfa_ext import _run_files
 from tfa_ext.cli import _common, _setting_flags
-from tfa_ext.training import _choice
-from tfa_ext.training._persistence import files
+from tfa_ext.training import _config
+from tfa_ext.training._storage import files, records
 from tfa_ext.training.presets._setting import settings_of
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_list(
-    "agents", [], f"any of {', '.join(_choice.BUILT_IN)}, or module:Class", flag_values=_FLAGS
+    "agents", [], f"any of {', '.join(_config.BUILT_IN)}, or module:Class", flag_values=_FLAGS
 )
 flags.DEFINE_list("envs", [], "environment ids", flag_values=_FLAGS)
 flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
@@ -63,7 +62,7 @@ def _define_settings() -> None:
     if any(":" in name for name in [*_FLAGS.agents, *_FLAGS.envs]):
         # The user's modules would import it with all its notices.
         _common.import_tensorflow()
-    _SETTINGS.define(map(_choice.preset_class, _FLAGS.agents))
+    _SETTINGS.define(map(_config.preset_class, _FLAGS.agents))
 
 
 def _steps() -> dict[str, int]:
@@ -71,7 +70,7 @@ def _steps() -> dict[str, int]:
     usual, *exceptions = _FLAGS.steps.split(",")
     steps = dict.fromkeys(_FLAGS.agents, _setting_flags.steps(usual))
     for agent, _, value in (text.partition("=") for text in exceptions):
-        if agent not in [*_choice.BUILT_IN, *_FLAGS.agents]:
+        if agent not in [*_config.BUILT_IN, *_FLAGS.agents]:
             raise ValueError(f"--steps takes N or N,AGENT=N, but {agent!r} is no agent.")
         steps[agent] = _setting_flags.steps(value)
     return steps
@@ -99,7 +98,7 @@ def _jobs() -> list[_Job]:
     if not (_FLAGS.agents and _FLAGS.envs and _FLAGS.seeds):
         raise flags.Error("Give --agents and --envs")
     fixed, grid, steps = _SETTINGS.texts(), _varied(), _steps()
-    kinds = {agent: _choice.preset_class(agent) for agent in _FLAGS.agents}
+    kinds = {agent: _config.preset_class(agent) for agent in _FLAGS.agents}
     for name in {**fixed, **grid}:
         if not any(name in settings_of(kind) for kind in kinds.values()):
             raise ValueError(f"None of the agents has the setting {name}.")
@@ -122,10 +121,12 @@ def _jobs() -> list[_Job]:
 def _is_finished(job: _Job) -> bool:
     """Raises if the folder holds a run that the job's settings do not describe."""
     stored = files.find_config(job.folder)
-    changes = _choice.choose(job.agent, job.env, job.values, stored).changes_from(stored)
+    changes = _config.choose(job.agent, job.env, job.values, stored, actors=False).changes_from(
+        stored
+    )
     if stored is None:
         return False
-    target, rows = _FLAGS.stop_at_return, _run_files.read_evaluations(job.folder)
+    target, rows = _FLAGS.stop_at_return, records.read_evaluations(job.folder)
     is_good = (
         stored.stopped_early and target is not None and rows and rows[-1].return_mean >= target
     )
@@ -160,7 +161,7 @@ class _Pool:
             return False, f"FAILED: {error}"
         if status:
             return False, f"FAILED with status {status} (see {log.name}): {last_line}"
-        row = _run_files.read_evaluations(job.folder)[-1]
+        row = records.read_evaluations(job.folder)[-1]
         return True, f"return {row.return_mean:.5g} +- {row.return_std:.3g}"
 
     def stop(self) -> None:

@@ -3,23 +3,29 @@
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from tfa_ext import _abandoned, _kept, _run_files, training
+from tfa_ext import training
+from tfa_ext._system import _threads
 from tfa_ext.cli import _common, _launcher, _setting_flags
-from tfa_ext.environments import _tasks
-from tfa_ext.training import _choice, presets
-from tfa_ext.training._persistence import files
+from tfa_ext.environments import _registry
+from tfa_ext.reports import _kept
+from tfa_ext.training import _config, presets
+from tfa_ext.training._storage import files, records
+from tfa_ext.training.presets import _setting
 from tfa_ext.training.presets._setting import settings_of
+
+if TYPE_CHECKING:
+    from tfa_ext.training._trainer import Trainer
 
 _ROLES = ["server", "actor", "learner"]
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string(
     "agent",
-    _choice.DEFAULT_AGENT,
-    f"{', '.join(_choice.BUILT_IN)}, or module:Class",
+    _config.DEFAULT_AGENT,
+    f"{', '.join(_config.BUILT_IN)}, or module:Class",
     flag_values=_FLAGS,
 )
 flags.DEFINE_string(
@@ -48,30 +54,41 @@ flags.DEFINE_float(
     lower_bound=0,
     flag_values=_FLAGS,
 )
-_OWN_FLAGS = [*_FLAGS, *_tasks.file_options()]
+_common.define_trust(_FLAGS)
+_OWN_FLAGS = {
+    _setting.FIRST: ["agent", "steps", "root_dir"],
+    _setting.TASK: list(_registry.file_options()),
+    _setting.EVALUATION: ["stop_at_return"],
+    _setting.RUNNING: ["threads", "trust", "actors", "role", "address", "samples_per_insert"],
+}
 _SETTINGS = _setting_flags.SettingFlags(_FLAGS)
 
 
-def _stored(folder: Path) -> files.Config | None:
+def _stored(folder: Path) -> files.StoredConfig | None:
     """The settings to resume with. A server keeps its own, which its actors follow."""
     if _FLAGS.role in ("server", "actor"):
-        return files.find_config(folder / files.SERVER_FOLDER, files.SERVER_CONFIG)
+        return files.find_server_config(folder / files.SERVER_FOLDER)
     return files.find_config(folder)
 
 
-def _named_run() -> files.Config | None:
+def _named_run() -> files.StoredConfig | None:
     return _stored(Path(_FLAGS.root_dir).expanduser()) if _FLAGS.root_dir else None
 
 
-def _agent() -> str:
-    stored = None if _FLAGS["agent"].present else _named_run()
-    return stored.agent if stored else _FLAGS.agent
+def _agent() -> str | None:
+    """`None` leaves it to the run's folder."""
+    return _FLAGS.agent if _FLAGS["agent"].present or not _named_run() else None
+
+
+def _preset() -> type[presets.Preset]:
+    agent, stored = _agent(), _named_run()
+    if ":" in (agent or (stored.agent if stored and _FLAGS.trust else "")):
+        _import_tensorflow(runs_users_code=True)
+    return _config.find_preset(agent, stored, _FLAGS.trust)
 
 
 def _define_settings() -> None:
-    if ":" in _agent():
-        _import_tensorflow(runs_users_code=True)
-    _SETTINGS.define([_choice.preset_class(_agent())])
+    _SETTINGS.define([_preset()])
 
 
 def _import_tensorflow(runs_users_code: bool) -> None:
@@ -79,21 +96,23 @@ def _import_tensorflow(runs_users_code: bool) -> None:
     _common.import_tensorflow(_FLAGS.threads, env_may_call_it=runs_users_code or bool(_FLAGS.role))
 
 
-def _choose(texts: dict[str, Any]) -> tuple[_choice.Choice, dict[str, Any], Path]:
-    """The preset with its values, those of them that the user gave, and the run's folder."""
-    agent, stored = _agent(), _named_run()
-    kind = _choice.preset_class(agent)
-    _choice.check_names(agent, kind, texts)
+def choose() -> tuple[_config.RunConfig, Path]:
+    """The run's settings, from the flags and its folder, and that folder."""
+    kind, texts, stored = _preset(), _SETTINGS.texts(), _named_run()
+    agent = _agent() or (stored.agent if stored else "")
+    _config.check_names(agent, kind, texts)
     given = _SETTINGS.values(kind, texts)
     env = given.pop("env", None)
-    if ":" in (env or (stored.settings["env"] if stored else "")):
-        _import_tensorflow(runs_users_code=True)
-    choice = _choice.choose(agent, env, given, stored)
     if _FLAGS.root_dir:
-        return choice, given, Path(_FLAGS.root_dir).expanduser()
-    names = choice.settings.env, choice.agent, f"seed-{choice.settings.seed}"
-    folder = Path("runs", *map(_common.folder_name, names))
-    return _choice.choose(agent, env, given, _stored(folder)), given, folder
+        folder = Path(_FLAGS.root_dir).expanduser()
+    else:
+        seed = settings_of(kind)["seed"].checked(given.get("seed", kind.seed))
+        folder = Path("runs", *map(_common.folder_name, (env or kind.env, agent, f"seed-{seed}")))
+        stored = _stored(folder)
+    if ":" in (env or (stored.settings["env"] if stored else kind.env)):
+        _import_tensorflow(runs_users_code=True)
+    actors = bool(_FLAGS.role or _FLAGS.actors)
+    return _config.choose(kind, env, given, stored, actors=actors, trust=_FLAGS.trust), folder
 
 
 def _describe() -> str:
@@ -101,28 +120,27 @@ def _describe() -> str:
     if env and ":" in env:
         _import_tensorflow(runs_users_code=True)
     try:
-        choice = _choice.choose(_agent(), env, {}, stored)
+        config = _config.choose(_preset(), env, {}, stored, trust=_FLAGS.trust)
     except ValueError:
         # Help is shown even where the user's environment cannot be imported.
-        choice = _choice.choose(_agent(), None, {})
-    rules, values = settings_of(type(choice.settings)), choice.as_json()
-    return "\n".join(
+        config = _config.choose(_preset(), None, {})
+    topics: dict[str, dict[str, tuple[Any, str]]] = {
+        topic: _common.flag_rows(_FLAGS, _OWN_FLAGS.get(topic, [])) for topic in _setting.TOPICS
+    }
+    values = config.as_json()
+    for name, rule in settings_of(type(config.settings)).items():
+        row = values[name], "* " * rule.may_change + rule.about()
+        topics.setdefault(rule.topic or "This preset's own", {})[name] = row
+    return "\n\n".join(
         [
-            f"{__doc__}\n",
-            _common.flag_lines(_FLAGS, _OWN_FLAGS),
-            f"\nSettings of {choice.agent} (for another agent's: --agent=NAME --help). Those with "
-            "a * may change when a run resumes:",
-            _common.table(
-                {
-                    name: (values[name], "* " * rule.may_change + rule.about())
-                    for name, rule in rules.items()
-                }
-            ),
+            f"{__doc__}\nSettings of {config.agent} (for another agent's: --agent=NAME --help). "
+            "Those with a * may change when a run resumes.",
+            *(f"{topic}:\n{_common.table(rows)}" for topic, rows in topics.items() if rows),
         ]
     )
 
 
-def _check_flags(settings: Any) -> None:
+def _check_flags(settings: presets.Preset) -> None:
     if not math.isfinite(_FLAGS.stop_at_return or 0):
         raise flags.Error("--stop_at_return must be a finite number")
     if bool(_FLAGS.role) != bool(_FLAGS.address):
@@ -135,7 +153,7 @@ def _check_flags(settings: Any) -> None:
             raise flags.Error("--samples_per_insert needs --actors or --role")
     elif not isinstance(settings, presets.Replay) or settings.her or settings.demonstrations:
         served = [
-            name for name, kind in _choice.BUILT_IN.items() if issubclass(kind, presets.Replay)
+            name for name, kind in _config.BUILT_IN.items() if issubclass(kind, presets.Replay)
         ]
         raise ValueError(
             f"Actors can feed these agents, without --her or --demonstrations: {', '.join(served)}"
@@ -146,41 +164,38 @@ def _check_flags(settings: Any) -> None:
 def _main(rest: list[str]) -> int | None:
     if rest:
         raise flags.Error(f"Unexpected argument {rest[0]!r}: flags are written --name=value")
-    choice, given, folder = _choose(_SETTINGS.texts())
-    least = 0 if getattr(choice.settings, "pretrain_updates", 0) else 1
-    steps, role = _setting_flags.steps(_FLAGS.steps, least), _FLAGS.role
+    config, folder = choose()
+    steps, role = _setting_flags.steps(_FLAGS.steps, config.least_steps), _FLAGS.role
     # Refusals that need no TensorFlow come at once.
-    _check_flags(choice.settings)
-    if role in (None, "learner"):
-        stored = _stored(folder)
-        choice.changes_from(stored)
-        files.check_same_replay(stored, bool(role or _FLAGS.actors))
-        if folder.exists():
-            files.lock(folder).release()
+    _check_flags(config.settings)
+    if role in (None, "learner") and folder.exists():
+        files.lock(folder).release()
     if _FLAGS.actors and not role:
         return _launcher.launch(sys.argv[1:], _FLAGS.actors, _FLAGS.threads)
 
     _launcher.end_with_launcher()
     # Any option may be the path of a policy that the environment plays.
-    _import_tensorflow(bool(choice.settings.env_options or choice.settings.self_play))
-    run_arguments = choice.agent, choice.env, folder
+    _import_tensorflow(bool(config.settings.env_options or config.settings.self_play))
     if not role:
-        _learn(training.Run(*run_arguments, **given), folder, steps)
+        from tfa_ext.training._trainer import Trainer
+
+        _learn(Trainer(config, folder), folder, steps)
         return None
 
     from tfa_ext.training._distributed import actor, learner, server
 
     if role == "server":
         port = int(_FLAGS.address.rpartition(":")[2])
-        server.serve(choice, folder / files.SERVER_FOLDER, port, _FLAGS.samples_per_insert)
+        server.serve(config, folder / files.SERVER_FOLDER, port, _FLAGS.samples_per_insert)
     elif role == "actor":
-        actor.act(choice, _FLAGS.address, steps)
+        actor.act(config, _FLAGS.address, steps)
     else:
-        _learn(learner.LearnerRun(_FLAGS.address, *run_arguments, **given), folder, steps)
+        _learn(learner.LearnerTrainer(config, folder, _FLAGS.address), folder, steps)
     return None
 
 
-def _learn(run: Any, folder: Path, steps: int) -> None:
+def _learn(trainer: "Trainer", folder: Path, steps: int) -> None:
+    run = training.Run._around(trainer, folder)
     if run.steps:
         print(f"Resuming {folder} from step {run.steps}.", file=sys.stderr)
     target = _FLAGS.stop_at_return
@@ -189,10 +204,11 @@ def _learn(run: Any, folder: Path, steps: int) -> None:
     except (KeyboardInterrupt, SystemExit):
         print(f"Stopped at step {run.steps}. The same command resumes the run.", file=sys.stderr)
         raise
-    rows = _run_files.read_evaluations(folder)
+    rows = records.read_evaluations(folder)
     last = rows[-1]
     print(f"Return {last.return_mean:.5g} +- {last.return_std:.3g} at step {last.step}")
-    if best := _kept.clearly_better(rows, run.settings.eval_episodes):
+    best = _kept.clearly_better(rows, run.settings.eval_episodes)
+    if best and not trainer.components.task.hides_data:
         print(
             f"That keeps {_kept.kept_share(rows):.0%} of the best, {best.return_mean:.5g} at step "
             f"{best.step}. Prefer {folder / files.EXPORTS['best']}."
@@ -201,7 +217,7 @@ def _learn(run: Any, folder: Path, steps: int) -> None:
 
 
 def run() -> None:
-    with _abandoned.exit_status_kept():
+    with _threads.exit_status_kept():
         _common.run(_main, _FLAGS, _describe, _define_settings)
 
 

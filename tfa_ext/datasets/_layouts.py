@@ -9,10 +9,10 @@ import tensorflow as tf
 from tf_agents.replay_buffers import episodic_replay_buffer, tf_uniform_replay_buffer
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
-from tfa_ext._padding import FIRST, LAST, MID
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import episodes as whole
+from tfa_ext.shapes._padding import FIRST, LAST, MID
 
 _D4RL_KEYS = ("observations", "actions", "rewards", "terminals")
 _RLDS_KEYS = ("observation", "action", "reward", "is_terminal")

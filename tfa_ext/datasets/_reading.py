@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 from tfa_ext.datasets import _layouts, _spaces
 
 DATA, METADATA, DRAFT_PREFIX = "data", "metadata.json", ".partial-"
@@ -23,7 +23,7 @@ _NEEDED = ("dataset_id", "total_episodes", "total_steps", "observation_space", "
 
 
 def storage_module() -> Any:
-    return _compat.require("minari.dataset.minari_storage", "minari")
+    return _versions.require("minari.dataset.minari_storage", "minari")
 
 
 def read(path: str | os.PathLike[str]) -> "Dataset":

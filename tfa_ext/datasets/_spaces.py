@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _compat, _graph
-from tfa_ext._graph import Nest
+from tfa_ext._system import _versions
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 
 _LONGEST_TEXT = 2**16
 
 
 def _module() -> Any:
-    return _compat.require("gymnasium.spaces", "minari")
+    return _versions.require("gymnasium.spaces", "minari")
 
 
 def leaves(space: Any, values: Nest, name: str) -> Iterator[tuple[str, Any, np.ndarray]]:

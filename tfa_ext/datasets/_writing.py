@@ -20,8 +20,8 @@ import tensorflow as tf
 from PIL import Image
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _compat
-from tfa_ext._graph import Nest
+from tfa_ext._system import _versions
+from tfa_ext._tf._graph import Nest
 from tfa_ext.datasets import _spaces
 from tfa_ext.datasets._reading import DATA, DISCOUNTS, DRAFT_PREFIX, METADATA, storage_module
 from tfa_ext.replay_buffers._core import episodes as whole
@@ -59,7 +59,7 @@ def write(
       ValueError: If there is no episode, or one has other fields, shapes or dtypes than the first.
       ImportError: If the `minari` extra is not installed.
     """
-    folder, h5py = Path(path).expanduser(), _compat.require("h5py", "minari")
+    folder, h5py = Path(path).expanduser(), _versions.require("h5py", "minari")
     storages = storage_module().MinariStorage
     _check_free(folder, overwrite)
     closed = _closed(episodes)
@@ -134,7 +134,7 @@ def _write_episode(file: Any, number: int, episode: Trajectory, *spaces: Any) ->
 
 
 def _write_field(group: Any, name: str, space: Any, values: np.ndarray) -> None:
-    h5py = _compat.require("h5py", "minari")
+    h5py = _versions.require("h5py", "minari")
     if space.shape is None:
         group.create_dataset(name, data=values.tolist(), dtype=h5py.string_dtype())
     elif (values.shape[1:], values.dtype) != (space.shape, space.dtype):

@@ -2,17 +2,18 @@
 
 from typing import TYPE_CHECKING
 
-from tfa_ext import _imports
+import lazy_loader
+
 from tfa_ext.environments import janggi as janggi
 from tfa_ext.environments import portfolio as portfolio
-from tfa_ext.environments._task import Task
+from tfa_ext.environments._description import Task
 
 if TYPE_CHECKING:
-    from tfa_ext.environments._gym import GymnasiumWrapper
-    from tfa_ext.environments._history import PreviousActionRewardWrapper
+    from tfa_ext.environments._backends.gym_envs import GymnasiumWrapper
+    from tfa_ext.environments._backends.tensor_task import Draws, TensorTask
     from tfa_ext.environments._loading import load
-    from tfa_ext.environments._masks import InfoMaskWrapper
-    from tfa_ext.environments._tf.task import Draws, TensorTask
+    from tfa_ext.environments._wrappers.action_masks import InfoMaskWrapper
+    from tfa_ext.environments._wrappers.history import PreviousActionRewardWrapper
 
 __all__ = [
     "Draws",
@@ -24,14 +25,13 @@ __all__ = [
     "load",
 ]
 
-__getattr__, __dir__ = _imports.lazy_exports(
+__getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    {
-        "GymnasiumWrapper": "_gym",
-        "PreviousActionRewardWrapper": "_history",
-        "InfoMaskWrapper": "_masks",
-        "load": "_loading",
-        "Draws": "_tf.task",
-        "TensorTask": "_tf.task",
+    submod_attrs={
+        "_backends.gym_envs": ["GymnasiumWrapper"],
+        "_backends.tensor_task": ["Draws", "TensorTask"],
+        "_loading": ["load"],
+        "_wrappers.action_masks": ["InfoMaskWrapper"],
+        "_wrappers.history": ["PreviousActionRewardWrapper"],
     },
 )

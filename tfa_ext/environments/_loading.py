@@ -5,14 +5,23 @@ import importlib.util
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tf_agents.environments import PyEnvironment, TFEnvironment
+from tf_agents.environments import (
+    BatchedPyEnvironment,
+    PyEnvironment,
+    TFEnvironment,
+    TFPyEnvironment,
+)
 
-from tfa_ext.environments import _capacity, _checks, _names, _tasks
-from tfa_ext.environments._agents_batch import AgentsBatch
-from tfa_ext.environments._envpool import EnvPoolBatch
-from tfa_ext.environments._gym import GymBatch
-from tfa_ext.environments._tf import adapters
-from tfa_ext.environments._tf.task import TaskBatch, TensorTask
+from tfa_ext._system import _memory
+from tfa_ext.environments import _libraries, _registry
+from tfa_ext.environments._backends import checks, tf_envs
+from tfa_ext.environments._backends.batch import Batch
+from tfa_ext.environments._backends.envpool_envs import EnvPoolBatch
+from tfa_ext.environments._backends.gym_envs import GymBatch
+from tfa_ext.environments._backends.tensor_task import TaskBatch, TensorTask
+from tfa_ext.environments._backends.tf_agents_envs import AgentsBatch
+
+_MOST_ENVS = 2**20
 
 
 def load(
@@ -58,26 +67,28 @@ def open_batch(
     limit: int | None,
     options: Mapping[str, Any],
     said: set[str],
-) -> Any:
+) -> Batch:
     """`load`, which gives no warning on a topic in `said`."""
     for argument, value in (("num_envs", num_envs), ("max_episode_steps", limit)):
         if value is not None and value < 1:
             raise ValueError(f"{argument} must be at least 1, not {value}.")
-    if num_envs > _capacity.MOST_ENVS:
-        raise ValueError(f"num_envs must be at most {_capacity.MOST_ENVS:,}, not {num_envs:,}.")
-    if (make := _tasks.builder(name)) is not None:
-        make = functools.partial(adapters.with_batch_size(make, num_envs), **options)
+    if num_envs > _MOST_ENVS:
+        raise ValueError(f"num_envs must be at most {_MOST_ENVS:,}, not {num_envs:,}.")
+    if (make := _registry.builder(name)) is not None:
+        make = functools.partial(tf_envs.with_batch_size(make, num_envs), **options)
         first = make()
+        if isinstance(first, TFPyEnvironment) and _holds_one(first):
+            first, make = first.pyenv.envs[0], _unwrapping(make)
         if isinstance(first, TensorTask):
-            return TaskBatch(first, num_envs, seed, limit)
+            return TaskBatch(first, num_envs, seed, limit, said)
         if not isinstance(first, TFEnvironment):
             return _batch(name, _build(first, make, num_envs), seed, limit, said)
         if limit is not None:
             raise ValueError("A TFEnvironment keeps its own time limit: drop max_episode_steps.")
-        return adapters.Copies(first, make, num_envs, seed)
+        return tf_envs.Copies(first, make, num_envs, seed, said)
     failures = []
-    for library, env_id in _names.find(str(name)):
-        batch: Any
+    for library, env_id in _libraries.find(str(name)):
+        batch: Batch
         if library == "envpool":
             batch = EnvPoolBatch(env_id, num_envs, seed, limit, said, options)
         else:
@@ -86,14 +97,14 @@ def open_batch(
             try:
                 envs = _build(make(), make, num_envs)
             except (ImportError, AttributeError, module.error.DependencyNotInstalled) as error:
-                if not _names.is_own(library, env_id):
+                if not _libraries.is_own(library, env_id):
                     raise
                 failures.append(f"{library} cannot build {env_id}: {str(error).splitlines()[0]}")
                 continue
             batch = _batch(name, envs, seed, limit, said)
         if failures:
             choice = f"Using {library}/{env_id}, which is also the name that ends this warning."
-            _checks.warn_once(said, "library", f"{choice} {'; '.join(failures)}")
+            checks.warn_once(said, "library", f"{choice} {'; '.join(failures)}")
         return batch
     hint = "" if importlib.util.find_spec("envpool") else " pip install 'tfa-ext[envpool]'"
     raise ImportError(
@@ -101,9 +112,18 @@ def open_batch(
     )
 
 
+def _holds_one(env: TFPyEnvironment) -> bool:
+    return isinstance(env.pyenv, BatchedPyEnvironment) and env.batch_size == 1
+
+
+def _unwrapping(make: Callable[[], TFPyEnvironment]) -> Callable[[], PyEnvironment]:
+    """In Python, its members can be seeded, reset one by one and given a time limit."""
+    return lambda: make().pyenv.envs[0]
+
+
 def _batch(
     name: Any, envs: list[Any], seed: int | None, limit: int | None, said: set[str]
-) -> PyEnvironment:
+) -> Batch:
     is_agents = isinstance(envs[0], PyEnvironment)
     if not is_agents and (
         not hasattr(envs[0], "observation_space") or hasattr(envs[0], "num_envs")
@@ -112,16 +132,16 @@ def _batch(
             f"{name} returned a {type(envs[0]).__name__}. It must return one gym, gymnasium or "
             "TF-Agents environment, or a TensorTask."
         )
-    _checks.check_distinct(envs)
+    checks.check_distinct(envs)
     return (AgentsBatch if is_agents else GymBatch)(envs, seed, limit, said)
 
 
 def _build(first: Any, make: Callable[[], Any], num_envs: int) -> list[Any]:
     # The first also pays for imports and caches, so it is left out of the measure.
     envs = [first]
-    watch = _capacity.MemoryWatch(num_envs)
+    projection = _memory.Projection(num_envs, "num_envs")
     for built in range(1, num_envs):
         envs.append(make())
         if built % 8 == 0:
-            watch.check(built)
+            projection.check(built)
     return envs

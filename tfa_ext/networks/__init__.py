@@ -4,9 +4,8 @@ from tfa_ext.networks._actor import RecurrentActorNetwork
 from tfa_ext.networks._cells import AttentionCell, LinearCell, MemoryCell, twice_differentiable
 from tfa_ext.networks._critic import RecurrentCriticNetwork
 from tfa_ext.networks._encoder import Encoder
-from tfa_ext.networks._fields import FieldEncoder
+from tfa_ext.networks._fields import FieldEncoder, SymbolEncoder
 from tfa_ext.networks._q import RecurrentQNetwork
-from tfa_ext.networks._symbols import SymbolEncoder
 
 __all__ = [
     "AttentionCell",

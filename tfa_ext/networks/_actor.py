@@ -9,10 +9,11 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
 
-from tfa_ext import _actions
-from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
-from tfa_ext.networks._memory import Memory, MemoryNetwork
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _dense
+from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 
 _LOG_STD_RANGE = -10.0, 2.0
 
@@ -25,18 +26,18 @@ class RecurrentActorNetwork(MemoryNetwork):
     squashed into its bounds.
 
     Args:
-      input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
+      input_tensor_spec: Any nest of vectors, images and integers.
       action_spec: Bounded integers that count from 0, or floats within finite bounds.
-      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image, in the
-        default encoder. The default depends on the image's size.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on a field of
+        `[height, width, channels]`, in the default encoder. The default depends on its size.
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
-        a linear cell, the units of an LSTM or a GRU, and the width of attention.
-      cell: `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'hybrid'`, `'ffm'` or `'attention'`. Or a
+        a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
+        192, or 32 for an LSTM or a GRU.
+      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
         `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
         or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
-      fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
@@ -51,22 +52,20 @@ class RecurrentActorNetwork(MemoryNetwork):
         input_tensor_spec: Nest,
         action_spec: Nest,
         conv_layer_params: Any = None,
-        input_fc_layer_params: Sequence[int] | None = (64,),
-        rnn_size: int | Sequence[int] = (64,),
-        cell: Any = "lstm",
-        output_fc_layer_params: Sequence[int] | None = (64,),
-        fused_kernel: bool = True,
+        input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
+        rnn_size: int | Sequence[int] | None = None,
+        cell: Any = _defaults.Memory.cell,
+        output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
+        *,
         name: str = "RecurrentActorNetwork",
         encoder: Any = None,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
-            conv_layer_params=conv_layer_params,
             input_fc_layer_params=input_fc_layer_params,
             rnn_size=rnn_size,
             cell=cell,
-            fused_kernel=fused_kernel,
-            encoder=encoder,
+            encoder=chosen_encoder(encoder, conv_layer_params),
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
@@ -75,9 +74,10 @@ class RecurrentActorNetwork(MemoryNetwork):
         # Small last weights start the policy wide and centred.
         small = tf.keras.initializers.VarianceScaling(0.01)
         self._head = memory.encoders_head(spec, output_fc_layer_params) or [
-            *_encoding.dense_layers(output_fc_layer_params),
+            *_dense.dense_layers(output_fc_layer_params),
             tf.keras.layers.Dense(self._width, kernel_initializer=small),
         ]
+        self._guard_restores()
 
     def call(
         self,
@@ -102,7 +102,7 @@ class RecurrentActorNetwork(MemoryNetwork):
             gives a wrong shape.
         """
         features, state = self._memory(observation, step_type, network_state)
-        outputs = _encoding.apply(self._head, features)
+        outputs = _dense.apply(self._head, features)
         spec = self._action_spec
         outer = self._memory.outer_shape(observation)
         shape = [*outer, *spec.shape]

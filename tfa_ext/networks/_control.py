@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.networks import network
 
-from tfa_ext import _actions
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _actions
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _encoding
 
 
@@ -25,7 +25,7 @@ class DeterministicActor(network.Network):
     ) -> None:
         super().__init__(spec, (), name)
         self._action_spec = action_spec
-        self._encoder = _encoding.Encoding(spec, None, hidden_sizes, encoder)
+        self._encoder = _encoding.Encoding(spec, encoder, hidden_sizes)
         small = tf.keras.initializers.VarianceScaling(0.01)
         self._head = tf.keras.layers.Dense(math.prod(action_spec.shape), "tanh", True, small)
 
@@ -52,8 +52,8 @@ class Critic(network.Network):
     ) -> None:
         super().__init__((spec, action_spec), (), name)
         self._action_spec = action_spec
-        self._encoder = _encoding.Encoding(spec, None, (), encoder)
-        hidden = _encoding.dense_layers(hidden_sizes)
+        self._encoder = _encoding.Encoding(spec, encoder)
+        hidden = _dense.dense_layers(hidden_sizes)
         if layer_norm:
             hidden = [_dense.NormalizedDense(size) for size in hidden_sizes]
         self._head = [*hidden, tf.keras.layers.Dense(1)]
@@ -66,5 +66,5 @@ class Critic(network.Network):
         # Stock TD3 lets its noisy target actions leave their bounds, where no value was learned.
         unit = tf.clip_by_value(tf.cast((action - centre) / half_range, tf.float32), -1.0, 1.0)
         unit = tf.reshape(unit, [-1, math.prod(self._action_spec.shape)])
-        values = _encoding.apply(self._head, tf.concat([self._encoder(observation), unit], axis=1))
+        values = _dense.apply(self._head, tf.concat([self._encoder(observation), unit], axis=1))
         return tf.reshape(values, [-1]), network_state

@@ -7,10 +7,11 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext import _actions, _graph
-from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding, _heads
-from tfa_ext.networks._memory import Memory, MemoryNetwork
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _dense, _heads
+from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 
 
 @gin.configurable(module="tfa_ext.networks")
@@ -21,19 +22,19 @@ class RecurrentCriticNetwork(MemoryNetwork):
     action that was not taken. `PreviousActionRewardWrapper` shows it those that were.
 
     Args:
-      input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
+      input_tensor_spec: Any nest of vectors, images and integers.
         Without `action_spec`, it is the stock pair `(observation_spec, action_spec)`.
       action_spec: Bounded integers that count from 0, or floats within finite bounds.
-      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image, in the
-        default encoder. The default depends on the image's size.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on a field of
+        `[height, width, channels]`, in the default encoder. The default depends on its size.
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
-        a linear cell, the units of an LSTM or a GRU, and the width of attention.
-      cell: `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'hybrid'`, `'ffm'` or `'attention'`. Or a
+        a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
+        192, or 32 for an LSTM or a GRU.
+      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
         `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
         or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
-      fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
@@ -50,11 +51,11 @@ class RecurrentCriticNetwork(MemoryNetwork):
         input_tensor_spec: Nest,
         action_spec: Nest = None,
         conv_layer_params: Any = None,
-        input_fc_layer_params: Sequence[int] | None = (64,),
-        rnn_size: int | Sequence[int] = (64,),
-        cell: Any = "lstm",
-        output_fc_layer_params: Sequence[int] | None = (64, 64),
-        fused_kernel: bool = True,
+        input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
+        rnn_size: int | Sequence[int] | None = None,
+        cell: Any = _defaults.Memory.cell,
+        output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
+        *,
         name: str = "RecurrentCriticNetwork",
         encoder: Any = None,
         heads: int | None = None,
@@ -65,47 +66,25 @@ class RecurrentCriticNetwork(MemoryNetwork):
             input_tensor_spec, action_spec = input_tensor_spec
         memory = Memory(
             input_tensor_spec,
-            conv_layer_params=conv_layer_params,
             input_fc_layer_params=input_fc_layer_params,
             rnn_size=rnn_size,
             cell=cell,
-            fused_kernel=fused_kernel,
-            encoder=encoder,
+            encoder=chosen_encoder(encoder, conv_layer_params),
         )
         super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._memory = memory
+        self.heads = heads
         self._heads = () if heads is None else (heads,)
         self._width = _actions.count(spec) if spec.dtype.is_integer else 1
         self._head = _heads.value_layers(memory, spec, output_fc_layer_params, self._width, heads)
-
-    def remember(
-        self, observation: Nest, step_type: Any, state: Any = (), training: bool = False
-    ) -> tuple[tf.Tensor, Any]:
-        """Runs the memory alone, so that one pass serves any number of calls to `score`.
-
-        Args:
-          observation: A nest like the spec, each leaf `[B, ...]` or `[B, T, ...]`.
-          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
-          state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
-          training: Whether layers such as dropout act as they do in training.
-
-        Returns:
-          The features `[B, F]` or `[B, T, F]`, and the state after the last row.
-
-        Raises:
-          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
-            gives a wrong shape.
-        """
-        features, state = self._memory(observation, step_type, state, training=training)
-        outer = self._memory.outer_shape(observation)
-        return tf.reshape(features, [*outer, features.shape[1]]), state
+        self._guard_restores()
 
     def score(self, features: tf.Tensor, action: tf.Tensor | None = None) -> tf.Tensor:
         """Gives actions their values.
 
         Args:
-          features: `[..., F]`, from `remember`.
+          features: `[..., F]`, from `features`.
           action: The actions `[..., *shape]`, or `None` for all of the discrete actions.
 
         Returns:
@@ -117,9 +96,9 @@ class RecurrentCriticNetwork(MemoryNetwork):
             centre, half_range = _actions.centre_and_half_range(spec)
             centred = tf.cast((action - centre) * (1 / half_range), tf.float32)
             centred = tf.reshape(centred, [-1, math.prod(spec.shape)])
-            values = _encoding.apply(self._head, tf.concat([rows, centred], axis=1))
+            values = _dense.apply(self._head, tf.concat([rows, centred], axis=1))
         else:
-            values = _encoding.apply(self._head, rows)
+            values = _dense.apply(self._head, rows)
             if action is None:
                 inner.append(self._width)
             else:
@@ -148,5 +127,5 @@ class RecurrentCriticNetwork(MemoryNetwork):
             gives a wrong shape.
         """
         observation, action = inputs
-        features, state = self.remember(observation, step_type, network_state, training)
+        features, state = self.features(observation, step_type, network_state, training)
         return self.score(features, action), state

@@ -1,8 +1,11 @@
 """Dense layers, in a form whose gradient XLA computes quickly on a CPU."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import tensorflow as tf
 
-from tfa_ext import _xla
+from tfa_ext._tf import _xla
 
 _NARROW = 4
 
@@ -37,3 +40,13 @@ class NormalizedDense(Dense):
 def biased(rows: tf.Tensor, bias: tf.Variable) -> tf.Tensor:
     """The sum, whose gradient for the bias is a product with a vector."""
     return rows + tf.matmul(tf.ones([tf.shape(rows)[0], 1], rows.dtype), bias[None])
+
+
+def dense_layers(sizes: Sequence[int] | None, activation: Any = "relu") -> list[Any]:
+    return [tf.keras.layers.Dense(size, activation) for size in sizes or ()]
+
+
+def apply(layers: Sequence[Any], values: tf.Tensor) -> tf.Tensor:
+    for layer in layers:
+        values = layer(values)
+    return values

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import gin
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 
 
 @gin.configurable(module="tfa_ext.networks")
 class Encoder(tf.keras.layers.Layer):
-    """Turns observations into features. Give a subclass to any network as `encoder=`.
+    """CompiledLoop observations into features. Give a subclass to any network as `encoder=`.
 
     A subclass makes its layers in `__init__`, after `super().__init__(spec)`, and defines `call`.
     Each network builds its own, so that targets and twin critics share no weights.
@@ -19,7 +19,13 @@ class Encoder(tf.keras.layers.Layer):
     Args:
       spec: The nest of `TensorSpec`s of one observation.
       name: The layer's name.
+
+    Attributes:
+      needs_raw_observations: If a subclass sets this to `True`, our agents do not normalise by
+        default, and a run refuses to.
     """
+
+    needs_raw_observations = False
 
     def __init__(self, spec: Nest, name: str | None = None) -> None:
         super().__init__(name=name, autocast=False)
@@ -62,3 +68,8 @@ class Encoder(tf.keras.layers.Layer):
           or `None` in a network that has neither.
         """
         return None
+
+
+def needs_raw_observations(*networks: tf.Module) -> bool:
+    parts = [part for network in networks for part in network.submodules]
+    return any(isinstance(part, Encoder) and part.needs_raw_observations for part in parts)

@@ -1,106 +1,19 @@
-"""The presets' encoder, which reads each field by its shape and bounds."""
+"""The default encoder, which reads each field by its `Plan`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import gin
-import numpy as np
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _dense, _plans
 from tfa_ext.networks._encoder import Encoder
-from tfa_ext.networks._encoding import MOST_CATEGORIES, SMALLEST_IMAGE, Field
-from tfa_ext.networks._symbols import Standardized
 
-# Up to here, one dense layer over all cells costs far less than a convolution.
-_MOST_CELLS_FLAT = 49
-# An optimiser visits every row of a table in every update.
-_MOST_ROWS = 2**16
-SMALLEST_PICTURE = 28
 # Few batches hold a given code, so its vector has to move further in each than other weights do.
 _GAIN = 10.0
-_NAMELESS_RANGE = 2**31 - 1
-_SYMBOLS = ("one-hot", "flags")
-
-
-class Plan(NamedTuple):
-    """How one field is read."""
-
-    # `floats`, `pixels`, `flags`, `one-hot`, `embedded`, or `embedded and scaled`.
-    values: str
-    # The axis of the height, with the width after it, if the field is convolved.
-    height_axis: int | None = None
-
-    def __str__(self) -> str:
-        if self.height_axis is None:
-            return self.values
-        return f"{self.values}, convolved over axes {self.height_axis} and {self.height_axis + 1}"
-
-
-def plan(spec: tf.TensorSpec) -> Plan:
-    shape = tuple(spec.shape)
-    axis = _height_axis(shape)
-    sides = () if axis is None else shape[axis : axis + 2]
-    values = _values(spec, sides)
-    if len(shape) == 2 and values in ("floats", *_SYMBOLS):
-        # As likely a table as a picture.
-        axis = None
-    if values not in ("floats", "pixels") and math.prod(sides) <= _MOST_CELLS_FLAT:
-        axis = None
-    return Plan(values, axis)
-
-
-def plain_plan(spec: tf.TensorSpec) -> Plan:
-    """What the networks' own default encoder does."""
-    axis = 0 if spec.shape.rank == 3 and min(spec.shape[:2]) >= SMALLEST_IMAGE else None
-    low, count = _range(spec)
-    if axis is None and spec.dtype.is_integer and count <= MOST_CATEGORIES:
-        return Plan("one-hot")
-    if spec.dtype == tf.uint8 and low + count == 256:
-        return Plan("pixels", axis)
-    return Plan("flags" if (low, count) == (0, 2) else "floats", axis)
-
-
-def _range(spec: tf.TensorSpec) -> tuple[int, float]:
-    """The lowest value and the number of values."""
-    if spec.dtype == tf.bool:
-        return 0, 2
-    if not spec.dtype.is_integer:
-        return 0, math.inf
-    low = int(np.min(getattr(spec, "minimum", spec.dtype.min)))
-    return low, int(np.max(getattr(spec, "maximum", spec.dtype.max))) - low + 1
-
-
-def _values(spec: tf.TensorSpec, sides: tuple[int, ...]) -> str:
-    (low, count), size = _range(spec), spec.shape.num_elements()
-    is_grid = bool(sides) and spec.shape.rank > 2
-    if spec.dtype == tf.bool or (is_grid and (low, count) == (0, 2)):
-        return "flags"
-    if count <= MOST_CATEGORIES:
-        planes = count * size // math.prod(sides) if is_grid else 0
-        return "embedded" if planes > 2 * MOST_CATEGORIES else "one-hot"
-    if not spec.shape.rank and count < _NAMELESS_RANGE:
-        return "embedded"
-    is_large = bool(sides) and min(sides) >= SMALLEST_PICTURE
-    if (low, count) == (0, 2**8) and (spec.dtype == tf.uint8 or is_large):
-        return "pixels"
-    if (low, count) == (0, 2**16) and is_large:
-        return "pixels"
-    # A spec does not say whether these are codes or amounts, so the network gets both readings.
-    return "embedded and scaled" if count <= _MOST_ROWS else "floats"
-
-
-def _height_axis(shape: tuple[int, ...]) -> int | None:
-    if len(shape) == 4:
-        axis = _height_axis(shape[1:])
-        return None if axis is None else axis + 1
-    if len(shape) == 3 and min(shape[1:]) >= SMALLEST_IMAGE:
-        first, middle, last = shape
-        squarer = abs(math.log(middle / last)) < abs(math.log(first / middle))
-        if first < SMALLEST_IMAGE or (squarer and (middle == last or first < min(middle, last))):
-            return 1
-    return 0 if len(shape) in (2, 3) and min(shape[:2]) >= SMALLEST_IMAGE else None
+# A symbol that is rarer than this gets no louder, so that no feature passes 10.
+_RAREST = 0.01
 
 
 class _Table(tf.keras.layers.Layer):
@@ -108,8 +21,8 @@ class _Table(tf.keras.layers.Layer):
 
     def __init__(self, count: int, width: int) -> None:
         super().__init__(autocast=False)
-        self._base = count if count <= _MOST_ROWS else math.isqrt(count) + 1
-        self._is_split = count > _MOST_ROWS
+        self._base = count if count <= _plans.MOST_ROWS else math.isqrt(count) + 1
+        self._is_split = count > _plans.MOST_ROWS
         start = tf.keras.initializers.RandomNormal(stddev=0.03)
         rows = self._base * (1 + self._is_split)
         self.vectors = self.add_weight("embedding", (rows, width), initializer=start)
@@ -123,36 +36,62 @@ class _Table(tf.keras.layers.Layer):
         return tf.concat(tf.unstack(found, axis=-2), axis=-1) if self._is_split else found
 
 
-class _PlannedField(tf.keras.layers.Layer):
-    def __init__(self, spec: tf.TensorSpec) -> None:
+class _Standardized(tf.keras.layers.Layer):
+    """Gives one-hot features mean 0 and deviation 1, by how often training has seen each."""
+
+    def build(self, shape: tf.TensorShape) -> None:
+        def statistic(name: str, size: list[int], start: float) -> tf.Variable:
+            start = tf.constant_initializer(start)
+            mean = tf.VariableAggregation.MEAN
+            return self.add_weight(name, size, initializer=start, trainable=False, aggregation=mean)
+
+        self.shares = statistic("shares", [shape[-1]], 0.5)
+        self.batches = statistic("batches", [], 0.0)
+
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        shares = tf.identity(self.shares)
+        if training:
+            seen = tf.reduce_mean(features, axis=0)
+            self.shares.assign_add((seen - shares) / self.batches.assign_add(1.0))
+        return (features - shares) * tf.math.rsqrt(shares * (1 - shares) + _RAREST)
+
+
+class Field(tf.keras.layers.Layer):
+    """Maps one field's `[N, *shape]` values to `[N, features]`."""
+
+    def __init__(self, spec: tf.TensorSpec, plan: _plans.Plan, convolutions: Any = None) -> None:
         super().__init__(autocast=False)
-        self._values, self._axis = plan(spec)
+        self._values, self._axis, self._scale = plan
         self._shape = shape = tuple(spec.shape)
-        self._low, self._count = _range(spec)
+        self._low, self._count = _plans.value_range(spec)
         self._convolutions: list[Any] = []
         if self._axis is not None:
-            self._convolutions = _encoding.convolutions_for(shape[self._axis : self._axis + 2])
+            if convolutions is None:
+                # Those of Mnih et al. (2015), or one small one where they do not fit.
+                is_large = min(shape[self._axis : self._axis + 2]) >= 36
+                convolutions = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large else [(16, 3, 1)]
+            self._convolutions = [
+                tf.keras.layers.Conv2D(*c, activation="relu") for c in convolutions
+            ]
         if self._values.startswith("embedded"):
-            size = math.prod(shape)
-            self._table = _Table(int(self._count), 32 if size <= 8 else 8)
+            self._table = _Table(int(self._count), 32 if math.prod(shape) <= 8 else 8)
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         values = tf.reshape(values, [-1, *self._shape])
-        if self._axis is not None:
+        if self._axis:
             sides = [self._axis + 1, self._axis + 2]
             others = [axis for axis in range(1, values.shape.rank) if axis not in sides]
             values = tf.transpose(values, [0, *sides, *others])
         features = self._features(values)
         if self._axis is not None:
             planes = [-1, *features.shape[1:3], math.prod(features.shape[3:])]
-            features = _encoding.apply(self._convolutions, tf.reshape(features, planes))
+            features = _dense.apply(self._convolutions, tf.reshape(features, planes))
         return tf.reshape(features, [-1, math.prod(features.shape[1:])])
 
     def _features(self, values: tf.Tensor) -> tf.Tensor:
-        if self._values in ("floats", "flags"):
-            return tf.cast(values, tf.float32)
-        if self._values == "pixels":
-            return tf.cast(values, tf.float32) * (1 / (self._count - 1))
+        if self._values in ("floats", "flags", "pixels"):
+            values = tf.cast(values, tf.float32)
+            return values if self._scale == 1 else values * self._scale
         codes = tf.cast(tf.cast(values, tf.int64) - self._low, tf.int32)
         if self._values == "one-hot":
             return tf.one_hot(codes, self._count)
@@ -164,29 +103,41 @@ class _PlannedField(tf.keras.layers.Layer):
 
 @gin.configurable(module="tfa_ext.networks")
 class FieldEncoder(Encoder):
-    """Reads each field by its shape and bounds. The presets use it.
+    """Reads each field by its shape and bounds. Our networks use it by default.
 
-    Beyond what a network does by default, it convolves channel-first images and stacks of frames,
-    embeds integers that have more than 64 values, and reads a grid of small integers as category
-    codes. A grid of codes with up to 49 cells is not convolved.
+    It convolves images and stacks of frames, makes small integers one-hot, embeds those that have
+    more than 64 values, and reads a grid of small integers as category codes. A grid of codes with
+    up to 49 cells is not convolved.
 
     Args:
       spec: The nest of `TensorSpec`s of one observation.
       name: The layer's name.
-      scale_symbols: Whether one-hot features are scaled by their rarity, as in `SymbolEncoder`.
+      scale_symbols: Whether one-hot features and flags are scaled by how rare each is. In a memory
+        that sums its inputs, a cue that comes once is otherwise lost among distractors that come
+        on every step. As in batch normalisation, the frequencies move in calls with
+        `training=True`, and count every row of those calls.
+      embed: With `False`, only `[height, width, channels]` fields are convolved, integers with
+        more than 64 values are read as numbers, and flags are never scaled.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image. The default
+        depends on the image's size.
     """
 
-    def __init__(self, spec: Nest, name: str | None = None, scale_symbols: bool = False) -> None:
+    def __init__(
+        self,
+        spec: Nest,
+        name: str | None = None,
+        scale_symbols: bool = False,
+        embed: bool = True,
+        conv_layer_params: Any = None,
+    ) -> None:
         super().__init__(spec, name)
         leaves = tf.nest.flatten(self.spec)
-        self._fields = [
-            Field(leaf, None) if plan(leaf) == plain_plan(leaf) else _PlannedField(leaf)
-            for leaf in leaves
-        ]
+        plans = [_plans.plan(leaf, embed) for leaf in leaves]
+        self._fields = [Field(*pair, conv_layer_params) for pair in zip(leaves, plans)]
         self._scalers = {
-            str(index): Standardized()
-            for index, (values, axis) in enumerate(map(plan, leaves))
-            if scale_symbols and values in _SYMBOLS and axis is None
+            str(index): _Standardized()
+            for index, plan in enumerate(plans)
+            if scale_symbols and plan.is_symbol and (embed or plan.values == "one-hot")
         }
 
     def call(self, observation: Nest) -> tf.Tensor:
@@ -202,3 +153,16 @@ class FieldEncoder(Encoder):
         for index, scaler in self._scalers.items():
             parts[int(index)] = scaler(parts[int(index)])
         return tf.concat(parts, axis=1)
+
+
+@gin.configurable(module="tfa_ext.networks")
+class SymbolEncoder(FieldEncoder):
+    """`FieldEncoder` with `scale_symbols=True` and `embed=False`.
+
+    Args:
+      spec: The nest of `TensorSpec`s of one observation.
+      name: The layer's name.
+    """
+
+    def __init__(self, spec: Nest, name: str | None = None) -> None:
+        super().__init__(spec, name, scale_symbols=True, embed=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext.networks import _encoding
+from tfa_ext.networks import _dense
 from tfa_ext.networks._dense import NormalizedDense
 from tfa_ext.networks._memory import Memory
 
@@ -43,4 +43,4 @@ def value_layers(
     last = tf.keras.layers.Dense((heads or 1) * (width + dueling), kernel_initializer=start)
     if layer_norm:
         return [*map(NormalizedDense, sizes or ()), last]
-    return [*_encoding.dense_layers(sizes), last]
+    return [*_dense.dense_layers(sizes), last]

@@ -5,9 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _plans
 from tfa_ext.networks._encoder import Encoder
-from tfa_ext.networks._encoding import Encoding, Field
+from tfa_ext.networks._encoding import Encoding
+from tfa_ext.networks._fields import Field
 from tfa_ext.networks._parts import new_layer
 
 _HISTORY = ("previous_action", "previous_reward")
@@ -28,11 +30,18 @@ def _history_of(observation: Nest) -> list[Any]:
     return tf.nest.flatten([observation[name] for name in _HISTORY])
 
 
+def _beside_an_encoder(spec: tf.TensorSpec) -> _plans.Plan:
+    """One of thousands of actions becomes a number of at most 1, and costs no table."""
+    plan = _plans.plan(spec, embed=False)
+    is_code = spec.dtype.is_integer and plan.values != "one-hot"
+    return plan._replace(scale=1 / _plans.value_range(spec)[1]) if is_code else plan
+
+
 class _BesideHistory(Encoder):
     def __init__(self, spec: Nest, encoder: Any) -> None:
         super().__init__(spec)
         self.task = Encoding(spec["observation"], encoder=encoder)
-        self.history = [Field(leaf, None, shrinks=True) for leaf in _history_of(spec)]
+        self.history = [Field(leaf, _beside_an_encoder(leaf)) for leaf in _history_of(spec)]
 
     def call(self, observation: Nest) -> tf.Tensor:
         own = self.task(observation["observation"])

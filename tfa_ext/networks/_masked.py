@@ -7,8 +7,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.networks import network
 
-from tfa_ext import _actions, _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf._graph import Nest
 
 Splitter = Callable[[Nest], tuple[Nest, Any]]
 

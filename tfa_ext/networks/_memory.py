@@ -1,5 +1,6 @@
 """The trunk that all our networks share: an encoder, then recurrent layers."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,13 +8,17 @@ import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _actions, _batching, _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf._checkpoints import RestoredWhole
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _cells
 from tfa_ext.networks._cells._base import as_rows, for_each_row, normalised
 from tfa_ext.networks._cells._classic import ClassicCell, State
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._encoding import Encoding, checked_rows
+from tfa_ext.networks._fields import FieldEncoder
+from tfa_ext.shapes import _batching, _padding
 
 
 class _EncodersHead(tf.keras.layers.Layer):
@@ -65,15 +70,14 @@ class Memory(tf.keras.layers.Layer):
         self,
         spec: Nest,
         *,
-        conv_layer_params: Any,
         input_fc_layer_params: Sequence[int] | None,
-        rnn_size: int | Sequence[int],
+        rnn_size: int | Sequence[int] | None,
         cell: Any,
-        fused_kernel: bool,
         encoder: Any,
     ) -> None:
         super().__init__(autocast=False)
         _cells.check_name(cell)
+        rnn_size = _defaults.Memory.rnn_sizes(cell) if rnn_size is None else rnn_size
         sizes = [rnn_size] if isinstance(rnn_size, int) else list(rnn_size)
         if any(size < 1 for size in sizes):
             raise ValueError(f"rnn_size must hold positive sizes, or be () for none: {rnn_size}.")
@@ -85,10 +89,10 @@ class Memory(tf.keras.layers.Layer):
             return [_graph.dimension(leaf, axis) for axis in range(leaf.shape.rank - rank)]
 
         self.outer_shape = outer_shape
-        self._encoder = Encoding(spec, conv_layer_params, input_fc_layer_params, encoder)
+        self._encoder = Encoding(spec, encoder, input_fc_layer_params)
         self._shows_encoding = False
         self._projects = bool(input_fc_layer_params)
-        self._cells = [_cells.make(cell, size, fused_kernel) for size in sizes]
+        self._cells = [_cells.make(cell, size) for size in sizes]
         # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
         self._links = [_Link(c.size) for c in self._cells[1:] if not isinstance(c, ClassicCell)]
 
@@ -167,9 +171,22 @@ def _swap_outer(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
 
 
-class MemoryNetwork(network.Network):
+def chosen_encoder(encoder: Any, conv_layer_params: Any) -> Any:
+    """The encoder of a recurrent network, from its two arguments."""
+    if encoder is not None and conv_layer_params is not None:
+        raise ValueError("conv_layer_params sizes the default encoder: give it or encoder.")
+    return encoder or functools.partial(
+        FieldEncoder,
+        scale_symbols=True,
+        embed=conv_layer_params is None,
+        conv_layer_params=conv_layer_params,
+    )
+
+
+class MemoryNetwork(RestoredWhole, network.Network):
     """A network around a `Memory`."""
 
+    _GATE = "_head"
     _memory: Memory
 
     @property
@@ -179,3 +196,32 @@ class MemoryNetwork(network.Network):
         An agent can give them a learning rate of their own. They exist after `create_variables()`.
         """
         return self._memory.recurrent_variables()
+
+    def features(
+        self,
+        observation: Nest,
+        step_type: Any = None,
+        network_state: Any = (),
+        training: bool = False,
+    ) -> tuple[tf.Tensor, Any]:
+        """Runs the encoder and the memory alone, for a head of your own.
+
+        Args:
+          observation: A nest like the spec, each leaf `[B, ...]` or `[B, T, ...]`.
+          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
+          network_state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
+          training: Whether layers such as dropout act as they do in training.
+
+        Returns:
+          What the network's own head reads, `[B, F]` or `[B, T, F]`: the memory's output, then the
+          row's own encoding. Also the state after the last row.
+
+        Raises:
+          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
+            gives a wrong shape.
+        """
+        rows, state = self._memory(observation, step_type, network_state, training=training)
+        return tf.reshape(rows, [*self._memory.outer_shape(observation), rows.shape[1]]), state
+
+    def _before_comparing(self) -> None:
+        self.create_variables()

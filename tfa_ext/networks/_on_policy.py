@@ -8,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from tfa_ext import _actions, _graph
-from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _dense
 from tfa_ext.networks._dense import Dense
 from tfa_ext.networks._memory import Memory, MemoryNetwork
 
@@ -31,11 +32,9 @@ class _TanhNetwork(MemoryNetwork):
     ) -> None:
         memory = Memory(
             spec,
-            conv_layer_params=None,
             input_fc_layer_params=(),
             rnn_size=rnn_size,
             cell=cell,
-            fused_kernel=True,
             encoder=encoder,
         )
         super().__init__(spec, memory.state_spec(), type(self).__name__)
@@ -57,7 +56,7 @@ class ValueNetwork(_TanhNetwork):
         spec: Nest,
         hidden_sizes: Sequence[int],
         rnn_size: int | Sequence[int],
-        cell: Any = "lstm",
+        cell: Any = _defaults.OnPolicy.cell,
         encoder: Any = None,
     ) -> None:
         super().__init__(spec, hidden_sizes, rnn_size, 1, 0.0, cell, encoder)
@@ -70,7 +69,7 @@ class ValueNetwork(_TanhNetwork):
         training: Any = None,
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, network_state)
-        values = _encoding.apply(self._head, features)
+        values = _dense.apply(self._head, features)
         return tf.reshape(values, self._memory.outer_shape(observation)), state
 
 
@@ -83,7 +82,7 @@ class PolicyNetwork(_TanhNetwork):
         action_spec: Nest,
         hidden_sizes: Sequence[int],
         rnn_size: int | Sequence[int],
-        cell: Any = "lstm",
+        cell: Any = _defaults.OnPolicy.cell,
         encoder: Any = None,
     ) -> None:
         actions = tf.nest.map_structure(_actions.for_actor, _graph.plain(action_spec))
@@ -108,7 +107,7 @@ class PolicyNetwork(_TanhNetwork):
         training: Any = None,
     ) -> tuple[Any, Any]:
         features, state = self._memory(observation, step_type, network_state)
-        outputs, (actions, widths) = _encoding.apply(self._head, features), self._layout()
+        outputs, (actions, widths) = _dense.apply(self._head, features), self._layout()
         outer = self._memory.outer_shape(observation)
         parts = tf.split(outputs, widths, axis=1) if len(widths) > 1 else [outputs]
         distributions = [

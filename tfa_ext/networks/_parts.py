@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _imports
+from tfa_ext._system import _imports
 
 _IN_USE: weakref.WeakSet[tf.keras.layers.Layer] = weakref.WeakSet()
 

@@ -6,10 +6,11 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext import _actions
-from tfa_ext._graph import Nest
-from tfa_ext.networks import _encoding, _heads
-from tfa_ext.networks._memory import Memory, MemoryNetwork
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks import _dense, _heads
+from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 
 
 @gin.configurable(module="tfa_ext.networks")
@@ -17,25 +18,25 @@ class RecurrentQNetwork(MemoryNetwork):
     """Maps `[B]` or `[B, T]` observations to `[..., actions]` values. FIRST resets the state.
 
     Args:
-      input_tensor_spec: Any nest of vectors, images (height, width, channels) and integers.
+      input_tensor_spec: Any nest of vectors, images and integers.
       action_spec: Bounded integers. For several, `actions` runs over each one's values in turn,
         and our agents take the mean of the chosen values as the action's.
-      conv_layer_params: `(filters, kernel, stride)` of each convolution on an image, in the
-        default encoder. The default depends on the image's size.
+      conv_layer_params: `(filters, kernel, stride)` of each convolution on a field of
+        `[height, width, channels]`, in the default encoder. The default depends on its size.
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
-        a linear cell, the units of an LSTM or a GRU, and the width of attention.
-      cell: `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'hybrid'`, `'ffm'` or `'attention'`. Or a
+        a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
+        192, or 32 for an LSTM or a GRU.
+      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
         `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
         or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       dueling: Whether values are a state value plus centred advantages.
-      fused_kernel: Whether LSTM sequences may run as one op. XLA needs `False`.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
-      heads: With a number, the values are `[..., heads, actions]` and start at 0. An agent with
-        `shorter_gammas` needs one head for each of its discounts.
+      heads: With a number, the values are `[..., heads, actions]` and start at 0. Our agents learn
+        one band of the value in each: one more than they have `shorter_gammas`.
       layer_norm: Whether the dense layers after the memory normalise their sums. That bounds the
         values of unseen states, which steadies learning without a target network.
 
@@ -49,12 +50,12 @@ class RecurrentQNetwork(MemoryNetwork):
         input_tensor_spec: Nest,
         action_spec: Nest,
         conv_layer_params: Any = None,
-        input_fc_layer_params: Sequence[int] | None = (64,),
-        rnn_size: int | Sequence[int] = (64,),
-        cell: Any = "lstm",
-        output_fc_layer_params: Sequence[int] | None = (64,),
+        input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
+        rnn_size: int | Sequence[int] | None = None,
+        cell: Any = _defaults.Memory.cell,
+        output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
         dueling: bool = False,
-        fused_kernel: bool = True,
+        *,
         name: str = "RecurrentQNetwork",
         encoder: Any = None,
         heads: int | None = None,
@@ -62,17 +63,16 @@ class RecurrentQNetwork(MemoryNetwork):
     ) -> None:
         memory = Memory(
             input_tensor_spec,
-            conv_layer_params=conv_layer_params,
             input_fc_layer_params=input_fc_layer_params,
             rnn_size=rnn_size,
             cell=cell,
-            fused_kernel=fused_kernel,
-            encoder=encoder,
+            encoder=chosen_encoder(encoder, conv_layer_params),
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)
         self._dueling = dueling
         self._memory = memory
+        self.heads = heads
         self._heads = () if heads is None else (heads,)
         self._head = _heads.value_layers(
             memory,
@@ -83,6 +83,7 @@ class RecurrentQNetwork(MemoryNetwork):
             dueling,
             layer_norm,
         )
+        self._guard_restores()
 
     def call(
         self,
@@ -107,7 +108,7 @@ class RecurrentQNetwork(MemoryNetwork):
             gives a wrong shape.
         """
         features, state = self._memory(observation, step_type, network_state)
-        values = _encoding.apply(self._head, features)
+        values = _dense.apply(self._head, features)
         if self._heads:
             values = tf.reshape(values, [-1, self._num_actions + self._dueling])
         if self._dueling:

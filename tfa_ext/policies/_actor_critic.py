@@ -8,9 +8,9 @@ from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.utils import common
 
-from tfa_ext import _draws, _graph
-from tfa_ext._graph import Nest
-from tfa_ext._moments import Normalizer
+from tfa_ext._tf import _draws, _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext._tf._moments import Normalizer
 from tfa_ext.policies._state_recording import RecordedInfo
 
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_agents.policies import ActorPolicy, EpsilonGreedyPolicy, GreedyPolicy, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from tfa_ext import _actions, _draws, _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _actions, _draws, _graph
+from tfa_ext._tf._graph import Nest
 
 
 class SamplingActorPolicy(ActorPolicy):

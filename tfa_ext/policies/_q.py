@@ -1,5 +1,6 @@
 """Greedy and ε-greedy action from a Q network, with action masks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ import tensorflow_probability as tfp
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from tfa_ext import _actions, _draws
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _actions, _draws, _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._masked import Splitter
 
 
@@ -17,7 +18,8 @@ class QPolicy(TFPolicy):
     """Takes the best legal action or, with probability `epsilon`, a random legal one.
 
     Unlike the stock policies it takes several integers, and bounds that do not start at
-    0. `epsilon` is a number, one for each environment, or a function that gives either.
+    0. `epsilon` maps the batch size to a number, or one for each environment. `clock` is the
+    variable that it reads, if that must travel with the policy.
     """
 
     def __init__(
@@ -26,7 +28,8 @@ class QPolicy(TFPolicy):
         action_spec: Nest,
         q_network: Any,
         splitter: Splitter | None,
-        epsilon: Any = None,
+        epsilon: Callable[[tf.Tensor], Any] | None = None,
+        clock: tf.Variable | None = None,
     ) -> None:
         super().__init__(
             time_step_spec,
@@ -36,8 +39,8 @@ class QPolicy(TFPolicy):
             observation_and_action_constraint_splitter=splitter,
         )
         self._q_network = q_network
-        self._explores = epsilon is not None
-        self._epsilon = lambda: epsilon() if callable(epsilon) else epsilon
+        self._epsilon = epsilon
+        self._clock = clock
 
     def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
         splitter = self.observation_and_action_constraint_splitter
@@ -47,10 +50,10 @@ class QPolicy(TFPolicy):
         values, state = self._q_network(
             observation, step_type=time_step.step_type, network_state=policy_state
         )
-        if self._explores:
-            batch_size, width = tf.shape(values)[0], values.shape[-1]
+        if self._epsilon:
+            batch_size, width = _graph.dimension(values, 0), values.shape[-1]
             noise = _draws.uniform([batch_size, width + 1], seed)
-            epsilon = tf.cast(self._epsilon(), tf.float32)
+            epsilon = tf.cast(self._epsilon(batch_size), tf.float32)
             if epsilon.shape.rank:
                 epsilon = tf.gather(epsilon, tf.range(batch_size) % tf.size(epsilon))[:, None]
             values = tf.where(noise[:, :1] < epsilon, noise[:, 1:], values)
@@ -60,7 +63,7 @@ class QPolicy(TFPolicy):
         return PolicyStep(action, state, ())
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        if self._explores:
+        if self._epsilon:
             raise NotImplementedError("An exploring policy has no distribution: use agent.policy.")
         step = self._action(time_step, policy_state)
         return step._replace(action=tfp.distributions.Deterministic(step.action))

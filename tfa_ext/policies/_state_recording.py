@@ -8,8 +8,8 @@ from tf_agents.policies import TFPolicy
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import PolicyStep, TimeStep, Trajectory
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 
 
 class RecordedInfo(NamedTuple):
@@ -67,15 +67,13 @@ class StateRecordingPolicy(TFPolicy):
         Raises:
           ValueError: If the experience holds no state.
         """
-        if not hasattr(experience.policy_info, "policy_state"):
+        if (state := recorded_state(experience)) is None:
             raise ValueError(
                 "This experience holds no state. Collect it with a StateRecordingPolicy, into a "
                 "buffer built on that policy's trajectory_spec."
             )
         time_axis = len(experience.step_type.shape) - 1
-        return tf.nest.map_structure(
-            lambda state: tf.gather(state, 0, axis=time_axis), experience.policy_info.policy_state
-        )
+        return tf.nest.map_structure(lambda part: tf.gather(part, 0, axis=time_axis), state)
 
     def _get_initial_state(self, batch_size: Any) -> Nest:
         return self._policy.get_initial_state(batch_size)
@@ -94,3 +92,8 @@ def _drawn_as_zeros(spec: tf.TensorSpec) -> tf.TensorSpec:
 
 def _record(step: PolicyStep, state: Nest) -> PolicyStep:
     return step._replace(info=RecordedInfo(_graph.plain(state, tuple), step.info))
+
+
+def recorded_state(experience: Trajectory) -> Nest:
+    """Or `None`. It goes by the field's name, since an export's info has a class of its own."""
+    return getattr(experience.policy_info, "policy_state", None)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 from tfa_ext.reports import _plots, _runs, _tables
 
 __all__ = ["write_report"]
@@ -34,7 +34,7 @@ def write_report(roots: _Path | Sequence[_Path], output_dir: _Path, smooth: int 
     if smooth < 1:
         raise ValueError(f"smooth must be at least 1, not {smooth}.")
     for module in ("matplotlib", "scipy"):
-        _compat.require(module, "reports")
+        _versions.require(module, "reports")
     roots = [roots] if isinstance(roots, str | os.PathLike) else roots
     groups, notes = _runs.find_groups([Path(root) for root in roots])
     output = Path(output_dir)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 from tfa_ext.reports import _published, _statistics
 from tfa_ext.reports._runs import Group, printable
 
@@ -17,7 +17,7 @@ _AXIS_TITLES = {"step": "environment steps", "seconds": "seconds of training"}
 
 
 def draw(groups: Sequence[Group], axis: str, smooth: int, path: Path) -> None:
-    figures = _compat.require("matplotlib.figure", "reports")
+    figures = _versions.require("matplotlib.figure", "reports")
     envs = sorted({group.env for group in groups})
     labels = sorted({group.label for group in groups})
     columns = len(envs) if len(envs) <= 3 else 2 if len(envs) == 4 else 3
@@ -84,7 +84,7 @@ def _draw_curve(panel: Any, curve: _statistics.Curve, style: int) -> Any:
 
 
 def _decorate(panel: Any, env: str, axis: str) -> None:
-    ticker = _compat.require("matplotlib.ticker", "reports")
+    ticker = _versions.require("matplotlib.ticker", "reports")
     panel.set_title(textwrap.fill(printable(env), 40, max_lines=4), parse_math=False)
     panel.set(xlabel=_AXIS_TITLES[axis], ylabel="evaluation return")
     panel.set_xlim(left=0)

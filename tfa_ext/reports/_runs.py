@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _run_files
-from tfa_ext._run_files import EvalRow
-from tfa_ext.training import _choice
+from tfa_ext.training import _config
+from tfa_ext.training._storage import migrations, records
+from tfa_ext.training._storage.files import StoredConfig
+from tfa_ext.training._storage.records import EvalRow
 from tfa_ext.training.presets._setting import settings_of
 
 _NO_EFFECT_ON_LEARNING = (
@@ -69,7 +70,7 @@ def find_groups(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
     folders = {
         os.path.realpath(path.parent): path.parent
         for root in roots
-        for name in (_run_files.CONFIG, _run_files.EVALUATIONS)
+        for name in (records.CONFIG, records.EVALUATIONS)
         for path in root.rglob(name)
     }
     by_task, notes = collections.defaultdict(list), []
@@ -97,10 +98,10 @@ def printable(text: str) -> str:
 
 
 def _read(folder: Path) -> Run:
-    path = folder / _run_files.CONFIG
-    rows = _run_files.read_evaluations(folder)
+    path = folder / records.CONFIG
+    rows = records.read_evaluations(folder)
     try:
-        run = _parse(folder, _run_files.read_versioned(path), rows)
+        run = _parse(folder, records.read_versioned(path), rows)
     except KeyError as error:
         raise ValueError(f"{path} lacks {error}.") from error
     except (TypeError, AttributeError, RecursionError) as error:
@@ -161,12 +162,10 @@ def _labels(peers: list[Run]) -> list[str]:
 
 def _before_they_existed(agent: str) -> dict[str, str]:
     """The value that each setting has in a run that is older than it. No user's code is loaded."""
-    if agent not in _choice.BUILT_IN:
+    if agent not in _config.BUILT_IN:
         return {}
-    values = {
-        name: rule.default if rule.absent is dataclasses.MISSING else rule.absent
-        for name, rule in settings_of(_choice.BUILT_IN[agent]).items()
-    }
+    defaults = {name: rule.default for name, rule in settings_of(_config.BUILT_IN[agent]).items()}
+    values = {**defaults, **migrations.upgraded(StoredConfig(Path(), 1, agent, {}), agent).settings}
     return {name: _text(value) for name, value in json.loads(json.dumps(values)).items()}
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 from tfa_ext.reports._runs import Group, Run
 
 _RESAMPLES = 2000
@@ -71,7 +71,7 @@ def interquartile_mean(tasks: Sequence[np.ndarray]) -> tuple[float, tuple[float,
 
     The bootstrap resamples seeds within each task (Agarwal et al., 2021), so it needs two a task.
     """
-    stats = _compat.require("scipy.stats", "reports")
+    stats = _versions.require("scipy.stats", "reports")
 
     def statistic(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
         return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)

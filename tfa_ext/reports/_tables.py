@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tfa_ext._kept import kept_share
-from tfa_ext._run_files import EvalRow
 from tfa_ext.reports import _published, _statistics
+from tfa_ext.reports._kept import kept_share
 from tfa_ext.reports._runs import Group, printable
+from tfa_ext.training._storage.records import EvalRow
 
 
 def write_csv(groups: Sequence[Group], path: Path) -> None:

@@ -5,15 +5,16 @@ The names load on first use, so that the command line can read settings without 
 
 from typing import TYPE_CHECKING
 
-from tfa_ext import _imports
-from tfa_ext._run_files import EvalRow
+import lazy_loader
+
 from tfa_ext.training import presets
+from tfa_ext.training._storage.records import EvalRow
 
 if TYPE_CHECKING:
     from tfa_ext.training._callbacks import Callback, StopAtReturn
-    from tfa_ext.training._evaluation import Evaluation
-    from tfa_ext.training._loop.engine import Progress
+    from tfa_ext.training._evaluation.evaluator import Evaluation
     from tfa_ext.training._loop.fused import FusedLoop
+    from tfa_ext.training._loop.progress import Progress
     from tfa_ext.training._run import Run
 
 __all__ = [
@@ -27,14 +28,13 @@ __all__ = [
     "presets",
 ]
 
-__getattr__, __dir__ = _imports.lazy_exports(
+__getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    {
-        "Callback": "_callbacks",
-        "Evaluation": "_evaluation",
-        "FusedLoop": "_loop.fused",
-        "Progress": "_loop.engine",
-        "Run": "_run",
-        "StopAtReturn": "_callbacks",
+    submod_attrs={
+        "_callbacks": ["Callback", "StopAtReturn"],
+        "_evaluation.evaluator": ["Evaluation"],
+        "_loop.fused": ["FusedLoop"],
+        "_loop.progress": ["Progress"],
+        "_run": ["Run"],
     },
 )

@@ -1,9 +1,12 @@
 """Users' own code at the turning points of a run."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import gin
+
+if TYPE_CHECKING:
+    from tfa_ext.training import Evaluation, Run
 
 
 class Callback:
@@ -13,14 +16,14 @@ class Callback:
     `predict`, `save` and `stop`. If one raises, the run saves before the error comes out.
     """
 
-    def on_start(self, run: Any) -> None:
+    def on_start(self, run: "Run") -> None:
         """Comes first in each call of `learn`, after any checkpoint has been restored.
 
         Args:
           run: The `Run`.
         """
 
-    def on_progress(self, run: Any, metrics: Mapping[str, float]) -> None:
+    def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
         """Comes after each chunk of training, which takes about a second.
 
         Args:
@@ -30,7 +33,7 @@ class Callback:
             is where no episode ended.
         """
 
-    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+    def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
         """Comes after each of the run's own evaluations.
 
         Args:
@@ -38,7 +41,7 @@ class Callback:
           evaluation: The `Evaluation`, which `run.evaluations` now ends with.
         """
 
-    def on_end(self, run: Any) -> None:
+    def on_end(self, run: "Run") -> None:
         """Comes last, after the run has saved, however `learn` ends.
 
         Args:
@@ -57,12 +60,12 @@ class StopAtReturn(Callback):
     def __init__(self, target: float) -> None:
         self._target = target
 
-    def on_start(self, run: Any) -> None:
+    def on_start(self, run: "Run") -> None:
         self._check(run)
 
-    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+    def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
         self._check(run)
 
-    def _check(self, run: Any) -> None:
+    def _check(self, run: "Run") -> None:
         if run.evaluations and run.evaluations[-1].return_mean >= self._target:
             run.stop()

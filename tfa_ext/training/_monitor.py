@@ -5,12 +5,17 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 import tqdm
 
 from tfa_ext.training._callbacks import Callback
+from tfa_ext.training._loop.base import Loop
+
+if TYPE_CHECKING:
+    from tfa_ext.training import Evaluation, Run
+
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -19,19 +24,19 @@ class TensorBoard(Callback):
     def __init__(self, folder: Path) -> None:
         self._writer = tf.summary.create_file_writer(str(folder / "tensorboard"))
 
-    def on_progress(self, run: Any, metrics: Mapping[str, float]) -> None:
+    def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
         if "pretrain_updates" in metrics:
             self._write("pretrain", int(metrics["pretrain_updates"]), metrics)
         else:
             self._write("train", run.steps, metrics)
 
-    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+    def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
         values = {"return_mean": evaluation.mean, "return_std": evaluation.std}
         if evaluation.success_rate is not None:
             values["success_rate"] = evaluation.success_rate
         self._write("eval", run.evaluations[-1].step, values)
 
-    def on_end(self, run: Any) -> None:
+    def on_end(self, run: "Run") -> None:
         self._writer.close()
 
     def _write(self, group: str, step: int, values: Mapping[str, float]) -> None:
@@ -43,8 +48,8 @@ class TensorBoard(Callback):
 class Terminal(Callback):
     """A bar on a terminal, and plain lines elsewhere."""
 
-    def __init__(self, start: int, stop: int, loop: Any) -> None:
-        self._unannounced = loop
+    def __init__(self, start: int, stop: int, loop: Loop) -> None:
+        self._unannounced: Loop | None = loop
         self._bar = tqdm.tqdm(
             total=stop,
             initial=start,
@@ -59,9 +64,9 @@ class Terminal(Callback):
         self._rate = math.nan
         self._last_line = time.monotonic()
 
-    def on_progress(self, run: Any, metrics: Mapping[str, float]) -> None:
+    def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
         loop, self._unannounced = self._unannounced, None
-        if compiles := getattr(loop, "compiles", None):
+        if loop and (compiles := loop.compiles):
             self._bar.write(f"XLA compiles {compiles}.", sys.stderr)
         self._rate = metrics["steps_per_second"]
         if "pretrain_updates" in metrics:
@@ -74,14 +79,14 @@ class Terminal(Callback):
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._print_line()
 
-    def on_evaluation(self, run: Any, evaluation: Any) -> None:
+    def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
         self._returns["eval return"] = f"{evaluation.mean:.4g} +- {evaluation.std:.3g}"
         if evaluation.success_rate is not None:
             self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
         self._bar.set_postfix(self._returns)
         self._print_line()
 
-    def on_end(self, run: Any) -> None:
+    def on_end(self, run: "Run") -> None:
         self._bar.close()
 
     def _print_line(self) -> None:

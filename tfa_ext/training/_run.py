@@ -8,13 +8,16 @@ from typing import Any
 
 import gin
 import tensorflow as tf
+from tf_agents.agents import TFAgent
+from tf_agents.policies import TFPolicy
 
-from tfa_ext._graph import Nest
-from tfa_ext._run_files import EvalRow
-from tfa_ext.training import _choice, _inputs, _randomness
+from tfa_ext._tf._graph import Nest
+from tfa_ext.training import _config, _randomness
 from tfa_ext.training._callbacks import Callback
-from tfa_ext.training._evaluation import Evaluation
-from tfa_ext.training._persistence import files
+from tfa_ext.training._evaluation.evaluator import Evaluation
+from tfa_ext.training._reading import policies
+from tfa_ext.training._storage import files
+from tfa_ext.training._storage.records import EvalRow
 from tfa_ext.training._trainer import Trainer
 
 
@@ -31,6 +34,7 @@ class Run:
       root_dir: Where to keep logs, checkpoints and exports. A run that is there is resumed, with
         its stored settings wherever none is given. With `None`, nothing is written until `save`.
       verbose: Whether to show progress on standard error.
+      trust: Whether the folder may name code of its own, which is then imported and called.
       **settings: Any field of the preset. `tfa-train --agent=NAME --help` lists them.
 
     Attributes:
@@ -39,58 +43,67 @@ class Run:
 
     Raises:
       ValueError: If a setting is unknown, out of range or too large for memory; if it conflicts
-        with the run in `root_dir`; or if every checkpoint there is damaged.
+        with the run in `root_dir`; if that names code that you have not; or if every
+        checkpoint there is damaged.
       NotImplementedError: If a newer release wrote `root_dir`.
     """
+
+    _trainer: Trainer | None
 
     def __init__(
         self,
         agent: Any,
-        env: str | Callable[..., Any],
+        env: str | Callable[..., Any] | None,
         root_dir: str | os.PathLike[str] | None = None,
         *,
         verbose: bool = True,
+        trust: bool = False,
         **settings: Any,
     ) -> None:
-        self.root_dir = None if root_dir is None else Path(root_dir)
-        stored = files.find_config(self.root_dir) if self.root_dir else None
-        choice = _choice.choose(agent, env, settings, stored)
-        choice.changes_from(stored)
-        self.settings = choice.settings
-        self._verbose = verbose
-        self._trainer: Trainer | None = self._open(choice, stored)
-        self._steps, self._rows = self._trainer.loop.steps, self._trainer.keeper.rows
+        folder = None if root_dir is None else Path(root_dir)
+        stored = files.find_config(folder) if folder else None
+        config = _config.choose(agent, env, settings, stored, trust=trust)
+        self._open(Trainer(config, folder), folder, verbose)
 
     @classmethod
     def load(
         cls,
         root_dir: str | os.PathLike[str],
-        env: Callable[..., Any] | None = None,
+        env: str | Callable[..., Any] | None = None,
         *,
         verbose: bool = True,
+        trust: bool = False,
         agent: Any = None,
         **settings: Any,
     ) -> "Run":
-        """Opens a saved run. This imports the modules that its `config.json` names.
+        """Opens a saved run. One without checkpoints opens with its exported policy.
 
         Args:
           root_dir: Its folder.
-          env: Needed only if it was a function that cannot be imported by name.
+          env: The environment again, if it is your own code.
           verbose: Whether to show progress on standard error.
-          agent: Needed only if it was a preset that cannot be imported by name.
-          **settings: New values for the settings that may change, or an `encoder` or `cell` that
-            cannot be imported by name.
+          trust: Whether to import and call any code that the folder names. Without it, name that
+            code again.
+          agent: The preset again, if it is your own.
+          **settings: New values for the settings that may change, and any `encoder` or `cell` of
+            your own.
 
         Returns:
           The run, at its newest intact checkpoint.
 
         Raises:
           FileNotFoundError: If the folder holds no run.
-          ValueError: If a part cannot be imported, or a setting may not change.
+          ValueError: If a part is not trusted or cannot be imported, or a setting may not change.
         """
-        stored = files.read_config(Path(root_dir))
-        env = env or stored.settings["env"]
-        return cls(agent or stored.agent, env, root_dir, verbose=verbose, **settings)
+        files.read_config(Path(root_dir))
+        return cls(agent, env, root_dir, verbose=verbose, trust=trust, **settings)
+
+    @classmethod
+    def _around(cls, trainer: Trainer, folder: Path) -> "Run":
+        """For the commands, which have chosen the settings already."""
+        run = object.__new__(cls)
+        run._open(trainer, folder, verbose=True)
+        return run
 
     def __enter__(self) -> "Run":
         return self
@@ -109,19 +122,19 @@ class Run:
         return tuple(self._rows)
 
     @property
-    def agent(self) -> Any:
+    def agent(self) -> TFAgent:
         """The `TFAgent`."""
-        return self._live.assembly.parts.agent
+        return self._live.components.parts.agent
 
     @property
     def buffer(self) -> Any:
         """The replay buffer, or `None` for a run that actors feed."""
-        return self._live.assembly.parts.buffer
+        return self._live.components.parts.buffer
 
     @property
-    def policy(self) -> Any:
+    def policy(self) -> TFPolicy:
         """The greedy `TFPolicy` that is exported. It takes the bare environment's time steps."""
-        return self._live.assembly.policy
+        return self._live.components.policy
 
     def learn(self, steps: int, callbacks: Callback | Iterable[Callback] = ()) -> "Run":
         """Trains, and saves if the run has a folder.
@@ -144,8 +157,8 @@ class Run:
             or is learning already.
           OSError: If it cannot write to the folder. Earlier checkpoints stay intact.
         """
-        least = 0 if getattr(self.settings, "pretrain_updates", 0) else 1
-        if steps < least or steps % 1:
+        least = self._live.components.config.least_steps
+        if not least <= steps <= 2**53 or steps % 1:
             raise ValueError(f"steps must be a whole number of at least {least}, not {steps}.")
         callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
         for callback in callbacks:
@@ -174,8 +187,8 @@ class Run:
         Raises:
           ValueError: If `episodes` is below 1.
         """
-        seed = self._live.assembly.seed(_randomness.TEST, 0) if seed is None else seed
-        return self._live.evaluate(episodes, seed)
+        seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
+        return self._live.judge.evaluate(episodes, seed)
 
     def predict(self, observation: Nest, state: Any = None, reward: Any = 0.0) -> tuple[Nest, Any]:
         """The greedy action for one observation or a batch.
@@ -194,7 +207,7 @@ class Run:
           ValueError: If the observation does not have the environment's fields and shapes.
         """
         spec = self.policy.time_step_spec.observation
-        time_step, batched = _inputs.as_time_step(observation, spec, reward, first=state is None)
+        time_step, batched = policies.as_time_step(observation, spec, reward, first=state is None)
         if state is None:
             state = self.policy.get_initial_state(len(time_step.reward))
         step = self._live.act(time_step, state)
@@ -242,8 +255,10 @@ class Run:
             raise RuntimeError("This run is closed. Run.load opens its folder again.")
         return self._trainer
 
-    def _open(self, choice: _choice.Choice, stored: files.Config | None) -> Trainer:
-        return Trainer(choice, self.root_dir, has_actors=bool(stored and stored.actors))
+    def _open(self, trainer: Trainer, folder: Path | None, verbose: bool) -> None:
+        self._trainer = trainer
+        self.root_dir, self.settings, self._verbose = folder, trainer.components.settings, verbose
+        self._steps, self._rows = trainer.loop.steps, trainer.store.rows
 
     def _check_not_learning(self, method: str) -> None:
         if self._live.goal is not None:

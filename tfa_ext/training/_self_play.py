@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.training import _randomness
-from tfa_ext.training._persistence import export
+from tfa_ext.training._storage import export
+from tfa_ext.training.presets import Preset
 
 _SWAPS_IN_AN_INTERVAL = 4
 
@@ -25,7 +27,7 @@ def check(has_actors: bool) -> None:
         )
 
 
-def opponents(settings: Any, scripted: Sequence[Any]) -> list[Any]:
+def opponents(settings: Preset, scripted: Sequence[Any]) -> list[Any]:
     """Each environment's `opponent` option: `None` for the pool, and `...` for the run's own."""
     if "opponent" in settings.env_options or not scripted:
         scripted = [...]
@@ -42,9 +44,9 @@ class Pool(tf.Module):
 
     def __init__(
         self,
-        policy: Any,
+        policy: TFPolicy,
         steps: tf.Variable,
-        settings: Any,
+        settings: Preset,
         with_mask: Callable[[TimeStep], TimeStep],
     ) -> None:
         super().__init__()
@@ -82,7 +84,9 @@ class Pool(tf.Module):
 class _Player:
     """A twin of the policy, with a state for each game. A plain object, so no checkpoint has it."""
 
-    def __init__(self, policy: Any, games: int, with_mask: Callable[[TimeStep], TimeStep]) -> None:
+    def __init__(
+        self, policy: TFPolicy, games: int, with_mask: Callable[[TimeStep], TimeStep]
+    ) -> None:
         self._twin, self._with_mask = export.twin(policy), with_mask
         self._state = tf.nest.map_structure(np.array, self._twin.get_initial_state(games))
 

@@ -1,6 +1,7 @@
 """Trains a run in chunks, with evaluations, checkpoints and callbacks between them."""
 
 import contextlib
+import dataclasses
 import math
 import re
 import sys
@@ -8,22 +9,30 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tf_agents.environments import TFEnvironment
 
-from tfa_ext import _run_files
-from tfa_ext.training import _monitor, _randomness, _signals
-from tfa_ext.training._assembly import Assembly
+from tfa_ext._system import _signals
+from tfa_ext.training import _monitor, _randomness
 from tfa_ext.training._callbacks import Callback
-from tfa_ext.training._choice import Choice
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training._config import RunConfig
 from tfa_ext.training._demonstrations.pretraining import Pretraining
-from tfa_ext.training._evaluation import MOST_ENVS, Evaluation, Evaluator
-from tfa_ext.training._loop.fused import Counters, FusedLoop, Progress
-from tfa_ext.training._persistence.keeper import Keeper
-from tfa_ext.training.presets import _limits
+from tfa_ext.training._evaluation.judge import Judge
+from tfa_ext.training._loop.base import Loop
+from tfa_ext.training._loop.fused import FusedLoop
+from tfa_ext.training._loop.progress import Progress
+from tfa_ext.training._reading import trial
+from tfa_ext.training._storage import records
+from tfa_ext.training._storage.store import RunStore
+from tfa_ext.training.presets import Replay, _limits
+
+if TYPE_CHECKING:
+    from tfa_ext.training._run import Run
 
 _CHUNK_SECONDS = 1.0
 _FIRST_CHUNK = 50
@@ -32,18 +41,14 @@ _FIRST_CHUNK = 50
 class Trainer:
     """All that an open `Run` holds."""
 
-    def __init__(self, choice: Choice, folder: Path | None, has_actors: bool) -> None:
-        settings = self._settings = choice.settings
-        self._folder, self._has_actors = folder, has_actors
-        assembly = self.assembly = Assembly(choice, has_actors)
+    def __init__(self, config: RunConfig, folder: Path | None) -> None:
+        components = self.components = RunComponents(config)
+        self._config, self._settings, self._folder = components.config, components.settings, folder
         self.loop = self._build_loop()
-        self._eval_env = assembly.load_env(min(settings.eval_episodes, MOST_ENVS), held_out=True)
-        self._evaluator = Evaluator(self._eval_env, assembly.policy, settings.eval_max_steps)
-        self.act = tf.function(assembly.policy.action, autograph=False, reduce_retracing=True)
-        self.keeper = Keeper(choice, assembly, self.loop, has_actors)
-        self.keeper.start(folder)
-        if assembly.demonstrations and not (self.keeper.steps or self._updates()):
-            assembly.demonstrations.teach_normalizer()
+        self.judge = Judge(components)
+        self.act = tf.function(components.policy.action, autograph=False, reduce_retracing=True)
+        self.store = RunStore(components, self.loop)
+        self.store.start(folder)
         self.stopping = False
         # The steps that the present call of `learn` aims for.
         self.goal: int | None = None
@@ -51,26 +56,27 @@ class Trainer:
         self._seeded = False
         self._release_graphs = weakref.finalize(self, _forget_bijected_tensors)
 
-    def learn(self, steps: int, run: Any, callbacks: Sequence[Callback], verbose: bool) -> None:
+    def learn(self, steps: int, run: "Run", callbacks: Sequence[Callback], verbose: bool) -> None:
         self._check_may_train()
-        if self._pretraining_left() and not self.assembly.demonstrations:
+        self.judge.check()
+        if self._pretraining_left() and not self.components.demonstrations:
             raise ValueError("pretrain_updates needs demonstrations: give a dataset's folder.")
-        keeper, folder = self.keeper, self._folder
+        store, folder = self.store, self._folder
         with contextlib.ExitStack() as stack:
             signals = stack.enter_context(_signals.deferred())
             if folder:
-                stack.enter_context(keeper.holding(folder))
-                if keeper.is_behind(folder):
-                    keeper.restore(folder)
-            goal = self.goal = max(steps, keeper.evaluated_until)
+                stack.enter_context(store.holding(folder))
+                if store.is_behind(folder):
+                    store.restore(folder)
+            goal = self.goal = max(steps, store.evaluated_until)
             stack.callback(setattr, self, "goal", None)
             self.stopping = False
             if folder:
-                keeper.describe(folder, goal)
+                store.describe(folder, goal)
             if verbose and not self._seeded:
-                print(self.assembly.reading, file=sys.stderr)
+                print(self.components.adapter, file=sys.stderr)
             own: list[Callback] = [_monitor.TensorBoard(folder)] if folder else []
-            own += [_monitor.Terminal(keeper.steps, goal, self.loop)] if verbose else []
+            own += [_monitor.Terminal(store.steps, goal, self.loop)] if verbose else []
             try:
                 for callback in (callbacks := [*own, *callbacks]):
                     stack.callback(callback.on_end, run)
@@ -79,53 +85,47 @@ class Trainer:
             except BaseException as error:
                 # A second Ctrl-C does not want to wait.
                 if folder and self._is_sound and not (signals and type(error) is KeyboardInterrupt):
-                    keeper.finish(folder, goal)
+                    store.finish(folder, goal)
                 raise
             if folder:
-                keeper.finish(folder, goal, self.stopping)
-
-    def evaluate(self, episodes: int, seed: int) -> Evaluation:
-        with _randomness.apart(seed):
-            return self._evaluator.evaluate(episodes, seed)
+                store.finish(folder, goal, self.stopping)
 
     def save(self, folder: Path) -> None:
         self._check_may_train()
-        keeper = self.keeper
-        with keeper.holding(folder):
-            if keeper.is_behind(folder):
+        store = self.store
+        with store.holding(folder):
+            if store.is_behind(folder):
                 raise ValueError(f"{folder} holds a later checkpoint. Save to another folder.")
-            goal = self.goal or keeper.evaluated_until
-            keeper.describe(folder, goal)
-            keeper.save_checkpoint(folder)
-            keeper.finish(folder, goal)
+            store.save(folder, self.goal or store.evaluated_until)
 
     def close(self) -> None:
         self._release_graphs()
-        self.assembly.randomness.close()
-        self.assembly.bare_env.close()
-        self._eval_env.close()
+        self.components.randomness.close()
+        self.components.adapter.batch.close()
+        self.judge.close()
 
-    def _build_loop(self) -> Counters:
-        assembly, parts = self.assembly, self.assembly.parts
-        if self._has_actors:
-            return Counters(assembly.steps, lambda _: None)
-        options = {**parts.loop_options, "prepare": None if parts.cache else assembly.prepare}
-        buffer = parts.cache or parts.buffer
-        if assembly.demonstrations:
-            buffer = assembly.demonstrations.mixed_with(buffer, self._settings.demonstration_share)
+    def _build_loop(self) -> Loop:
+        components, parts, settings = self.components, self.components.parts, self._settings
+        if self._config.actors:
+            return Loop(components.steps)
+        options = dataclasses.replace(
+            parts.loop_options, prepare=None if parts.cache else components.prepare
+        )
+        buffer: Any = parts.cache or parts.buffer
+        if components.demonstrations and isinstance(settings, Replay):
+            buffer = components.demonstrations.mixed_with(buffer, settings.demonstration_share)
         return FusedLoop(
-            assembly.env,
+            components.adapter.env,
             parts.agent,
             buffer,
-            collect_policy=assembly.collect_policy,
-            observe=assembly.normalizer.update,
-            steps=assembly.steps,
-            seed=assembly.seed(_randomness.TRAINING),
-            **options,
+            collect_policy=components.collect_policy,
+            steps=components.steps,
+            seed=components.seed(_randomness.TRAINING),
+            **vars(options),
         )
 
     def _check_may_train(self) -> None:
-        if self._has_actors:
+        if self._config.actors:
             raise ValueError(
                 "Actors feed this run, so here it can only predict and evaluate. Resume it with "
                 "tfa-train and --actors or --role."
@@ -140,18 +140,19 @@ class Trainer:
             )
 
     def _train_until(
-        self, goal: int, run: Any, callbacks: Sequence[Callback], signals: list[int]
+        self, goal: int, run: "Run", callbacks: Sequence[Callback], signals: list[int]
     ) -> None:
-        keeper, interval, chunk = self.keeper, self._settings.eval_interval, _FIRST_CHUNK
+        store, interval, chunk = self.store, self._settings.eval_interval, _FIRST_CHUNK
         if not self._seeded:
-            self.assembly.seed_collection()
+            self._try_task()
+            self.components.seed_collection()
             self._seeded = True
-        keeper.next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        store.next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
         self._pretrain(run, callbacks, signals)
-        while not (signals or self.stopping) and keeper.evaluated_until < goal:
-            milestone = min((keeper.evaluated_until // interval + 1) * interval, goal)
-            if keeper.steps < milestone:
-                metrics = self._train(min(chunk, milestone - keeper.steps))
+        while not (signals or self.stopping) and store.evaluated_until < goal:
+            milestone = min((store.evaluated_until // interval + 1) * interval, goal)
+            if store.steps < milestone:
+                metrics = self._train(min(chunk, milestone - store.steps))
                 # Results do not depend on where chunks end, so their size may follow the clock.
                 chunk = int(np.clip(metrics["steps_per_second"] * _CHUNK_SECONDS, 1, 2 * chunk))
                 for callback in callbacks:
@@ -160,60 +161,65 @@ class Trainer:
                 self._evaluate_at(milestone, run, callbacks)
             self._save_if_due()
 
-    def _pretrain(self, run: Any, callbacks: Sequence[Callback], signals: list[int]) -> None:
+    def _try_task(self) -> None:
+        is_ours = isinstance(self._config.env, str) and self._config.env.startswith("tf/")
+        if isinstance(self.components.adapter.batch, TFEnvironment) and not is_ours:
+            trial.step_at_random(self.components.adapter)
+
+    def _pretrain(self, run: "Run", callbacks: Sequence[Callback], signals: list[int]) -> None:
         """Makes the updates that come before the first step, and evaluates at step 0."""
-        if self.assembly.demonstrations:
-            pretraining = Pretraining(self.assembly)
+        if self.components.demonstrations:
+            pretraining = Pretraining(self.components)
             while not (signals or self.stopping) and (left := self._pretraining_left()):
                 metrics = self._timed(pretraining.run, left)
                 for callback in callbacks:
                     callback.on_progress(run, {**metrics, "pretrain_updates": self._updates()})
                 self._save_if_due()
-            self.assembly.demonstrations.refresh_states_if_due()
-        is_due = getattr(self._settings, "pretrain_updates", 0) and not self.keeper.rows
+            self.components.demonstrations.refresh_states_if_due()
+        is_due = self._config.pretrain_updates and not self.store.rows
         if is_due and not (signals or self.stopping):
             self._evaluate_at(0, run, callbacks)
 
     def _pretraining_left(self) -> int:
-        wanted = getattr(self._settings, "pretrain_updates", 0)
+        wanted = self._config.pretrain_updates
         return max(wanted - self._updates(), 0) if wanted else 0
 
     def _updates(self) -> int:
-        return int(self.assembly.parts.agent.train_step_counter)
+        return int(self.components.parts.agent.train_step_counter)
 
     def _save_if_due(self) -> None:
-        if self._folder and time.monotonic() >= self.keeper.next_checkpoint:
-            self.keeper.save_checkpoint(self._folder)
+        if self._folder and time.monotonic() >= self.store.next_checkpoint:
+            self.store.save_checkpoint(self._folder)
 
     def _train(self, steps: int) -> dict[str, float]:
         return self._timed(self.loop.run, steps)
 
     def _timed(self, work: Callable[[int], Progress], amount: int) -> dict[str, float]:
-        started, before = time.monotonic(), self.keeper.steps
+        started, before = time.monotonic(), self.store.steps
         # An error in there may leave half an update.
         self._is_sound = False
-        with self.assembly.randomness.in_use(), self._in_settings_words():
+        with self.components.randomness.in_use(), self._in_settings_words():
             progress = work(amount)
         self._is_sound = True
         seconds = time.monotonic() - started
-        self.keeper.seconds += seconds
+        self.store.seconds += seconds
         means = {
             "return": progress.mean_return,
             "episode_length": progress.mean_length,
             "loss": progress.mean_loss,
-            "steps_per_second": (self.keeper.steps - before) / seconds,
+            "steps_per_second": (self.store.steps - before) / seconds,
         }
         measured = {name: value for name, value in means.items() if not math.isnan(value)}
-        return {**self.assembly.metrics(), **measured}
+        return {**self.components.metrics(), **measured}
 
-    def _evaluate_at(self, step: int, run: Any, callbacks: Sequence[Callback]) -> None:
-        seed = self.assembly.seed(_randomness.EVALUATION, step)
-        result = self.evaluate(self._settings.eval_episodes, seed)
-        self.keeper.add_evaluation(step, result.mean, result.std)
+    def _evaluate_at(self, step: int, run: "Run", callbacks: Sequence[Callback]) -> None:
+        seed = self.components.seed(_randomness.EVALUATION, step)
+        result = self.judge.evaluate(self._settings.eval_episodes, seed)
+        self.store.add_evaluation(step, result.mean, result.std, self.judge.score(result, seed))
         if self._folder:
-            _run_files.write_evaluations(self._folder, self.keeper.rows)
-        if self.assembly.demonstrations:
-            self.assembly.demonstrations.refresh_states_if_due()
+            records.write_evaluations(self._folder, self.store.rows)
+        if self.components.demonstrations:
+            self.components.demonstrations.refresh_states_if_due()
         for callback in callbacks:
             callback.on_evaluation(run, result)
 
@@ -225,7 +231,7 @@ class Trainer:
         except tf.errors.InvalidArgumentError as error:
             refusal = re.search(r"assertion failed: \[(.*)\]", error.message)
             text = refusal[1].replace("] [", " ") if refusal else ""
-            if (reworded := _limits.in_settings_words(self._settings, text)) == text:
+            if (reworded := _limits.glossed(self._settings, text)) == text:
                 raise
             raise ValueError(reworded) from None
 

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from tests import rows as R
-from tfa_ext import _graph
 from tfa_ext import replay_buffers as rb
+from tfa_ext._tf import _graph
 
 GOALS = R.SPEC._replace(
     observation=dict.fromkeys(["achieved_goal", "desired_goal"], R.SPEC.observation)

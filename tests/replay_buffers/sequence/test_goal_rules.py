@@ -55,7 +55,7 @@ class Costly(gymnasium.Wrapper):
 def test_a_run_refuses_once_the_environment_gives_an_entry_that_is_looked_for():
     def step(key):
         run = Run("ddpg", lambda: Costly(key), her=True, buffer_size=100, hidden_sizes=(4,))
-        env = run._live.assembly.env
+        env = run._live.components.env
         env.reset()
         return env.step(np.zeros((1, 3), np.float32))
 

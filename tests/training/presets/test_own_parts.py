@@ -7,7 +7,7 @@ import pytest
 
 from tests import own_parts
 from tfa_ext.environments.portfolio import PortfolioEnv
-from tfa_ext.training import Run, _choice, presets
+from tfa_ext.training import Run, _config, presets
 
 WALK = "tests.toy_envs:Walk"
 OBSERVATIONS = [[30, 50], [70, 50]]
@@ -18,7 +18,7 @@ def test_a_preset_round_a_stock_on_policy_agent_learns():
     assert list(run.predict(OBSERVATIONS)[0]) == [0, 1]
 
 
-@pytest.mark.parametrize("agent", _choice.BUILT_IN)
+@pytest.mark.parametrize("agent", _config.BUILT_IN)
 def test_an_encoder_goes_under_every_agent(agent):
     env = "tests.toy_envs:Aim" if agent in ("ddpg", "td3", "sac") else WALK
     sizes = {"num_envs": 1, "eval_episodes": 1, "hidden_sizes": (4,)}

@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 
-from tfa_ext.training import Run, _choice, presets
+from tfa_ext.training import Run, _config, presets
 
 SEQUENCES = ("packed", "batch_size", "sequence_length", "burn_in", "stride")
 
 
 def chosen(agent="recurrent_dqn", **given):
-    return _choice.choose(agent, "CartPole-P", given).settings
+    return _config.choose(agent, "CartPole-P", given).settings
 
 
 @pytest.mark.parametrize(

@@ -8,22 +8,23 @@ import pytest
 
 from tests.own_parts import Plain, Probe
 from tests.toy_envs import Walk
-from tfa_ext import _imports, environments
+from tfa_ext import environments
+from tfa_ext._system import _imports
 from tfa_ext.environments.janggi import JanggiEnv
-from tfa_ext.training import _choice, presets
-from tfa_ext.training._persistence import files
+from tfa_ext.training import _config, presets
+from tfa_ext.training._storage import files
 
 frozen = dataclasses.dataclass(frozen=True)
 
 
 def settings(agent, env=None, stored=None, **given):
-    return _choice.choose(agent, env, given, stored).settings
+    return _config.choose(agent, env, given, stored).settings
 
 
 def stored_run(folder, agent, env="CartPole-v1", version=2, lacking=(), **given):
-    choice = _choice.choose(agent, env, given)
+    choice = _config.choose(agent, env, given)
     values = {name: value for name, value in choice.as_json().items() if name not in lacking}
-    return files.Config(folder, version, choice.agent, json.loads(json.dumps(values)))
+    return files.StoredConfig(folder, version, choice.agent, json.loads(json.dumps(values)))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_values_take_the_fields_type():
         "(4,)",
     ]
     assert settings(Plain(width=5), clip=1) == Plain(width=5, clip=1)
-    assert _choice.choose(presets.Ppo, None, {}).agent == "ppo"
+    assert _config.choose(presets.Ppo, None, {}).agent == "ppo"
 
 
 def test_defaults_that_python_would_ignore_are_refused():
@@ -102,34 +103,34 @@ def test_a_task_may_name_a_users_preset():
 
 def test_a_stored_run_fills_in_what_the_command_leaves_out(tmp_path):
     stored = stored_run(tmp_path, Plain, width=7, seed=3, env_options={"a": 1})
-    choice = _choice.choose(None, None, {"eval_episodes": 2}, stored)
+    choice = _config.choose(None, None, {"eval_episodes": 2}, stored)
     assert choice.settings == Plain(
         env="CartPole-v1", width=7, seed=3, env_options={"a": 1}, eval_episodes=2
     )
     assert choice.changes_from(stored) == {"eval_episodes": [10, 2]}
     for given, message in (({"width": 8}, "width is 7"), ({"env_options": {"b": 1}}, "env_opt")):
         with pytest.raises(ValueError, match=message):
-            _choice.choose(None, None, given, stored).changes_from(stored)
+            _config.choose(None, None, given, stored).changes_from(stored)
     with pytest.raises(ValueError, match="agent is 'tests.own_parts:Plain' there, not 'dqn'"):
         settings("dqn", stored=stored)
 
 
 def test_a_setting_that_a_folder_lacks_gives_the_old_behaviour(tmp_path):
     stored = stored_run(tmp_path, "lambda_dqn", "Janggi-v0", 1, lacking=("encoder", "init_from"))
-    choice = _choice.choose("lambda_dqn", "Janggi-v0", {}, stored)
+    choice = _config.choose("lambda_dqn", "Janggi-v0", {}, stored)
     assert (choice.settings.encoder, choice.changes_from(stored)) == ("by-shape", {})
 
 
 def test_a_partial_is_stored_with_its_arguments(tmp_path):
     env = functools.partial(Walk, None, reward=2.0)
     stored = stored_run(tmp_path, "dqn", env, encoder=Probe)
-    again = _choice.choose(None, None, {}, stored)
+    again = _config.choose(None, None, {}, stored)
     assert (again.env.func, again.env.args, again.env.keywords) == (Walk, (None,), {"reward": 2.0})
     assert again.settings.encoder == "tests.own_parts:Probe"
     with pytest.raises(ValueError, match="reward=2.0.* there, not .*reward=3.0"):
-        _choice.choose("dqn", functools.partial(env, reward=3.0), {}, stored).changes_from(stored)
+        _config.choose("dqn", functools.partial(env, reward=3.0), {}, stored).changes_from(stored)
     older = stored_run(tmp_path, "dqn", Walk, version=1)
-    assert _choice.choose("dqn", env, {}, older).changes_from(older) == {}
+    assert _config.choose("dqn", env, {}, older).changes_from(older) == {}
 
 
 class Maker:
@@ -144,7 +145,7 @@ def test_what_text_cannot_hold_must_be_given_again(env, tmp_path):
     stored = stored_run(tmp_path, "dqn", env)
     with pytest.raises(ValueError, match=r"Run.load\(folder, env="):
         settings(None, stored=stored)
-    assert _choice.choose(None, env, {}, stored).changes_from(stored) == {}
+    assert _config.choose(None, env, {}, stored).changes_from(stored) == {}
 
 
 def test_stored_arguments_are_never_run_as_code():

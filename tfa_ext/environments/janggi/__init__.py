@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfa_ext import _imports
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfa_ext.environments.janggi._env import JanggiEnv
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 
 __all__ = ["BoardEncoder", "JanggiEnv", "ThreatEncoder"]
 
-__getattr__, __dir__ = _imports.lazy_exports(
-    __name__, {"BoardEncoder": "_network", "JanggiEnv": "_env", "ThreatEncoder": "_threats"}
+__getattr__, __dir__, _ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "_env": ["JanggiEnv"],
+        "_network": ["BoardEncoder"],
+        "_threats": ["ThreatEncoder"],
+    },
 )

@@ -10,7 +10,7 @@ import numpy as np
 from tfa_ext.environments.janggi import _board, _drawing, _opponents, _view
 from tfa_ext.environments.janggi._board import CHO, FILES, HAN, RANKS, SETUPS, SQUARES
 from tfa_ext.environments.janggi._rules import Position
-from tfa_ext.environments.janggi._task import TASK
+from tfa_ext.environments.janggi._settings import TASK
 
 _SIDES = {"cho": CHO, "han": HAN}
 _SQUARE = r"([a-i])(10|[1-9])"

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import gin
 import numpy as np
 import tensorflow as tf
-from tf_agents.networks import network
 
-from tfa_ext import _actions
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import Encoder
 
 _PAIRING_SIZE = 8
@@ -72,7 +69,7 @@ class BoardEncoder(Encoder):
         Returns:
           The head, or `None` unless there is one action for each pair of squares.
         """
-        if not _pairs_squares(self._board_shape, num_actions):
+        if not pairs_squares(self._board_shape, num_actions):
             return None
         return _PairingHead(self._board_shape, sizes)
 
@@ -119,37 +116,5 @@ class _PairingHead(tf.keras.layers.Layer):
         return tf.reshape(values, [-1, (ranks * files) ** 2])
 
 
-class _Format1Network(network.Network):
-    """The pairing head alone, with its variables at the paths that format 1 stores."""
-
-    def __init__(
-        self, board_spec: tf.TensorSpec, filters: Sequence[int], name: str = "BoardQNetwork"
-    ) -> None:
-        super().__init__(board_spec, (), name)
-        head = _PairingHead(board_spec.shape, filters)
-        self._trunk, self._squares = head.trunk, head.squares
-        self._pair = lambda rows: head.call(rows, None)
-
-    def call(
-        self,
-        board: tf.Tensor,
-        step_type: Any = None,
-        network_state: Any = (),
-        training: bool = False,
-    ) -> tuple[tf.Tensor, Any]:
-        values = self._pair(
-            tf.reshape(tf.cast(board, tf.float32), [-1, math.prod(board.shape[-3:])])
-        )
-        shaped = tf.reshape(values, tf.concat([tf.shape(board)[:-3], values.shape[1:]], axis=0))
-        return tf.ensure_shape(shaped, [*board.shape[:-3], values.shape[1]]), ()
-
-
-def format_1_network(spec: Nest, action_spec: Nest, sizes: Sequence[int]) -> network.Network | None:
-    """The board network, if a memoryless run of format 1 chose it for these specs."""
-    if tf.nest.is_nested(spec) or not _pairs_squares(spec.shape, _actions.count(action_spec)):
-        return None
-    return _Format1Network(spec, sizes)
-
-
-def _pairs_squares(shape: tf.TensorShape, num_actions: int) -> bool:
+def pairs_squares(shape: tf.TensorShape, num_actions: int) -> bool:
     return shape.rank == 3 and num_actions == math.prod(shape[:2]) ** 2

@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _padding, _paths
+from tfa_ext._system import _paths
 from tfa_ext.environments.janggi import _view
 from tfa_ext.environments.janggi._board import POINTS, SQUARES
 from tfa_ext.environments.janggi._rules import Position
+from tfa_ext.shapes import _padding
 
 
 class RandomOpponent:

@@ -6,7 +6,7 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.environments.janggi import _board
 from tfa_ext.environments.janggi._board import CANNON, FILES, POINTS, RANKS, SQUARES
 from tfa_ext.environments.janggi._network import BoardEncoder
@@ -34,6 +34,8 @@ class ThreatEncoder(BoardEncoder):
     Raises:
       ValueError: If `spec` does not hold exactly one Janggi board, `[10, 9, 7]`.
     """
+
+    needs_raw_observations = True
 
     def __init__(self, spec: Nest, name: str | None = None) -> None:
         super().__init__(spec, name)

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from tfa_ext import _imports
+import lazy_loader
 
 if TYPE_CHECKING:
     from tfa_ext.environments.portfolio._env import PortfolioEnv
 
 __all__ = ["PortfolioEnv"]
 
-__getattr__, __dir__ = _imports.lazy_exports(__name__, {"PortfolioEnv": "_env"})
+__getattr__, __dir__, _ = lazy_loader.attach(__name__, submod_attrs={"_env": ["PortfolioEnv"]})

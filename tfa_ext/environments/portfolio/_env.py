@@ -10,12 +10,14 @@ import gym
 import numpy as np
 
 from tfa_ext.environments.portfolio._markets import RecordedMarket, SyntheticMarket
-from tfa_ext.environments.portfolio._task import TASK
+from tfa_ext.environments.portfolio._settings import TASK
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _YEAR = 252
+_MOST_DATES = 1_000_000
+_PERIODS = ("train", "validation", "test")
 
 
 @gin.configurable(module="tfa_ext.environments")
@@ -30,7 +32,8 @@ class PortfolioEnv(gym.Env):
     Args:
       prices: A text file of prices, or a pandas `DataFrame` with the dates in its index or in a
         column. What was read is printed once. Without prices, the market is synthetic.
-      period: `'train'`, the first dates of the prices, or `'test'`, their last.
+      period: `'train'`, the first dates of the prices; `'test'`, their last; or `'validation'`,
+        those between.
       test_share: The test period's share of the dates.
       window: The number of past returns in an observation.
       cost: The share of each purchase and sale that is lost.
@@ -39,6 +42,8 @@ class PortfolioEnv(gym.Env):
       decimal: `'.'` or `','`, for a file whose numbers are ambiguous.
       columns: The columns of the prices to trade, each as its heading or its number from 1, for a
         file whose layout is ambiguous. They keep the order that they have in the file.
+      validation_share: The validation period's share of the dates. With 0 it is the training
+        period.
 
     Attributes:
       assets: Their names, in the order of the weights after cash.
@@ -65,13 +70,25 @@ class PortfolioEnv(gym.Env):
         date_format: str | None = None,
         decimal: str | None = None,
         columns: Sequence[str | int] | None = None,
+        validation_share: float = 0.1,
     ) -> None:
         for is_valid, rule in (
-            (period in ("train", "test"), f"period must be 'train' or 'test', not {period!r}"),
+            (period in _PERIODS, f"period must be one of {', '.join(_PERIODS)}, not {period!r}"),
             (0 < test_share < 1, f"test_share must lie between 0 and 1, not {test_share}"),
-            (window >= 1, f"window must be at least 1, not {window}"),
+            (
+                0 <= validation_share < 1,
+                f"validation_share must lie in [0, 1), not {validation_share}",
+            ),
+            (
+                1 <= window <= _MOST_DATES,
+                f"window must be at least 1 and at most {_MOST_DATES:,}, not {window}",
+            ),
             (0 <= cost < 0.5, f"cost must lie in [0, 0.5), such as 0.001, not {cost}"),
-            (episode_length >= 0, f"episode_length must be at least 0, not {episode_length}"),
+            (
+                0 <= episode_length <= _MOST_DATES,
+                f"episode_length must be at least 0 and at most {_MOST_DATES:,}, not "
+                f"{episode_length}",
+            ),
             (decimal in (None, ".", ","), f"decimal must be '.' or ',', not {decimal!r}"),
         ):
             if not is_valid:
@@ -82,7 +99,9 @@ class PortfolioEnv(gym.Env):
             columns = [columns] if isinstance(columns, (str, int)) else columns
             chosen = () if columns is None else tuple(columns)
             reading = {"date_format": date_format, "decimal": decimal, "columns": chosen}
-            self._market = RecordedMarket(prices, period, test_share, window, **reading)
+            self._market = RecordedMarket(
+                prices, period, test_share, validation_share, window, **reading
+            )
             self._episode_length = episode_length
         self.assets, self.dates = self._market.assets, self._market.dates
         self._window = window

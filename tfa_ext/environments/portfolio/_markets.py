@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 import sys
 from collections.abc import Hashable
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext import _compat
+from tfa_ext._system import _versions
 
 
 class SyntheticMarket:
@@ -34,21 +35,31 @@ class SyntheticMarket:
 
 
 class RecordedMarket:
-    """One period of real prices. The test period's first observations look back into training."""
+    """One period of real prices. Its first observations may look back into the one before."""
 
     def __init__(
-        self, prices: Any, period: str, test_share: float, window: int, **reading: Any
+        self,
+        prices: Any,
+        period: str,
+        test_share: float,
+        validation_share: float,
+        window: int,
+        **reading: Any,
     ) -> None:
         source = _Source.of(prices)
         table = _read_once(source, **reading)
         returns = np.diff(np.log(table.to_numpy(float)), axis=0)
         split = round(len(returns) * (1 - test_share))
-        if not window < split < len(returns):
+        trained = split - math.ceil(len(returns) * validation_share)
+        if not (window < trained and split < len(returns)):
             raise ValueError(
                 f"{source.name} has {len(table)} dates, too few for window={window}, a training "
-                f"period and test_share={test_share}. Give more prices, or lower window."
+                f"period, validation_share={validation_share} and test_share={test_share}. Give "
+                "more prices, or lower one of those."
             )
-        first, last = (window, split) if period == "train" else (split, len(returns))
+        first, last = (split, len(returns)) if period == "test" else (window, trained)
+        if period == "validation" and validation_share:
+            first, last = trained, split
         self.assets = tuple(table.columns)
         self.dates = table.index[first : last + 1].to_numpy()
         self._returns = returns[first - window : last]
@@ -70,7 +81,7 @@ class _Source:
 
     @classmethod
     def of(cls, prices: Any) -> "_Source":
-        pandas = _compat.require("pandas", "portfolio")
+        pandas = _versions.require("pandas", "portfolio")
         if isinstance(prices, pandas.DataFrame):
             rows = pandas.util.hash_pandas_object(prices).to_numpy().tobytes()
             return cls("the DataFrame", (tuple(prices.columns), rows), prices)
@@ -85,7 +96,7 @@ class _Source:
 @functools.lru_cache(maxsize=8)
 def _read_once(source: _Source, **reading: Any) -> Any:
     """Every environment of a run asks for the same prices."""
-    _compat.require("bs4", "portfolio")
+    _versions.require("bs4", "portfolio")
     from tfa_ext.environments.portfolio._prices import read_prices
 
     table = read_prices(source.prices, **reading)

@@ -44,10 +44,8 @@ def check_name(cell: Any) -> None:
         )
 
 
-def make(cell: Any, size: int, fused_kernel: bool = True) -> MemoryCell:
+def make(cell: Any, size: int) -> MemoryCell:
     """A new layer of memory, from anything that `cell=` accepts."""
-    if cell == "lstm":
-        return Lstm(size, fused_kernel)
     layer = own_layer(CELLS.get(cell, cell) if isinstance(cell, str) else cell, size, "cell")
     if isinstance(layer, MemoryCell):
         return layer

@@ -4,8 +4,8 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells._base import MemoryCell, for_each_row, normalised
 from tfa_ext.networks._cells._sweep import sweep
 

@@ -5,8 +5,8 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 
 
 @gin.configurable(module="tfa_ext.networks")

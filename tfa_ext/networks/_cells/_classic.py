@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _xla
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells import _lstm_loop
 from tfa_ext.networks._cells._base import MemoryCell, for_each_row
 from tfa_ext.networks._dense import biased
@@ -97,10 +97,6 @@ class Gru(ClassicCell):
 class Lstm(ClassicCell):
     gates, state_parts = 4, 2
 
-    def __init__(self, size: int, fused_kernel: bool = True) -> None:
-        super().__init__(size)
-        self.fused_kernel = fused_kernel
-
     def _initial_bias(self) -> Any:
         # The forget gate starts open.
         return tf.constant_initializer(np.repeat([0.0, 0.0, 1.0, 0.0], self.size))
@@ -114,7 +110,7 @@ class Lstm(ClassicCell):
         return tf.sigmoid(leave) * tf.tanh(cell), cell
 
     def _unroll(self, inputs: tf.Tensor, keep: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        if not (self.fused_kernel and _MAY_FUSE.get()):
+        if not _MAY_FUSE.get():
             return super()._unroll(inputs, keep, state)
         if _xla.is_compiling():
             drive = for_each_row(

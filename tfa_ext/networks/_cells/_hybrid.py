@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells._base import MemoryCell
 from tfa_ext.networks._cells._ffm import Ffm
 from tfa_ext.networks._cells._lru import Lru

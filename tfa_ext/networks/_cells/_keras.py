@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells._base import MemoryCell
 
 

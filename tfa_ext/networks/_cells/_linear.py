@@ -5,7 +5,7 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells._base import MemoryCell, as_rows, as_sequence
 from tfa_ext.networks._cells._sweep import Number, plus, sweep, times
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 
 Number = list[tf.Tensor]
 """`[real]` or `[real, imaginary]`."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import inline, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._core.staging import Stage
+from tfa_ext.replay_buffers._core.staging import StagedRows
 
 
 class Access:
@@ -22,7 +22,7 @@ class Access:
         write_staged: Callable[[Sequence[tf.Tensor]], None] | None,
     ) -> None:
         self.stages = thread_safe and write_staged is not None
-        self.stage = Stage(rows)
+        self.stage = StagedRows(rows)
         self.openings = storage.variable("openings")
         self._rows = rows
         self._device = device

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets, inline, storage
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._core.checkpointed import Checkpointed
@@ -29,6 +29,8 @@ class Buffer(Checkpointed):
     Each public method calls stock's `_` hook of the same name, which users may override or call.
     So the hooks take the lock themselves, and the abstract methods at the end run under it.
     """
+
+    _sample_shape: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -62,9 +64,16 @@ class Buffer(Checkpointed):
         """Whether the buffer has its lock, and stages rows from Python."""
         return self._thread_safe
 
+    @property
+    def sample_shape(self) -> tuple[int, int] | None:
+        """The `(batch_size, num_steps)` of a sample whose sizes are left out, if it has any."""
+        return self._sample_shape
+
     @_graph.no_autograph
     def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
         """Draws with replacement, eagerly or inside a graph.
+
+        A buffer with a `sample_shape` takes from that any size that is left out.
 
         Args:
           batch_size: B, the number of sequences. `None` gives one, with no batch dimension.
@@ -78,7 +87,7 @@ class Buffer(Checkpointed):
           ValueError: If a size is no positive whole number, or can never be drawn or held.
           tf.errors.InvalidArgumentError: If the buffer does not yet hold such a sequence.
         """
-        batch_size, num_steps = self._check_request(batch_size, num_steps)
+        batch_size, num_steps = self._check_request(*self._or_own_shape(batch_size, num_steps))
 
         def draw() -> tuple[Nest, Any]:
             drawn = self._sample(1 if batch_size is None else batch_size, num_steps)
@@ -101,7 +110,7 @@ class Buffer(Checkpointed):
         Raises:
           ValueError: If `num_steps` is no positive whole number.
         """
-        num_steps = storage.optional_positive_int("num_steps", num_steps)
+        _, num_steps = self._check_sizes(*self._or_own_shape(None, num_steps))
         return self._access.run(
             lambda: self._can_sample(num_steps), key=("can", num_steps), writes=False
         )
@@ -251,7 +260,7 @@ class Buffer(Checkpointed):
         num_parallel_calls: Any = None,
     ) -> tf.data.Dataset:
         _refuse_preprocessing(sequence_preprocess_fn)
-        sizes = self._check_request(sample_batch_size, num_steps)
+        sizes = self._check_request(*self._or_own_shape(sample_batch_size, num_steps))
         element = functools.partial(self._dataset_element, *sizes)
         # Each new dataset leaves memory behind. But a user's method may have changed its mind.
         draws = self.get_next, self._get_next, self.sample
@@ -283,6 +292,12 @@ class Buffer(Checkpointed):
 
     def _dataset_element(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
         return self.get_next(batch_size, num_steps, time_stacked=True)
+
+    def _or_own_shape(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+        own = self._sample_shape or (None, None)
+        return own[0] if batch_size is None else batch_size, own[
+            1
+        ] if num_steps is None else num_steps
 
     @staticmethod
     def _check_sizes(batch_size: Any, num_steps: Any) -> tuple[Any, Any]:

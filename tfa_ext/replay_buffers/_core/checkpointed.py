@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._core.header import Header
 from tfa_ext.replay_buffers._core.rows import RowSpec

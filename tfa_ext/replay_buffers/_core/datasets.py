@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import inline, iterators
 
 PASS_OVERTAKEN = (

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _padding
-from tfa_ext._padding import FIRST, LAST
 from tfa_ext.replay_buffers._core.rows import RowSpec
+from tfa_ext.shapes import _padding
+from tfa_ext.shapes._padding import FIRST, LAST
 
 Fields = list[np.ndarray]
 """A trajectory's leaves. The first is `step_type`."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph, _xla
 
 _tracing = contextvars.ContextVar("tracing_inline", default=False)
 
@@ -36,13 +36,9 @@ def tracing(inline: bool = True) -> Iterator[None]:
 def when(condition: tf.Tensor, branch: Callable[[], Any], otherwise: Any = False) -> Any:
     """`branch()` if the condition holds, or else `otherwise`, which has the same shape."""
     otherwise = tf.convert_to_tensor(otherwise)
-    if not is_tracing():
-        return tf.cond(condition, branch, lambda: otherwise)
-
-    def once(*_: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.constant(False), tf.ensure_shape(branch(), otherwise.shape)
-
-    return tf.while_loop(lambda pending, _: pending, once, (condition, otherwise))[1]
+    if is_tracing():
+        return _xla.once(condition, branch, otherwise)
+    return tf.cond(condition, branch, lambda: otherwise)
 
 
 def in_pool(body: Callable[..., Any], *signature: tf.TensorSpec) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 
 
 def map_on_callers_thread(dataset: tf.data.Dataset, read: Callable[..., Any]) -> tf.data.Dataset:

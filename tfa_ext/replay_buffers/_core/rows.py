@@ -11,8 +11,11 @@ import tensorflow as tf
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _batching, _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.shapes import _batching
+
+STATE_FIELD = "policy_info.policy_state"
 
 
 class RowSpec:

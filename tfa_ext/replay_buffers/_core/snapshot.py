@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.training.saving.saveable_object import SaveSpec
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._core.tables import Table
 

@@ -13,7 +13,7 @@ _MAX_BYTES = 2**20
 _MOST_EMPTY_TAKES = 4
 
 
-class Stage:
+class StagedRows:
     """A chunk of `[steps, batch, ...]` rows that wait to be written.
 
     The stage takes rows only while it is open. Whoever opens it first raises the buffer's count of

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._system import _memory
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import bits
 
 _ALIGNMENT = 64
 _MAX_ROWS = 2**31 - 2
-# Asking the system for its free memory costs more than a small sample.
-_ALWAYS_FITS = 2**26
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -34,19 +32,13 @@ def optional_positive_int(name: str, value: Any) -> int | None:
 
 def rows_that_fit(row_bytes: int) -> int:
     """How many rows the memory that is free now can hold."""
-    return min(psutil.virtual_memory().available // max(row_bytes, 1), _MAX_ROWS)
+    return min(_memory.available() // max(row_bytes, 1), _MAX_ROWS)
 
 
 def check_fits(rows: int, row_bytes: int, argument: str) -> None:
-    """Refuses an allocation for which the system would kill the process."""
-    if rows * max(row_bytes, 1) <= _ALWAYS_FITS:
-        return
-    most = rows_that_fit(row_bytes)
-    if rows > most:
-        raise ValueError(
-            f"{rows:,} rows of {row_bytes:,} bytes need {rows * row_bytes / 2**30:,.1f} GiB, but "
-            f"free memory holds {most:,} rows. Lower {argument}, or store smaller dtypes."
-        )
+    _memory.check_fits(rows * max(row_bytes, 1), f"{rows:,} rows of {row_bytes:,} bytes", argument)
+    if rows > _MAX_ROWS:
+        raise _memory.TooLargeError(f"{rows:,} rows are more than {_MAX_ROWS:,}.", argument)
 
 
 def variable(

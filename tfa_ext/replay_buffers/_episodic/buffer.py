@@ -9,8 +9,8 @@ from tf_agents.replay_buffers import episodic_replay_buffer as stock
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import base, datasets, stock_gin, storage
 from tfa_ext.replay_buffers._episodic import checks, finished, transfer, whole_episodes
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
@@ -18,6 +18,7 @@ from tfa_ext.replay_buffers._episodic.log import ID, Log
 from tfa_ext.replay_buffers._episodic.one_pass import EpisodePass
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
 from tfa_ext.replay_buffers._episodic.writer import EpisodeWriter
+from tfa_ext.shapes import _padding
 
 
 @stock_gin.stands_in_for(stock.EpisodicReplayBuffer)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._episodic.finished import NEVER
 from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LAST_POSITION, LENGTH
+from tfa_ext.shapes import _padding
 
 _FIX = "Pass back the ids that the last add returned, or pass no ids."
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tfa_ext._tf import _xla
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.tables import Table
 from tfa_ext.replay_buffers._episodic.log import FIRST_POSITION, LENGTH, RECORD_SIZE
@@ -54,12 +55,7 @@ class FinishedEpisodes:
         firsts = tf.where(mask, records[:, FIRST_POSITION], NEVER)
         floor = tf.minimum(running_floor, storage.lowest(firsts))
         # Only an episode whose writer paused can begin before the floors written meanwhile.
-        # This loop runs at most once. Under XLA, a `cond` would copy the floors every time.
-        tf.while_loop(
-            lambda pending: pending,
-            lambda _: [self._lower_floors(floor)],
-            [floor < self.floor(count - 1)],
-        )
+        _xla.once(floor < self.floor(count - 1), lambda: self._lower_floors(floor), False)
         self._append(records, weights, mask, floor)
 
     def push_in_order(self, records: tf.Tensor, weights: tf.Tensor) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import inline, storage
 from tfa_ext.replay_buffers._episodic.finished import (
     EPISODES,
@@ -26,6 +26,7 @@ from tfa_ext.replay_buffers._episodic.log import (
     Index,
     Log,
 )
+from tfa_ext.shapes import _padding
 
 NO_ID = np.int64(-1)
 FREE = np.array([NO_ID, 0, 0, 0, 1, 0], np.int64)

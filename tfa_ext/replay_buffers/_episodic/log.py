@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import inline, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.replay_buffers._core.tables import Table

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic.ledger import Ledger

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding, _xla
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import inline
 from tfa_ext.replay_buffers._episodic.finished import EPISODES, ROWS, TRANSITIONS
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
+from tfa_ext.shapes import _padding
 
 
 class EpisodeReader:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._episodic.finished import STORED_ROWS
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import (

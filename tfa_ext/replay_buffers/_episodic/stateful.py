@@ -8,8 +8,8 @@ import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer as stock
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import base, stock_gin, storage
 from tfa_ext.replay_buffers._episodic.buffer import EpisodicReplayBuffer
 

@@ -5,11 +5,12 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.replay_buffers.episodic_replay_buffer import Episodes
 
-from tfa_ext import _graph, _padding
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._episodic.ledger import FREE, Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
 from tfa_ext.replay_buffers._episodic.writer import EpisodeWriter
+from tfa_ext.shapes import _padding
 
 
 def extract(ledger: Ledger, reader: EpisodeReader, locations: tf.Tensor, clear: bool) -> Episodes:

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext._padding import FIRST
 from tfa_ext.replay_buffers._core import episodes as whole
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import FIRST_POSITION, ID, LENGTH
 from tfa_ext.replay_buffers._episodic.writer import EpisodeWriter
+from tfa_ext.shapes._padding import FIRST
 
 
 def add(ledger: Ledger, writer: EpisodeWriter, access: Access, episodes: Iterable[Any]) -> int:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import inline, storage
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic import checks, resizing
 from tfa_ext.replay_buffers._episodic.ledger import FREE, NO_ID, Claim, Ledger, issue_ids
+from tfa_ext.shapes import _padding
 
 NOBODY, WITHOUT_IDS, WITH_IDS = range(3)
 """Who added last. The same writer adding again to the same episodes takes the short path."""
@@ -20,7 +21,7 @@ _SMALL_CHUNK = np.int64(1024)
 
 
 class EpisodeWriter:
-    """Stages rows, and writes a batch, a sequence or a staged chunk.
+    """LoopStep rows, and writes a batch, a sequence or a staged chunk.
 
     Throughout, `begins` and `ends` say of each episode whether its new rows begin or complete it.
     """
@@ -87,7 +88,7 @@ class EpisodeWriter:
     def stage(
         self, arrays: Sequence[np.ndarray], ids: np.ndarray | None, given_ids: Any
     ) -> tf.Tensor | None:
-        """Stages a batch that continues the last one, and returns its ids. Otherwise `None`."""
+        """LoopStep a batch that continues the last one, and returns its ids. Otherwise `None`."""
         stage = self._access.stage
         if not stage.room:
             self._access.run(self._open_stage, key="open_stage")

@@ -9,8 +9,9 @@ import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
-from tfa_ext import _compat, _graph
-from tfa_ext._graph import Nest
+from tfa_ext._system import _versions
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets, stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.replay_buffers._reverb.observer import ReverbObserver
@@ -96,7 +97,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
           ValueError: If `max_size` is no positive whole number, or a spec has no fixed shape.
           ImportError: If Reverb is not installed.
         """
-        reverb = _compat.require_reverb()
+        reverb = _versions.require_reverb()
         selectors, rows = reverb.selectors, RowSpec(data_spec)
         return reverb.Table(
             name,

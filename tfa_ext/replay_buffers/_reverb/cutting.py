@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfa_ext._padding import FIRST, LAST, MID, episode_breaks
 from tfa_ext.replay_buffers._core.rows import RowSpec
+from tfa_ext.shapes._padding import FIRST, LAST, MID, episode_breaks
 
 Fields = list[np.ndarray]
 
@@ -81,30 +81,28 @@ class Cutter:
         ]
 
 
-class Packer:
-    """Holds one environment's rows until they fill a window that runs on across episode ends."""
+class Filler:
+    """Fills up a `Cutter`'s pieces with the episodes that came before, from any environment.
 
-    def __init__(self, padder: Padder, length: int, stride: int) -> None:
-        self._padder = padder
+    Its own environment's next episodes would keep a learner `length * num_envs` steps behind.
+    """
+
+    def __init__(self, step_type_field: int, length: int) -> None:
+        self._step_type_field = step_type_field
         self._length = length
-        self._stride = stride
-        # The newest rows, each with its step in its episode.
-        self._rows: collections.deque[tuple[Sequence[np.ndarray], int]] = collections.deque(
-            maxlen=length
-        )
+        # Newest first. Each starts an episode, so it may follow any piece that ends one.
+        self._recent: collections.deque[Fields] = collections.deque()
+        self._recent_rows = 0
 
-    def add(self, row: Sequence[np.ndarray]) -> list[Fields]:
-        """Returns the window that this row completes, if it starts on a permitted row."""
-        kind = self._padder.step_type
-        continues = self._rows and row[kind] != FIRST
-        self._rows.append((row, self._rows[-1][1] + 1 if continues else 0))
-        if len(self._rows) < self._length:
-            return []
-        (first, step), (second, _) = self._rows[0], self._rows[1]
-        breaks = episode_breaks(first[kind], second[kind])
-        if step % self._stride or (breaks and not self._padder.is_true_end(first)):
-            return []
-        return [_stacked([held for held, _ in self._rows])]
+    def filled(self, piece: Fields) -> Fields:
+        """Has fewer than `length` rows only until enough episodes have ended."""
+        window = [np.concatenate(parts)[: self._length] for parts in zip(piece, *self._recent)]
+        if piece[self._step_type_field][0] == FIRST:
+            self._recent.appendleft(piece)
+            self._recent_rows += len(piece[0])
+            while self._recent_rows - len(self._recent[-1][0]) >= self._length:
+                self._recent_rows -= len(self._recent.pop()[0])
+        return window
 
 
 def _stacked(rows: Sequence[Sequence[np.ndarray]]) -> Fields:

@@ -7,12 +7,12 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._connection import Connection
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._reverb.cutting import Cutter, Fields, Packer, Padder
+from tfa_ext.replay_buffers._reverb.connection import Connection
+from tfa_ext.replay_buffers._reverb.cutting import Cutter, Fields, Filler, Padder
 
 _MOST_UNCONFIRMED = 32
 
@@ -60,13 +60,15 @@ class ReverbObserver:
             raise ValueError(
                 f"episode_ends is {episode_ends!r}. Use 'pad', or 'pack' with a sequence_length."
             )
-        self._cutter: Any = Packer if episode_ends == "pack" else Cutter
         storage.check_fits(self._length or 1, self._rows.row_bytes, "sequence_length")
         self._priority = priority if callable(priority) else lambda: priority
         self._connection = Connection(server_address, table_name)
         _check_signature(self._connection, self._rows, self._length)
         self._padder = Padder(self._rows)
-        self._cutters: list[Cutter | Packer] = []
+        self._cutters: list[Cutter] = []
+        self._filler = None
+        if self._length and episode_ends == "pack":
+            self._filler = Filler(self._padder.step_type, self._length)
         self._writer: Any = None
         self._unconfirmed = 0
 
@@ -111,9 +113,7 @@ class ReverbObserver:
     def _add(self, *fields: np.ndarray) -> bool:
         size = len(fields[0])
         if not self._cutters:
-            self._cutters = [
-                self._cutter(self._padder, self._length, self._stride) for _ in range(size)
-            ]
+            self._cutters = [Cutter(self._padder, self._length, self._stride) for _ in range(size)]
         if size != len(self._cutters):
             raise ValueError(
                 f"This batch has the size {size}, but earlier ones had {len(self._cutters)}. Add "
@@ -128,6 +128,7 @@ class ReverbObserver:
         return True
 
     def _take(self, sequence: Fields) -> None:
+        sequence = self._filler.filled(sequence) if self._filler else sequence
         self._write(self._padder.padded(sequence, self._length or 0))
 
     def _write(self, sequence: Fields) -> None:

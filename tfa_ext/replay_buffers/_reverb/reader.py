@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext._connection import Connection
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.rows import RowSpec
+from tfa_ext.replay_buffers._reverb.connection import Connection
 from tfa_ext.replay_buffers._reverb.cutting import Padder
 from tfa_ext.replay_buffers._sequence import prioritized
 

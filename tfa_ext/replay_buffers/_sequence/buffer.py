@@ -9,14 +9,14 @@ import tensorflow as tf
 from tf_agents.replay_buffers import table
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import base, stock_gin, storage
+from tfa_ext.replay_buffers._core.rows import STATE_FIELD
 from tfa_ext.replay_buffers._sequence import one_pass, whole_episodes
+from tfa_ext.replay_buffers._sequence.packing import Packing
 from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring
 from tfa_ext.replay_buffers._sequence.starts import StartList
-
-_STATE_FIELD = "policy_info.policy_state"
 
 
 class _StartLists:
@@ -47,8 +47,9 @@ class SequenceReplayBuffer(base.Buffer):
       stateful_dataset: Has no effect but on the property of that name.
       episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it,
         `'skip'` draws only windows that fit inside an episode, and `'cross'` ignores episodes.
-        `'pack'` starts where `'pad'` does, goes on through the episodes that follow, and is
-        padded only past the newest row.
+        `'pack'` starts on a row where `'pad'` may, and goes on through the episodes that follow.
+        It picks its starts so that no transition weighs more than twice another, and its
+        `probabilities` are only the mean over all starts.
       stride: Windows start only at multiples of this, counted from an episode's first row.
       sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
         start. It is then valid at a sample's row 0.
@@ -59,6 +60,8 @@ class SequenceReplayBuffer(base.Buffer):
         faster and compile under XLA, but only one thread may use the buffer.
       jit_compile: Whether to draw samples with XLA. That is faster, after a pause of about a
         second for each new sample shape.
+      sample_shape: `(batch_size, num_steps)`, for `sample`, `can_sample` and `as_dataset` to take
+        where they are given none.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, a spec
@@ -84,6 +87,7 @@ class SequenceReplayBuffer(base.Buffer):
         seed: int | None = None,
         thread_safe: bool = True,
         jit_compile: bool = True,
+        sample_shape: tuple[int, int] | None = None,
     ) -> None:
         batch_size = storage.positive_int("batch_size", batch_size)
         max_length = storage.positive_int("max_length", max_length)
@@ -118,6 +122,8 @@ class SequenceReplayBuffer(base.Buffer):
         depths = self._stack_depths(frame_stacks or {})
         with tf.device(device), tf.name_scope(scope):
             self._ring = Ring(self._rows, batch_size, max_length, stride, sparse_fields, depths)
+        if sample_shape is not None:
+            self._sample_shape = self._check_request(*sample_shape)
         self._checkpoint(
             self._ring.tables(),
             batch_size=batch_size,
@@ -201,7 +207,7 @@ class SequenceReplayBuffer(base.Buffer):
         return whole_episodes.read(self._ring, self._access)
 
     def _state_fields(self, stride: int) -> list[int]:
-        fields = [i for i, name in enumerate(self._rows.names) if name.startswith(_STATE_FIELD)]
+        fields = [i for i, name in enumerate(self._rows.names) if name.startswith(STATE_FIELD)]
         if stride == 1 or not fields:
             raise ValueError(
                 "sparse_state needs a stride above 1, and the trajectory spec of a "
@@ -272,6 +278,10 @@ class SequenceReplayBuffer(base.Buffer):
             else:
                 rows = start_list.rows_at(places)
                 origins, starts = rows - rows % ring.max_length, ring.column_of(rows, head)
+            if self._episode_ends == "pack" and ring.stride < (num_steps or 1):
+                origins, starts, head = Packing(ring, self._random, num_steps or 1, head).draw(
+                    origins, starts
+                )
             experience, columns = self._windows(origins, starts, num_steps, head)
             probabilities = tf.fill([batch_size], 1 / tf.cast(count, tf.float32))
             return experience, BufferInfo(ids=columns, probabilities=probabilities)

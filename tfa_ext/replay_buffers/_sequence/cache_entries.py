@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _graph, _xla
+from tfa_ext._tf import _graph, _xla
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._sequence.ring import Ring
 

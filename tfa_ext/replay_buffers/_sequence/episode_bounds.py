@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _padding
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._sequence import starts
 from tfa_ext.replay_buffers._sequence.ring import Ring, for_each_block
+from tfa_ext.shapes import _padding
 
 
 class EpisodeBounds:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph, _xla
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.tables import Table
 
@@ -86,7 +86,9 @@ class Frames:
         before = _as_words(self._storage.read_field(0, self._rows(self._origins, kept)))
         continues = tf.reduce_all(tf.equal(words[:, :-1], before), axis=[1, 2])[:, None]
 
-        def store_older(_: tf.Tensor, count: tf.Tensor, __: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        count = self._count[:, None]
+
+        def store_older() -> tuple[tf.Tensor, ...]:
             blank = tf.reduce_all(tf.equal(words[:, :-1], 0), axis=2)
             repeats = tf.reduce_all(tf.equal(words[:, :-1], words[:, 1:]), axis=2)
             new = ~(continues | blank | repeats)
@@ -96,11 +98,9 @@ class Frames:
             rows = tf.where(new, self._rows(self._origins, numbers), self._zeros + 1)
             self._storage.write(rows, [frames[:, :-1]])
             numbers = tf.where(continues, kept, tf.where(blank, _BLANK, numbers))
-            return tf.constant(False), count + tf.reduce_sum(added, 1, keepdims=True), numbers
+            return count + tf.reduce_sum(added, 1, keepdims=True), numbers
 
-        # A loop that runs at most once: under XLA, a `cond` would copy the frames.
-        start = ~tf.reduce_all(continues), self._count[:, None], kept
-        _, newest, older = tf.while_loop(lambda pending, *_: pending, store_older, start)
+        newest, older = _xla.once(~tf.reduce_all(continues), store_older, (count, kept))
         self._storage.write(self._rows(self._origins, newest), [frames[:, -1:]])
         numbers = tf.concat([older, newest], axis=1)
         self._last.assign(numbers, read_value=False)

@@ -1,6 +1,5 @@
 """Calls a task's `compute_reward` and `compute_terminated` on goals that it never saw."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -46,8 +45,8 @@ class GoalRules:
 
     def __init__(self, reward: GoalFunction, terminated: GoalFunction | None, spec: Any) -> None:
         self._reward, self._terminated = reward, terminated
-        self._info = UnkeptInfo(self._warn)
-        self._warned: set[str] = set()
+        self._looked_up: set[str] = set()
+        self._info = UnkeptInfo(self._looked_up.add)
         # The last goal is not reached. No axis of a goal is as long as the batch.
         size = max([2, *spec.shape]) + 1
         achieved = np.zeros((size, *spec.shape), spec.dtype.as_numpy_dtype)
@@ -81,6 +80,26 @@ class GoalRules:
             )
         return rewards
 
+    def relabelled(
+        self,
+        reached: np.ndarray,
+        old: np.ndarray,
+        new: np.ndarray,
+        paid: np.ndarray,
+        real: np.ndarray,
+    ) -> np.ndarray:
+        """The rewards for the `new` goals, where the `real` rows were `paid` for the `old` ones.
+
+        A function that asks `info` for an entry gets its default. That is right only where the
+        environment never gives the entry, and then it gives the stored rewards again.
+        """
+        rewards = self.rewards(reached, new)
+        if self._looked_up and not np.allclose(
+            self.rewards(reached, old)[real], paid[real], 1e-4, 1e-5
+        ):
+            refuse_info(" or ".join(f"info[{key!r}]" for key in sorted(self._looked_up)))
+        return rewards
+
     def discounts(
         self, reached: np.ndarray, old: np.ndarray, new: np.ndarray, stored: np.ndarray
     ) -> np.ndarray:
@@ -95,13 +114,3 @@ class GoalRules:
             return np.asarray(self._terminated(achieved, desired, self._info), bool)
         ends = [self._terminated(*goals, self._info) for goals in zip(achieved, desired)]
         return np.array(ends, bool).reshape(len(achieved))
-
-    def _warn(self, key: str) -> None:
-        if key not in self._warned:
-            self._warned.add(key)
-            warnings.warn(
-                f"compute_reward or compute_terminated looks for info[{key!r}], and gets its "
-                "default, since hindsight replay keeps no `info`. If the environment gives that "
-                "entry, relabelled steps are wrong: put it into the goals.",
-                stacklevel=1,
-            )

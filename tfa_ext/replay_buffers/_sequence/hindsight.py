@@ -6,9 +6,10 @@ from typing import Any, Literal
 import gin
 import tensorflow as tf
 
-from tfa_ext import _graph
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import stock_gin
+from tfa_ext.replay_buffers._core.rows import STATE_FIELD
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence.episode_bounds import EpisodeBounds
 from tfa_ext.replay_buffers._sequence.goal_rules import GoalRules
@@ -32,8 +33,8 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
       batch_size: The number of environments.
       max_length: The rows kept for each environment.
       compute_reward: The environment's `compute_reward(achieved_goal, desired_goal, info)`. It
-        gets `[N, ...]` arrays and an empty `info`, and returns `[N]` rewards. Reading an entry of
-        `info` is refused, and looking for one with `get` or `in` gets a warning.
+        gets `[N, ...]` arrays and an empty `info`, and returns `[N]` rewards. TaskAdapter an entry
+        of `info` is refused, and looking for one with `get` or `in` gets a warning.
       compute_terminated: The environment's function of that name, for one goal or a batch. A
         step that reaches its new goal then has discount 0, and one that had ended at the old goal
         no longer has.
@@ -133,7 +134,9 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         old_goals = fields[self._desired]
         desired = fields[self._desired] = _graph.where(chosen, goals[:, None], old_goals)
         reached = self._achieved_at(origins[:, None], tf.minimum(columns + 1, last[:, None]))
-        fields["reward"] = self._rewards(chosen[:, None] & has_next, reached, desired, rows.reward)
+        fields["reward"] = self._rewards(
+            chosen[:, None] & has_next, reached, old_goals, desired, rows.reward
+        )
         if self._rules.has_ends:
             discount = self._discounts(reached, old_goals, desired, rows.discount)
             fields["discount"] = tf.where(chosen[:, None] & has_next, discount, rows.discount)
@@ -141,9 +144,14 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
             fields[_PREVIOUS_REWARD] = self._rewards(
                 chosen[:, None] & ~rows.is_first(),
                 fields[self._achieved],
+                old_goals,
                 desired,
                 fields[_PREVIOUS_REWARD],
             )
+        for name in fields:
+            if name.startswith(STATE_FIELD):
+                # It saw the old goal.
+                fields[name] = _graph.where(chosen, 0, fields[name])
         return self._rows.pack(list(fields.values()))
 
     def _achieved_at(self, origins: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
@@ -160,10 +168,16 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         return tf.ensure_shape(tf.reshape(found, tf.shape(stored)), stored.shape)
 
     def _rewards(
-        self, where: tf.Tensor, achieved: tf.Tensor, desired: tf.Tensor, stored: tf.Tensor
+        self,
+        where: tf.Tensor,
+        achieved: tf.Tensor,
+        old: tf.Tensor,
+        new: tf.Tensor,
+        stored: tf.Tensor,
     ) -> tf.Tensor:
-        goals = [tf.reshape(goal, [-1, *self._goal_spec.shape]) for goal in (achieved, desired)]
-        rewards = _graph.on_host(self._rules.rewards, goals, tf.float32)
+        goals = [tf.reshape(goal, [-1, *self._goal_spec.shape]) for goal in (achieved, old, new)]
+        rows = [tf.reshape(part, [-1]) for part in (stored, where)]
+        rewards = _graph.on_host(self._rules.relabelled, [*goals, *rows], tf.float32)
         rewards = _graph.where(where, tf.reshape(rewards, tf.shape(stored)), stored)
         return tf.ensure_shape(rewards, stored.shape)
 

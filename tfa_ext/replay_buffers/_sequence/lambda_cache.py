@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import gin
 import numpy as np
 import tensorflow as tf
+from tf_agents.agents import TFAgent
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph, _padding, _xla, shapes
+from tfa_ext import shapes
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _graph, _xla
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.header import Header
 from tfa_ext.replay_buffers._sequence import cache_entries
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence.ring import for_each_block
+from tfa_ext.shapes import _padding
 
 # Enough rows to hide the cost of an op, and few enough for the processor's cache.
 _STATES_AT_ONCE, _BYTES_AT_ONCE = 512, 2**20
@@ -34,6 +38,13 @@ class CacheSample(NamedTuple):
     experience: Trajectory
     returns: tf.Tensor
     valid: tf.Tensor
+
+
+@runtime_checkable
+class _ComputesReturns(Protocol):
+    def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]: ...
+
+    def train_on_cache(self, cache: "LambdaReturnCache") -> tf.Tensor: ...
 
 
 @gin.configurable(module="tfa_ext.replay_buffers")
@@ -68,17 +79,17 @@ class LambdaReturnCache(tf.Module):
     def __init__(
         self,
         buffer: SequenceReplayBuffer,
-        agent: Any,
+        agent: TFAgent,
         *,
-        cache_size: int = 80_000,
-        block_size: int = 100,
-        batch_size: int = 32,
+        cache_size: int = _defaults.Cache.cache_size,
+        block_size: int = _defaults.Cache.block_size,
+        batch_size: int = _defaults.Cache.batch_size,
         num_steps: int = 1,
-        refresh_period: int = 10_000,
+        refresh_period: int = _defaults.Cache.refresh_period,
         refresh_unit: Literal["steps", "episodes"] = "steps",
         updates_per_refresh: int | None = None,
         priorities: Literal["uniform", "median", "proportional"] = "uniform",
-        priority_strength: float = 0.1,
+        priority_strength: float = _defaults.Cache.priority_strength,
         priority_steps: int = 0,
         prepare: Callable[[Trajectory], Trajectory] | None = None,
         seed: int | None = None,
@@ -86,7 +97,7 @@ class LambdaReturnCache(tf.Module):
         super().__init__()
         if not (isinstance(buffer, SequenceReplayBuffer) and buffer._rows.is_trajectory):
             raise ValueError("buffer must be a tfa_ext SequenceReplayBuffer of trajectories.")
-        if not hasattr(agent, "compute_returns"):
+        if not isinstance(agent, _ComputesReturns):
             raise ValueError(f"agent must be a LambdaDqnAgent, not a {type(agent).__name__}.")
         for name, value, choices in (
             ("refresh_unit", refresh_unit, ("steps", "episodes")),
@@ -115,7 +126,7 @@ class LambdaReturnCache(tf.Module):
         self._compute_returns = lambda rows: agent.compute_returns(rows)
         self._train = lambda: agent.train_on_cache(self)
         self._train_graph = tf.function(self._train, autograph=False).__call__
-        self._is_locked = buffer.thread_safe
+        self._thread_safe = buffer.thread_safe
 
         with tf.device(buffer.device):
             self._entries = cache_entries.Entries(
@@ -132,6 +143,11 @@ class LambdaReturnCache(tf.Module):
     def updates_per_refresh(self) -> int:
         """The updates that `train` makes."""
         return self._updates
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether its buffer has a lock."""
+        return self._thread_safe
 
     def add_batch(self, items: Trajectory) -> Any:
         """Adds to the buffer. Adding to the buffer itself does the same.
@@ -178,7 +194,7 @@ class LambdaReturnCache(tf.Module):
         Raises:
           tf.errors.InvalidArgumentError: If there is no such entry. `can_sample` tells before.
         """
-        return self._run(self._sample, "sample")
+        return self._run(lambda: self._sample(self._batch_size), "sample")
 
     @_graph.no_autograph
     def train(self) -> tf.Tensor:
@@ -306,7 +322,7 @@ class LambdaReturnCache(tf.Module):
         # A NaN is left for the loss to show.
         return tf.where(counts > 0, tf.where(tf.math.is_finite(weights), weights, 1.0), 0.0)
 
-    def _sample(self) -> CacheSample:
-        origins, columns, returns, valid = self._entries.draw(self._batch_size, self._random)
+    def _sample(self, batch_size: Any) -> CacheSample:
+        origins, columns, returns, valid = self._entries.draw(batch_size, self._random)
         rows = self._ring.read(origins[:, None], columns[:, None] + np.arange(self._num_steps))
         return CacheSample(self._prepare(rows), returns, valid)

@@ -6,11 +6,12 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
-from tfa_ext import _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._sequence.ring import Ring
+from tfa_ext.shapes import _padding
 
 
 class RingPass:

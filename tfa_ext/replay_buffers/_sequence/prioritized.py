@@ -6,13 +6,14 @@ import gin
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import inline, stock_gin, storage
 from tfa_ext.replay_buffers._sequence import starts
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
 from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring, for_each_block
 from tfa_ext.replay_buffers._sequence.sum_tree import SumTree
+from tfa_ext.shapes import _padding
 
 # Keeps a window whose error was once 0 within reach, and the total above 0.
 LOWEST_PRIORITY = 1e-6

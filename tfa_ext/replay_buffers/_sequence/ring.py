@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import storage
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.replay_buffers._core.tables import Table
 from tfa_ext.replay_buffers._sequence.frames import Frames
+from tfa_ext.shapes import _padding
 
 # What the list of starts, or the tree of priorities, adds to each row.
 _INDEX_BYTES = 6
@@ -211,6 +212,10 @@ class Ring:
             fields.update(zip(self._sparse, self._start_storage.read(slots)))
         return self.spec.pack([self._stacked(at, rows, fields[at]) for at in range(len(fields))])
 
+    def on_stride(self, rows: tf.Tensor) -> tf.Tensor:
+        """Whether `rows` lie a multiple of the stride into their episodes."""
+        return storage.gather(self._on_stride, rows) if self.stride > 1 else tf.constant(True)
+
     def may_start(self, column: tf.Tensor, count: int, span: int, episode_ends: str) -> tf.Tensor:
         """Bool `[count, batch_size]`: which rows, from `column` on, may start a window.
 
@@ -230,9 +235,7 @@ class Ring:
                 total = tf.cumsum(tf.pad(tf.cast(breaks, tf.int32), [[1, 0], [0, 0]]))
                 breaks = total[span - 1 :] > total[:count]
             permitted = ~breaks
-        if self.stride > 1:
-            permitted &= storage.gather(self._on_stride, rows[:count])
-        return permitted
+        return permitted & self.on_stride(rows[:count])
 
     def padded_windows(
         self,
@@ -244,7 +247,8 @@ class Ring:
     ) -> tuple[Nest, tf.Tensor]:
         """`[S, num_steps]` windows and their columns.
 
-        A window stops at the head and, unless it is to `pack` more, at its episode's end.
+        A window stops at `head`, which may differ for each, and, unless it is to `pack` more, at
+        its episode's end.
         """
         origins = tf.expand_dims(origins, 1)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps)

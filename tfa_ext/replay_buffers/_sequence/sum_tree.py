@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfa_ext import _graph
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import storage
 
 _FANOUT = 32

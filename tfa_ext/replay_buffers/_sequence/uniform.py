@@ -6,7 +6,7 @@ from typing import Any, Literal
 from tf_agents.replay_buffers import table
 from tf_agents.replay_buffers import tf_uniform_replay_buffer as stock
 
-from tfa_ext._graph import Nest
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import stock_gin
 from tfa_ext.replay_buffers._sequence.buffer import SequenceReplayBuffer
 
@@ -87,6 +87,7 @@ class TFUniformReplayBuffer(SequenceReplayBuffer):
             seed=seed,
             thread_safe=thread_safe,
             jit_compile=jit_compile,
+            sample_shape=None,
         )
 
     as_dataset = stock_gin.bound_like(stock.TFUniformReplayBuffer.as_dataset)(

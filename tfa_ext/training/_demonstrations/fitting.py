@@ -1,43 +1,46 @@
 """Checks a dataset against a run's task, and gives its episodes the form that the agent sees."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories import Trajectory
+from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _actions, _batching, _graph, datasets
-from tfa_ext._graph import Nest
-from tfa_ext.environments import _history
+from tfa_ext import datasets
+from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.environments._wrappers import history
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.training.presets import Replay
+from tfa_ext.shapes import _batching
+from tfa_ext.training._reading.adapter import TaskAdapter
+from tfa_ext.training.presets import Preset, Replay
 
 # Of the bound's size: what a recorder's rounding may add to a float action.
 _TOLERANCE = 1e-5
 
 
-def opened(settings: Any, reading: Any, has_actors: bool) -> "Fitted | None":
+def opened(settings: Preset, adapter: TaskAdapter, has_actors: bool) -> "Fitted | None":
     """The run's demonstrations, if it has any."""
     if not (isinstance(settings, Replay) and settings.demonstrations):
         return None
     if has_actors:
         raise ValueError("A run that actors feed cannot take demonstrations. Leave out --actors.")
     try:
-        return Fitted(settings.demonstrations, reading, settings.previous_action_reward)
+        return Fitted(settings, adapter)
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} With demonstrations='', a run does without.") from None
 
 
 class Fitted:
-    """The episodes of the dataset at `path`, as `reading.env` would have given them."""
+    """The episodes of the `demonstrations`, as `adapter.env` would have given them."""
 
-    def __init__(self, path: str, reading: Any, with_history: bool) -> None:
-        self._dataset = datasets.read(path)
-        self._reading, self._with_history = reading, with_history
-        time_step = reading.time_step_spec.observation
+    def __init__(self, settings: Replay, adapter: TaskAdapter) -> None:
+        self._dataset, self.cloning = datasets.read(settings.demonstrations), settings.cloning
+        with_history = settings.previous_action_reward
+        self._adapter, self._with_history = adapter, with_history
+        time_step = adapter.time_step_spec.observation
         observation = time_step["observation"] if with_history else time_step
-        self._spec = RowSpec({"observation": observation, "action": reading.code.outer_spec})
+        self._spec = RowSpec({"observation": observation, "action": adapter.code.outer_spec})
 
     def __iter__(self) -> Iterator[Trajectory]:
         for number, episode in enumerate(self._dataset):
@@ -60,18 +63,22 @@ class Fitted:
         if not np.isfinite(episode.reward).all():
             raise ValueError("a reward is NaN or infinite.")
         fields = spec.pack(spec.arrays(spec.pack(leaves), lossless_casts=True))
-        observation, action = fields["observation"], self._reading.code.encode(fields["action"])
+        observation, action = fields["observation"], self._adapter.code.encode(fields["action"])
         if self._with_history:
-            blank = tf.nest.map_structure(_history.no_action, self._reading.code.spec)
-            previous = tf.nest.map_structure(_delayed, (action, episode.reward), (blank, 0))
-            observation = _history.with_history(observation, *previous)
-        if self._reading.splitter:
+            before = tf.nest.map_structure(
+                lambda rows: np.roll(rows, 1, 0), (action, episode.reward)
+            )
+            steps = TimeStep(episode.step_type, before[1], episode.discount, observation)
+            blank = history.no_action(self._adapter.code.spec)
+            observation = history.extended(steps, before[0], blank).observation
+        if self._adapter.splitter:
             self._check_legal(observation, action)
         return episode._replace(observation=observation, action=action)
 
     def _check_legal(self, observation: Nest, action: np.ndarray) -> None:
-        spec = tf.nest.flatten(self._reading.code.spec)[0]
-        mask = self._reading.splitter(tf.nest.map_structure(tf.constant, observation))[1]
+        assert self._adapter.splitter
+        spec = tf.nest.flatten(self._adapter.code.spec)[0]
+        mask = self._adapter.splitter(tf.nest.map_structure(tf.constant, observation))[1]
         sizes = _actions.sizes(spec)
         flags = np.asarray(mask).reshape(len(action), -1)
         places = action.reshape(len(action), -1) - spec.minimum + np.cumsum([0, *sizes[:-1]])
@@ -96,7 +103,3 @@ def _check(name: str, values: np.ndarray, spec: tf.TensorSpec) -> None:
                 f"`{name}` runs from {values.min()} to {values.max()}, but the task's from "
                 f"{spec.minimum} to {spec.maximum}."
             )
-
-
-def _delayed(values: np.ndarray, first: Any) -> np.ndarray:
-    return np.concatenate([np.asarray(first, values.dtype)[None], values[:-1]])

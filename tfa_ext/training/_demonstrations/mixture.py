@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.trajectories import Trajectory
 
-from tfa_ext import _graph, _padding
-from tfa_ext._graph import Nest
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.replay_buffers import PrioritizedInfo
+from tfa_ext.shapes import _padding
 
 
 class Share:
@@ -27,15 +30,16 @@ class Mixture:
     Where `share` of a batch is no whole number, the odd sequence takes turns.
     """
 
-    thread_safe = False
-
     def __init__(self, experience: Any, demonstrations: Any, share: float, drawn: Share) -> None:
         self._experience, self._demonstrations = experience, demonstrations
         self._share, self._drawn = share, drawn
         self._owed = _graph.local_variable("owed", 0.5, tf.float32)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._experience, name)
+    def add_batch(self, items: Trajectory) -> Any:
+        return self._experience.add_batch(items)
+
+    def update_priorities(self, keys: tf.Tensor, priorities: tf.Tensor) -> None:
+        self._experience.update_priorities(keys, priorities)
 
     def can_sample(self, num_steps: int | None) -> tf.Tensor:
         return tf.constant(True) if self._share == 1 else self._experience.can_sample(num_steps)
@@ -62,7 +66,7 @@ class Mixture:
             both = tf.concat([first, second], 0)
             return both if most == fewest else tf.gather(both, places)
 
-        if hasattr(info, "weights"):
+        if isinstance(info, PrioritizedInfo):
             # No window has a negative key, and the mean weight keeps the share of the loss.
             info = info._replace(
                 keys=mixed(tf.fill([most], np.int64(-1)), info.keys),

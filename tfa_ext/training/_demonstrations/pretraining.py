@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext.training import _randomness
-from tfa_ext.training._loop import engine, learners
+from tfa_ext.training._loop import learners, progress
 
 # Fixed, so that results do not depend on the clock: recurrent states are refreshed between chunks.
 _CHUNK = 100
@@ -15,29 +15,30 @@ _CHUNK = 100
 class Pretraining:
     """The agent's own count of updates tells how far it has come, so it resumes with the agent."""
 
-    def __init__(self, assembly: Any) -> None:
-        self._assembly, parts = assembly, assembly.parts
+    def __init__(self, components: Any) -> None:
+        self._components, parts = components, components.parts
         options = parts.loop_options
         self._learner = learners.ReplayLearner(
             parts.agent,
-            assembly.demonstrations.mixed_with(parts.buffer, share=1),
-            options["batch_size"],
-            options["num_steps"],
+            components.demonstrations.mixed_with(parts.buffer, share=1),
+            options.batch_size or 1,
+            options.num_steps,
             learners.Schedule(updates_per_step=1, warmup_steps=0, updates_at_once=1),
-            assembly.prepare,
-            options["jit_compile"],
+            components.prepare,
         )
+        if options.jit_compile:
+            self._learner.compile_updates()
         self._graph = tf.function(self._update, autograph=False)
 
-    def run(self, most: int) -> engine.Progress:
+    def run(self, most: int) -> progress.Progress:
         count = min(most, _CHUNK)
-        self._assembly.demonstrations.refresh_states_if_due()
-        with engine.nan_as_error(self._assembly.steps):
+        self._components.demonstrations.refresh_states_if_due()
+        with progress.nan_as_error(self._components.steps):
             loss = float(self._graph(tf.constant(count, tf.int64)))
             if not np.isfinite(loss):
                 raise FloatingPointError
-        return engine.summarize(0, 0, 0, loss, count)
+        return progress.summarize(0, 0, 0, loss, count)
 
     def _update(self, count: tf.Tensor) -> tf.Tensor:
-        _randomness.seed_graph(self._assembly.seed(_randomness.TRAINING))
+        _randomness.seed_graph(self._components.seed(_randomness.TRAINING))
         return self._learner.learn(count, 0 * count, None)[1]

@@ -1,19 +1,20 @@
 """A dataset in a buffer of its own, with what the run adds to it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _graph
-from tfa_ext._moments import Normalizer
+from tfa_ext._tf import _graph
+from tfa_ext._tf._moments import Normalizer
+from tfa_ext.replay_buffers._core.rows import STATE_FIELD
 from tfa_ext.training._demonstrations.fitting import Fitted
 from tfa_ext.training._demonstrations.mixture import Mixture, Share
+from tfa_ext.training.presets import Parts
 
-_STATE_FIELD = "policy_info.policy_state"
 _MOST_LANES = 64
 # A refresh reads every row once, so it waits until the updates have read them this often.
 _PASSES_BETWEEN_REFRESHES = 8
@@ -25,7 +26,9 @@ class Demonstrations:
     They have no recurrent state. The agent's policy supplies it, again and again as it learns.
     """
 
-    def __init__(self, episodes: Fitted, parts: Any, drawn: Share, normalizer: Normalizer) -> None:
+    def __init__(
+        self, episodes: Fitted, parts: Parts, drawn: Share, normalizer: Normalizer
+    ) -> None:
         self._episodes, self._agent = episodes, parts.agent
         self._drawn, self._normalizer = drawn, normalizer
         if parts.new_buffer is None:
@@ -34,34 +37,23 @@ class Demonstrations:
         if not lengths:
             raise ValueError("The dataset of demonstrations holds no episode.")
         self._rows, longest = sum(lengths), max(lengths)
-        num_steps = parts.loop_options["num_steps"]
-        self._rows_an_update = parts.loop_options["batch_size"] * (num_steps or longest)
+        num_steps = parts.loop_options.num_steps
+        self._rows_an_update = (parts.loop_options.batch_size or 1) * (num_steps or longest)
         names = _graph.field_names(self._agent.collect_data_spec)
-        self._state_fields = [at for at, name in enumerate(names) if name.startswith(_STATE_FIELD)]
+        self._state_fields = [at for at, name in enumerate(names) if name.startswith(STATE_FIELD)]
         # A window that opens an episode has the true state already.
-        if not num_steps or longest <= parts.windows.get("stride", 1) + 1:
+        if not num_steps or longest <= parts.stride + 1:
             self._state_fields = []
         # The policy goes through all lanes at once.
         lanes = min(max(self._rows // (4 * longest), 1), _MOST_LANES) if self._state_fields else 1
         length = max(math.ceil(self._rows / lanes) + longest * (lanes > 1), num_steps or 0)
-        self.buffer = parts.new_buffer(lanes, length)
+        self.buffer: Any = parts.new_buffer(lanes, length)
         self.buffer.add_episodes(self._with_blank_info())
         self._refreshed_at = -math.inf
         self._replay = tf.function(self._replay_policy, autograph=False)
 
     def mixed_with(self, experience: Any, share: float) -> Mixture:
         return Mixture(experience, self.buffer, share, self._drawn)
-
-    def teach_normalizer(self) -> None:
-        spec = self._agent.collect_data_spec.observation
-        rows = tf.nest.map_structure(lambda at: tf.TensorSpec([None, *at.shape], at.dtype), spec)
-        update: Callable[..., Any] = tf.function(
-            lambda *leaves: self._normalizer.update(TimeStep((), (), (), leaves)),
-            tf.nest.flatten(rows),
-            autograph=False,
-        )
-        for episode in self._episodes:
-            update(*tf.nest.flatten(episode.observation))
 
     def refresh_states_if_due(self) -> None:
         updates = int(self._agent.train_step_counter)

@@ -11,21 +11,20 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _connection, _graph
+from tfa_ext._system import _threads
+from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers import ReverbObserver
-from tfa_ext.replay_buffers._reverb.packing import PackingObserver
-from tfa_ext.training._assembly import Assembly
-from tfa_ext.training._choice import Choice
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training._config import RunConfig
 from tfa_ext.training._distributed import tables
-from tfa_ext.training._loop.bridge import bridge_to
-from tfa_ext.training._loop.engine import Engine
-from tfa_ext.training._loop.stages import Stages
+from tfa_ext.training._loop.base import SteppingLoop
+from tfa_ext.training._loop.learners import Learner
 
 _STEPS_BETWEEN_PULLS = 25
 _PAUSE_SECONDS = 0.5
 
 
-class _Collector:
+class _Collector(Learner):
     """A learner that only hands rows to the host, where a blocked write can be interrupted."""
 
     def __init__(self) -> None:
@@ -40,32 +39,36 @@ class _Collector:
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
         return tf.constant(False)
 
-    def period(self, batch_size: int) -> float:
-        return np.inf
-
     def learn(self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep) -> Any:
         return tf.constant(0, tf.int64), tf.constant(0.0)
 
 
-def _observer(assembly: Assembly, address: str, priority: Callable[[], float]) -> ReverbObserver:
-    length, stride = tables.window(assembly)
-    arguments = assembly.parts.agent.collect_data_spec, tables.EXPERIENCE, length, address
-    if tables.is_packed(assembly):
-        return PackingObserver(*arguments, stride=stride, priority=priority)
-    return ReverbObserver(*arguments, priority=priority, **assembly.parts.windows)
+def _observer(
+    components: RunComponents, address: str, priority: Callable[[], float]
+) -> ReverbObserver:
+    parts = components.parts
+    return ReverbObserver(
+        parts.agent.collect_data_spec,
+        tables.EXPERIENCE,
+        parts.loop_options.num_steps,
+        address,
+        stride=parts.stride,
+        episode_ends=parts.episode_ends,
+        priority=priority,
+    )
 
 
-def act(choice: Choice, address: str, stop: int) -> None:
+def act(config: RunConfig, address: str, stop: int) -> None:
     """Collects until the learner has counted `stop` steps."""
-    assembly = Assembly(choice, has_actors=True)
-    weights, reports = tables.Weights(assembly, address), tables.Reports(address)
-    spec = assembly.parts.agent.collect_data_spec
-    observer = _observer(assembly, address, functools.partial(float, weights.highest_priority))
-    collector, updates = _Collector(), tf.Variable(0, dtype=tf.int64)
+    components = RunComponents(config)
+    weights, reports = tables.Weights(components, address), tables.Reports(address)
+    spec = components.parts.agent.collect_data_spec
+    observer = _observer(components, address, functools.partial(float, weights.highest_priority))
+    collector = _Collector()
     # Actors share their flags, and must not share their episodes.
     seed = secrets.randbits(32)
-    stages = Stages(assembly.collect_policy, None, collector, assembly.steps, updates)
-    engine = Engine(bridge_to(assembly.env), stages, seed)
+    env, policy = components.adapter.env, components.collect_policy
+    loop = SteppingLoop(env, policy, collector, components.steps, seed)
 
     def send(report: tables.Report) -> None:
         for fields in collector.rows:
@@ -76,7 +79,7 @@ def act(choice: Choice, address: str, stop: int) -> None:
 
     def pull_steps() -> int:
         weights.pull()
-        return int(assembly.steps.numpy())
+        return int(components.steps.numpy())
 
     for waits in range(sys.maxsize):
         if weights.exist():
@@ -84,15 +87,15 @@ def act(choice: Choice, address: str, stop: int) -> None:
         if waits == 120:
             print(f"Waiting for a learner to join {address}.", file=sys.stderr)
         time.sleep(_PAUSE_SECONDS)
-    assembly.seed_collection(seed)
+    components.seed_collection(seed)
     while (before := pull_steps()) < stop:
-        with assembly.randomness.in_use():
-            progress = engine.run(_STEPS_BETWEEN_PULLS * choice.settings.num_envs)
+        with components.randomness.in_use():
+            progress = loop.run(_STEPS_BETWEEN_PULLS * config.settings.num_envs)
         sums = np.nan_to_num([1, progress.mean_return, progress.mean_length]) * progress.episodes
-        report = tables.Report(int(assembly.steps.numpy()) - before, *sums)
-        sending = _connection.in_background(functools.partial(send, report))
+        report = tables.Report(int(components.steps.numpy()) - before, *sums)
+        sending = _threads.in_background(functools.partial(send, report))
         # Once the learner is done, the rate limiter lets nothing more in.
-        while not _connection.is_done(sending, _PAUSE_SECONDS):
+        while not _threads.is_done(sending, _PAUSE_SECONDS):
             if pull_steps() >= stop:
                 return
         sending.result()

@@ -9,42 +9,30 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
 
-from tfa_ext import _connection
-from tfa_ext._graph import Nest
+from tfa_ext._system import _threads
+from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers import ReverbReplayBuffer
-from tfa_ext.training._assembly import Assembly
-from tfa_ext.training._choice import Choice
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training._config import RunConfig
 from tfa_ext.training._distributed import tables
-from tfa_ext.training._loop import engine, fused, learners
-from tfa_ext.training._run import Run
+from tfa_ext.training._loop import learners, progress
+from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._trainer import Trainer
 
 _SECONDS_BETWEEN_PUSHES = 0.2
 _SECONDS_BETWEEN_POLLS = 0.01
 
 
-class LearnerRun(Run):
-    """Evaluates, logs, saves and exports as any run does."""
+class LearnerTrainer(Trainer):
+    """Evaluates, logs, saves and exports as any run's does."""
 
-    def __init__(self, address: str, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: RunConfig, folder: Path, address: str) -> None:
         self._address = address
-        super().__init__(*args, **kwargs)
+        super().__init__(config, folder)
 
-    def _open(self, choice: Choice, stored: Any) -> Trainer:
-        return _LearnerTrainer(self._address, choice, self.root_dir)
-
-
-class _LearnerTrainer(Trainer):
-    def __init__(self, address: str, choice: Choice, folder: Path | None) -> None:
-        self._address = address
-        super().__init__(choice, folder, has_actors=True)
-
-    def _build_loop(self) -> fused.Counters:
-        def engine(updates: tf.Variable) -> _Learning:
-            self._learning = _Learning(self.assembly, self._address, updates)
-            return self._learning
-
-        return fused.Counters(self.assembly.steps, engine)
+    def _build_loop(self) -> Loop:
+        self._learning = _Learning(self.components, self._address)
+        return _LearnerLoop(self._learning, self.components.steps)
 
     def _check_may_train(self) -> None:
         self._check_sound()
@@ -58,15 +46,30 @@ class _LearnerTrainer(Trainer):
             raise
 
 
+class _LearnerLoop(Loop):
+    """The counters. The work is a plain object's, which no checkpoint holds."""
+
+    def __init__(self, learning: "_Learning", steps: tf.Variable) -> None:
+        super().__init__(steps)
+        self._learning, self.updates = learning, learning.updates
+
+    def run(self, steps: int) -> progress.Progress:
+        return self._learning.run()
+
+    def build(self) -> None:
+        self._learning.build()
+
+
 class _Learning:
     """Counts the steps that actors report, and trains as those or the rate limiter allow."""
 
-    def __init__(self, assembly: Assembly, address: str, updates: tf.Variable) -> None:
-        settings, self._assembly, self._updates = assembly.settings, assembly, updates
-        self._weights, self._reports = tables.Weights(assembly, address), tables.Reports(address)
-        self._length, _ = tables.window(assembly)
+    def __init__(self, components: RunComponents, address: str) -> None:
+        settings = self._settings = tables.replay_settings(components)
+        self._components, self.updates = components, tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._weights, self._reports = tables.Weights(components, address), tables.Reports(address)
+        self._length, _ = tables.window(components)
         self._buffer = ReverbReplayBuffer(
-            assembly.parts.agent.collect_data_spec,
+            components.parts.agent.collect_data_spec,
             tables.EXPERIENCE,
             self._length,
             address,
@@ -83,8 +86,8 @@ class _Learning:
     def build(self) -> None:
         self._train.get_concrete_function()
 
-    def run(self, steps: int) -> engine.Progress:
-        """Returns once some steps were reported, or after a second, whatever `steps` is."""
+    def run(self) -> progress.Progress:
+        """Returns once some steps were reported, or after a second."""
         started, losses = time.monotonic(), []
         if not self._has_pushed:
             self._push()
@@ -105,14 +108,11 @@ class _Learning:
             self._push()
             report = tables.Report(*total.tolist())
             if report.steps or time.monotonic() > started + 1:
-                return engine.summarize(*report[1:], sum(losses), len(losses))
-
-    def restart_schedule(self) -> None:
-        """No update is owed from before this process began."""
+                return progress.summarize(*report[1:], sum(losses), len(losses))
 
     def _take_reports(self) -> tables.Report:
-        report, settings = self._reports.take(), self._assembly.settings
-        steps = int(self._assembly.steps.assign_add(int(report.steps)))
+        report, settings = self._reports.take(), self._settings
+        steps = int(self._components.steps.assign_add(int(report.steps)))
         past_warm_up = min(report.steps, max(steps - settings.warmup_steps, 0))
         self._owed_updates += past_warm_up * settings.updates_per_step
         return report
@@ -128,13 +128,13 @@ class _Learning:
     def _try_update(self) -> list[float]:
         """The loss, or nothing while the rate limiter holds the batch back."""
         self._next_batch = self._next_batch or self._draw()
-        if not _connection.is_done(self._next_batch, _SECONDS_BETWEEN_PUSHES):
+        if not _threads.is_done(self._next_batch, _SECONDS_BETWEEN_PUSHES):
             return []
         batch, self._next_batch = self._next_batch, None
         experience, info = batch.result()
         self._next_batch = self._draw()
-        weights = [info.weights] if hasattr(info, "weights") else []
-        with engine.nan_as_error(self._assembly.steps):
+        weights = [] if learners.weights_of(info) is None else [info.weights]
+        with progress.nan_as_error(self._components.steps):
             loss, priorities = self._train(experience, *weights)
             if not np.isfinite(loss):
                 raise FloatingPointError
@@ -143,11 +143,10 @@ class _Learning:
         return [float(loss)]
 
     def _draw(self) -> Any:
-        size = self._assembly.settings.batch_size
-        return _connection.in_background(lambda: self._buffer.sample(size))
+        size = self._settings.batch_size
+        return _threads.in_background(lambda: self._buffer.sample(size))
 
     def _train_on(self, experience: Nest, weights: Any = None) -> tuple[tf.Tensor, Any]:
-        assembly = self._assembly
-        assembly.normalizer.update(experience, ~experience.is_boundary())
-        self._updates.assign_add(1)
-        return learners.train_on(assembly.parts.agent, assembly.prepare(experience), weights)
+        components = self._components
+        self.updates.assign_add(1)
+        return learners.train_on(components.parts.agent, components.prepare(experience), weights)

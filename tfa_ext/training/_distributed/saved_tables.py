@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext import _paths
+from tfa_ext._system import _paths
 from tfa_ext.training._distributed import tables
 
 _KEPT = 2

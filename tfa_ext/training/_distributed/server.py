@@ -5,35 +5,41 @@ import socket
 import time
 from pathlib import Path
 
-from tfa_ext import _compat
-from tfa_ext.training import _signals, _stderr
-from tfa_ext.training._assembly import Assembly
-from tfa_ext.training._choice import Choice
+from tfa_ext._system import _signals, _stderr, _versions
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training._config import RunConfig
 from tfa_ext.training._distributed import tables
 from tfa_ext.training._distributed.saved_tables import SavedTables
-from tfa_ext.training._persistence import files
+from tfa_ext.training._storage import files
 
 # Writing stops every actor and the learner, so it may take only this share of the time.
 _CHECKPOINT_SHARE = 0.05
 
 
-def serve(choice: Choice, folder: Path, port: int, samples_per_insert: float | None) -> None:
+def serve(config: RunConfig, folder: Path, port: int, samples_per_insert: float | None) -> None:
     """Serves until Ctrl-C or SIGTERM, from the tables in `folder` if it has any.
 
     These keep their rate limit, unless `samples_per_insert` or a new `updates_per_step` is given.
     """
-    reverb = _compat.require_reverb()
-    new_tables = tables.build(Assembly(choice, has_actors=True), samples_per_insert)
+    reverb = _versions.require_reverb()
+    components = RunComponents(config)
+    config = components.config
+    new_tables = tables.build(components, samples_per_insert)
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_signals.deferred())
         stack.callback(files.lock(folder).release)
-        changes = choice.changes_from(files.find_config(folder, files.SERVER_CONFIG))
+        changes = config.changes_from(files.find_server_config(folder))
         _check_free(port)
         files.remove_drafts(folder)
         saved = SavedTables(folder / "tables")
         if samples_per_insert is not None or "updates_per_step" in changes:
             saved.set_rate_limits(new_tables)
-        files.write_config(folder / files.SERVER_CONFIG, choice.agent, choice.as_json())
+        files.write_config(
+            folder / files.SERVER_CONFIG,
+            config.agent,
+            config.as_json(),
+            recodes_actions=config.recodes_actions,
+        )
         # Reverb logs each checkpoint to standard error.
         log = stack.enter_context((folder / "server.log").open("ab"))
         terminal = stack.enter_context(_stderr.redirected_to(log))
@@ -47,7 +53,7 @@ def serve(choice: Choice, folder: Path, port: int, samples_per_insert: float | N
             file=terminal,
             flush=True,
         )
-        pause = max(choice.settings.checkpoint_seconds, 1)
+        pause = max(config.settings.checkpoint_seconds, 1)
         while not signals:
             due = time.monotonic() + pause
             while not signals and time.monotonic() < due:

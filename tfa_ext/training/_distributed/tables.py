@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.experimental.distributed.reverb_variable_container import ReverbVariableContainer
 
-from tfa_ext import _compat
-from tfa_ext._connection import Connection
+from tfa_ext._system import _versions
 from tfa_ext.replay_buffers import ReverbReplayBuffer
-from tfa_ext.training._assembly import Assembly
+from tfa_ext.replay_buffers._reverb.connection import Connection
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training.presets import Replay
 
 EXPERIENCE, _WEIGHTS, _REPORTS = "experience", "variables", "reports"
 # A table counts items, and how long episodes are is not known beforehand.
@@ -29,27 +30,32 @@ class Report(NamedTuple):
     lengths: float
 
 
-def window(assembly: Assembly) -> tuple[int | None, int]:
+def replay_settings(components: RunComponents) -> Replay:
+    assert isinstance(components.settings, Replay)
+    return components.settings
+
+
+def window(components: RunComponents) -> tuple[int | None, int]:
     """The length and the stride of the run's windows."""
-    return assembly.parts.loop_options["num_steps"], assembly.parts.windows.get("stride", 1)
+    return components.parts.loop_options.num_steps, components.parts.stride
 
 
-def is_packed(assembly: Assembly) -> bool:
-    return assembly.parts.windows.get("episode_ends") == "pack"
+def is_packed(components: RunComponents) -> bool:
+    return components.parts.episode_ends == "pack"
 
 
-def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
+def build(components: RunComponents, samples_per_insert: float | None) -> list[Any]:
     """`samples_per_insert` is by default what gives `updates_per_step`. 0 lifts the limit."""
-    reverb, settings = _compat.require_reverb(), assembly.settings
-    length, stride = window(assembly)
+    reverb, settings = _versions.require_reverb(), replay_settings(components)
+    length, stride = window(components)
     item_steps = stride if length else _STEPS_IN_AN_EPISODE
     # Each episode starts an item, however long the stride is.
-    item_steps = min(item_steps, _STEPS_IN_AN_EPISODE) if is_packed(assembly) else item_steps
+    item_steps = min(item_steps, _STEPS_IN_AN_EPISODE) if is_packed(components) else item_steps
     size = math.ceil(settings.buffer_size / item_steps)
     least = min(max(settings.warmup_steps // item_steps, 1), size)
     limiters, fifo = reverb.rate_limiters, reverb.selectors.Fifo
     limiter, on_reports = limiters.MinSize(least), limiters.MinSize(1)
-    if samples_per_insert is None and (is_packed(assembly) or not length):
+    if samples_per_insert is None and (is_packed(components) or not length):
         # These items hold any number of new steps, so no ratio to them gives the right rate. The
         # learner counts the reported steps, and holds the actors back by leaving reports unread.
         limiter, on_reports = limiters.MinSize(1), limiters.Queue(_UNREAD_REPORTS)
@@ -57,8 +63,8 @@ def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
         ratio = samples_per_insert or settings.updates_per_step * settings.batch_size * item_steps
         slack = float(_BATCHES_OF_SLACK * max(settings.batch_size, ratio))
         limiter = limiters.SampleToInsertRatio(ratio, least, slack)
-    spec = assembly.parts.agent.collect_data_spec
-    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in _shared(assembly)]
+    spec = components.parts.agent.collect_data_spec
+    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in _shared(components)]
     return [
         ReverbReplayBuffer.make_table(spec, EXPERIENCE, size, settings.priority_exponent, limiter),
         reverb.Table(_WEIGHTS, fifo(), fifo(), 1, limiters.MinSize(1), signature=weights),
@@ -66,17 +72,17 @@ def build(assembly: Assembly, samples_per_insert: float | None) -> list[Any]:
     ]
 
 
-def _shared(assembly: Assembly) -> list[tf.Variable]:
+def _shared(components: RunComponents) -> list[tf.Variable]:
     """The highest priority, the step count, and all that the collect policy reads."""
     priority = tf.Variable(1.0, trainable=False)
-    return [priority, assembly.steps, *assembly.collect_policy.variables()]
+    return [priority, components.steps, *components.collect_policy.variables()]
 
 
 class Weights:
     """What the learner hands to the actors."""
 
-    def __init__(self, assembly: Assembly, address: str) -> None:
-        self._variables = _shared(assembly)
+    def __init__(self, components: RunComponents, address: str) -> None:
+        self._variables = _shared(components)
         self.highest_priority = self._variables[0]
         self._connection = Connection(address, _WEIGHTS)
         stored = self._connection.info().signature

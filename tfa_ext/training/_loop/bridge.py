@@ -9,14 +9,16 @@ from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext import _connection, _graph, _xla
-from tfa_ext._graph import Nest
+from tfa_ext._system import _threads
+from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf._graph import Nest
+from tfa_ext.environments._wrappers.unwrapping import batch_inside
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_WIND_DOWN = 2.0
 
 
-def bridge_to(env: Any) -> "Bridge":
+def bridge_to(env: PyEnvironment | TFEnvironment) -> "Bridge":
     if isinstance(env, TFEnvironment):
         return _TensorBridge(env)
     if not isinstance(env, PyEnvironment) or not env.batched:
@@ -30,8 +32,9 @@ def bridge_to(env: Any) -> "Bridge":
 class Bridge(abc.ABC):
     is_interruptible: bool
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: PyEnvironment | TFEnvironment) -> None:
         self.env = env
+        self.batch = batch_inside(env)
         self.batch_size: int = env.batch_size
         self._spec = _graph.plain(tensor_spec.from_spec(env.time_step_spec()))
         self._names = _graph.field_names(self._spec)
@@ -53,7 +56,8 @@ class Bridge(abc.ABC):
 
     @abc.abstractmethod
     def fault(self, time_step: TimeStep) -> tf.Tensor | None:
-        """The first field that is not finite, counted from 1, or 0. `None` if `step` raises."""
+        """What `raise_for` takes: 0, the first field that is not finite, counted from 1, or -1 for
+        a fault that the batch has kept. `None` if `step` raises."""
 
     @abc.abstractmethod
     def obstacle(self, action_spec: Nest, beside: Any) -> str | None:
@@ -64,7 +68,9 @@ class Bridge(abc.ABC):
         """Calls a `tf.function` that steps. If the environment raised, that comes out."""
 
     def raise_for(self, fault: int) -> None:
-        if fault:
+        if self.batch:
+            self.batch.raise_for_fault()
+        if fault > 0:
             _refuse(self._names[fault - 1])
 
     def _shaped(self, fields: list[tf.Tensor]) -> TimeStep:
@@ -89,7 +95,7 @@ class _TensorBridge(Bridge):
         return _xla.once(wanted, lambda: self.step(action), latest)
 
     def fault(self, time_step: TimeStep) -> tf.Tensor:
-        fault = tf.constant(0, tf.int64)
+        fault = -tf.cast(self.batch.has_fault() if self.batch else False, tf.int64)
         for number, field in reversed(list(enumerate(tf.nest.flatten(time_step), 1))):
             if field.dtype.is_floating:
                 is_finite = tf.reduce_all(tf.math.is_finite(field))
@@ -159,13 +165,13 @@ class _PythonBridge(Bridge):
         # Traced here, where the caller's device scope and summary writer hold.
         eager = tf.config.functions_run_eagerly()
         graph = function if eager else function.get_concrete_function(*args)
-        pending = _connection.in_background(lambda: graph(*args))
+        pending = _threads.in_background(lambda: graph(*args))
         try:
             _wait_for(pending)
         except BaseException:
             # The graph ends at its next step. One that hangs is left behind.
             self._abandoned = pending
-            _connection.is_done(pending, _SECONDS_TO_WIND_DOWN)
+            _threads.is_done(pending, _SECONDS_TO_WIND_DOWN)
             raise
         error, self._error = self._error, None
         if error is not None:
@@ -207,5 +213,5 @@ def _refuse(name: str) -> NoReturn:
 
 def _wait_for(pending: Any) -> None:
     """In short waits, since a signal that reaches another thread does not end one."""
-    while not _connection.is_done(pending, _SECONDS_BETWEEN_LOOKS):
+    while not _threads.is_done(pending, _SECONDS_BETWEEN_LOOKS):
         pass

@@ -1,5 +1,6 @@
 """What the fused loop does with the rows that it collects."""
 
+import abc
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -8,27 +9,45 @@ import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.trajectories import TimeStep, Trajectory
 
-from tfa_ext import _graph, _xla
-from tfa_ext._graph import Nest
-from tfa_ext.replay_buffers import SequenceReplayBuffer
-
-LOCKED = "XLA cannot compile a lock: build the buffer with thread_safe=False."
+from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf._graph import Nest
+from tfa_ext.replay_buffers import LambdaReturnCache, PrioritizedInfo, SequenceReplayBuffer
 
 
-class Learner(Protocol):
+class Learner(abc.ABC):
     """All of it is graph code. `steps` and `updates` are the loop's totals so far."""
 
+    @abc.abstractmethod
     def add(self, rows: Trajectory) -> None: ...
 
-    def period(self, batch_size: int) -> float:
-        """Roughly how many adds lie between two calls of `learn`."""
-
+    @abc.abstractmethod
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor: ...
 
+    @abc.abstractmethod
     def learn(
         self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Makes the updates that are due, and returns their number and their summed loss."""
+
+    def period(self, batch_size: int) -> float:
+        """Roughly how many adds lie between two calls of `learn`."""
+        return math.inf
+
+    def compile_updates(self) -> None:  # noqa: B027
+        """Has XLA compile them inside a loop that it does not compile."""
+
+    def restart_schedule(self, steps: tf.Tensor, updates: tf.Tensor) -> None:  # noqa: B027
+        """Or a new rate would apply to the past steps too, as a burst or a long pause."""
+
+
+class Replay(Protocol):
+    """What a `ReplayLearner` needs of a buffer."""
+
+    def add_batch(self, items: Trajectory) -> Any: ...
+
+    def can_sample(self, num_steps: int | None) -> tf.Tensor: ...
+
+    def sample(self, batch_size: int, num_steps: int | None) -> tuple[Trajectory, Any]: ...
 
 
 class Schedule(NamedTuple):
@@ -37,28 +56,25 @@ class Schedule(NamedTuple):
     updates_at_once: int
 
 
-class ReplayLearner:
+class ReplayLearner(Learner):
     """Samples, trains, and hands priorities back."""
 
     def __init__(
         self,
         agent: TFAgent,
-        buffer: Any,
+        buffer: Replay,
         batch_size: int,
         num_steps: int | None,
         schedule: Schedule,
         prepare: Callable[[Nest], Nest],
-        jit_compile: bool,
     ) -> None:
         if not schedule.updates_per_step > 0:
             raise ValueError(f"updates_per_step must be above 0, not {schedule.updates_per_step}.")
-        if num_steps is None and not hasattr(buffer, "add_sequence"):
+        if num_steps is None and isinstance(buffer, SequenceReplayBuffer):
             raise ValueError(
                 "A recurrent agent on a sequence buffer needs num_steps. For whole episodes, use "
                 "an EpisodicReplayBuffer."
             )
-        if jit_compile and getattr(buffer, "thread_safe", True):
-            raise ValueError(LOCKED)
         self._agent = agent
         self._buffer = buffer
         self._batch_size = batch_size
@@ -66,10 +82,16 @@ class ReplayLearner:
         self._schedule = schedule
         self._prepare = prepare
         self._forgiven = _graph.local_variable("forgiven_updates", 0, tf.int64)
+        self._train, self._run = self._train_on, self._update_often
+
+    def compile_updates(self) -> None:
         # One XLA computation cannot reach two devices, so then sampling stays outside it.
-        apart = jit_compile and _lives_apart(buffer, agent)
-        self._train = _graph.compiled(self._train_on, apart)
-        self._run = _graph.compiled(self._update_often, jit_compile and not apart)
+        sample = _graph.compiled(lambda: self._buffer.sample(self._batch_size, self._num_steps))
+        stored = sample.get_concrete_function().variables
+        if len({each.device for each in (*stored, *self._agent.policy.variables())}) > 1:
+            self._train = _graph.compiled(self._train_on)
+        else:
+            self._run = _graph.compiled(self._update_often)
 
     def add(self, rows: Trajectory) -> None:
         self._buffer.add_batch(rows)
@@ -87,7 +109,6 @@ class ReplayLearner:
         return count, (self._update_often if _xla.is_compiling() else self._run)(count)
 
     def restart_schedule(self, steps: tf.Tensor, updates: tf.Tensor) -> None:
-        """Or a new rate would apply to the past steps too, as a burst or a long pause."""
         self._forgiven.assign(tf.maximum(self._scheduled(steps), 0) - updates)
 
     def _owed(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
@@ -107,21 +128,19 @@ class ReplayLearner:
 
     def _update(self) -> tf.Tensor:
         experience, info = self._buffer.sample(self._batch_size, self._num_steps)
-        loss, priorities = self._train(experience, getattr(info, "weights", None))
+        loss, priorities = self._train(experience, weights_of(info))
         if priorities is not None:
             # A NaN loss gets its own error, after the call.
             priorities = tf.where(tf.math.is_finite(loss), priorities, 0.0)
-            self._buffer.update_priorities(info.keys, priorities)
+            self._buffer.update_priorities(info.keys, priorities)  # type: ignore[attr-defined]
         return loss
 
     def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
         return train_on(self._agent, self._prepare(experience), weights)
 
 
-def _lives_apart(buffer: Any, agent: TFAgent) -> bool:
-    with tf.device(getattr(buffer, "device", None)):
-        device = tf.zeros([]).device
-    return any(variable.device != device for variable in agent.policy.variables())
+def weights_of(info: Any) -> tf.Tensor | None:
+    return info.weights if isinstance(info, PrioritizedInfo) else None
 
 
 def train_on(agent: TFAgent, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
@@ -139,10 +158,10 @@ def train_on(agent: TFAgent, experience: Nest, weights: Any) -> tuple[tf.Tensor,
     return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [weights.shape[0], -1]), 1)
 
 
-class CacheLearner:
+class CacheLearner(Learner):
     """Follows a `LambdaReturnCache`'s own schedule."""
 
-    def __init__(self, cache: Any, warmup_steps: int) -> None:
+    def __init__(self, cache: LambdaReturnCache, warmup_steps: int) -> None:
         self._cache = cache
         self._warmup_steps = warmup_steps
 
@@ -152,9 +171,6 @@ class CacheLearner:
     def is_due(self, steps: tf.Tensor, updates: tf.Tensor) -> tf.Tensor:
         return self._cache.refresh_due() & (steps >= self._warmup_steps)
 
-    def period(self, batch_size: int) -> float:
-        return math.inf
-
     def learn(
         self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
     ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -162,10 +178,10 @@ class CacheLearner:
         return tf.constant(count, tf.int64), self._cache.train() * count
 
 
-class RolloutLearner:
+class RolloutLearner(Learner):
     """Trains an on-policy agent on a full buffer, and empties it."""
 
-    def __init__(self, agent: TFAgent, buffer: Any, prepare: Callable[[Nest], Nest]) -> None:
+    def __init__(self, agent: TFAgent, buffer: Replay, prepare: Callable[[Nest], Nest]) -> None:
         if not isinstance(buffer, SequenceReplayBuffer):
             raise ValueError(
                 "An on-policy agent needs a SequenceReplayBuffer, whose max_length is the length "

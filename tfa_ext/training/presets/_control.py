@@ -5,9 +5,9 @@ import functools
 import math
 from typing import Any
 
-from tfa_ext.training.presets._base import Context, Parts
 from tfa_ext.training.presets._off_policy import Replay
-from tfa_ext.training.presets._setting import Sizes, setting
+from tfa_ext.training.presets._parts import Context, Parts
+from tfa_ext.training.presets._setting import EXPLORATION, LEARNING, NETWORK, Sizes, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,13 +21,11 @@ class _Control(Replay):
     hidden_sizes: Sizes = (256, 256)
     updates_per_step: float = 1.0
     target_tau: float = 0.005
-    n_step: int = setting(1, "rewards in a return", low=1)
-    layer_norm: bool = setting(False, "normalise the critics' dense layers", absent=False)
+    n_step: int = setting(1, "rewards in a return", low=1, topic=LEARNING)
+    layer_norm: bool = setting(False, "normalise the critics' dense layers", topic=NETWORK)
 
     def _agent_arguments(self, context: Context) -> dict[str, Any]:
-        import tensorflow as tf
-
-        from tfa_ext import _actions
+        from tfa_ext._tf import _actions
         from tfa_ext.networks._control import Critic
 
         if _actions.for_actor(context.action_spec).dtype.is_integer:
@@ -44,7 +42,7 @@ class _Control(Replay):
             "target_update_tau": self.target_tau,
             "gamma": self.gamma,
             "reward_scale_factor": self.reward_scale,
-            "train_step_counter": tf.Variable(0, dtype=tf.int64, trainable=False),
+            "train_step_counter": context.updates,
             "diagnostics": context.diagnostics,
             **self._cloning(context),
         }
@@ -70,7 +68,11 @@ class Ddpg(_Control):
     """`--agent=ddpg`: stock DDPG. Actions are uniformly random during `warmup_steps`."""
 
     exploration_noise: float = setting(
-        0.1, "the deviation of action noise, as a share of half the range", low=0, may_change=True
+        0.1,
+        "the deviation of action noise, as a share of half the range",
+        low=0,
+        may_change=True,
+        topic=EXPLORATION,
     )
 
     def build(self, context: Context) -> Parts:
@@ -96,14 +98,16 @@ class Td3(Ddpg):
     # Targets move in every second update, so this is the pace that DDPG's and SAC's have.
     target_tau: float = 0.01
     layer_norm: bool = True
-    target_noise: float = setting(0.2, "the same, for the target's action", low=0)
-    target_noise_clip: float = setting(0.5, "the most that this noise may be", low=0)
+    target_noise: float = setting(0.2, "the same, for the target's action", low=0, topic=LEARNING)
+    target_noise_clip: float = setting(
+        0.5, "the most that this noise may be", low=0, topic=LEARNING
+    )
     actor_update_period: int = setting(
-        2, "the critics' updates for one of the actor and the targets", low=1
+        2, "the critics' updates for one of the actor and the targets", low=1, topic=LEARNING
     )
 
     def build(self, context: Context) -> Parts:
-        from tfa_ext import _actions
+        from tfa_ext._tf import _actions
         from tfa_ext.agents import _stock
 
         arguments = self._agent_arguments(context)
@@ -124,15 +128,18 @@ class Sac(_Control):
     """`--agent=sac`: stock SAC. Actions are uniformly random during `warmup_steps`."""
 
     warmup_steps: int = 10_000
-    initial_alpha: float = setting(0.2, "the temperature at the start", above=0)
-    tune_alpha: bool = setting(False, "tune it towards an entropy of -1 for each action")
+    initial_alpha: float = setting(0.2, "the temperature at the start", above=0, topic=EXPLORATION)
+    tune_alpha: bool = setting(
+        False, "tune it towards an entropy of -1 for each action", topic=EXPLORATION
+    )
 
     def build(self, context: Context) -> Parts:
         import numpy as np
         import tensorflow as tf
         from tf_agents.policies import GreedyPolicy
 
-        from tfa_ext import _actions, networks
+        from tfa_ext import networks
+        from tfa_ext._tf import _actions
         from tfa_ext.agents import _stock
 
         arguments = self._agent_arguments(context)

@@ -1,16 +1,21 @@
 """Q-learning on λ-returns: from a cache over a replay buffer, or from fresh rollouts."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+from tfa_ext._system import _defaults, _memory
 from tfa_ext.training.presets import _limits
-from tfa_ext.training.presets._base import Context, Parts, encoder_setting
+from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
 from tfa_ext.training.presets._on_policy import Rollouts
-from tfa_ext.training.presets._q_learning import BY_SHAPE, QLearning, layer_norm_setting
-from tfa_ext.training.presets._setting import Code, Sizes, setting
+from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning, layer_norm_setting
+from tfa_ext.training.presets._setting import LEARNING, NETWORK, REPLAY, Code, Sizes, setting
 
+_OWN, _CACHE, _PQN = _defaults.LambdaDqn, _defaults.Cache, _defaults.Pqn
+_MEDIAN = "priorities=median", lambda preset: preset.priorities == "median"
 _RULES = ("median", "bounded")
 _LAMBDA = "a number from 0 to 1, median or bounded"
 # A step's place, return, error and weight, in the cache and again while it is refreshed.
@@ -25,17 +30,34 @@ def _lambda_as_text(value: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class _LambdaReturns(QLearning):
-    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1)
-    cell: Code = setting("lstm", "their kind, by name or as module:Class")
-    layer_norm: bool = layer_norm_setting(True)
-    lambda_: str = setting("0.8", _LAMBDA, convert=_lambda_as_text)
-    estimator: Literal["peng", "watkins"] = setting("peng", "watkins stops at exploration")
-    max_td_error: float = setting(
-        0.025, "the mean squared TD error that a bounded lambda allows", low=0
+class _LambdaReturns(QLearning, Compiled):
+    normalize_observations: bool = True
+    gamma: float = _OWN.gamma
+    learning_rate: float = _OWN.learning_rate
+    learning_rate_half_life: int | None = None
+    epsilon_steps: int | None = None
+    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1, topic=NETWORK)
+    cell: Code = setting(
+        "lstm", "their kind, by name or as module:Class", needs=WITH_MEMORY, topic=NETWORK
     )
-    gradient_clipping: float = setting(10.0, "the highest norm of a gradient; 0 for none", low=0)
-    xla: bool = setting(True, "compile the loop with XLA", absent=False, may_change=True)
+    layer_norm: bool = layer_norm_setting(_OWN.layer_norm)
+    lambda_: str = setting(str(_OWN.lambda_), _LAMBDA, convert=_lambda_as_text, topic=LEARNING)
+    estimator: Literal["peng", "watkins"] = setting(
+        _OWN.estimator, "watkins stops at exploration", topic=LEARNING
+    )
+    max_td_error: float = setting(
+        _OWN.max_td_error,
+        "the mean squared TD error that a bounded lambda allows",
+        low=0,
+        needs=("lambda_=bounded", lambda preset: preset.lambda_ == "bounded"),
+        topic=LEARNING,
+    )
+    gradient_clipping: float = setting(
+        _OWN.gradient_clipping, "the highest norm of a gradient; 0 for none", low=0, topic=LEARNING
+    )
+
+    agent_normalizes: ClassVar[bool] = True
+    _half_life_updates: ClassVar[int] = _OWN.half_life
 
     def _agent(self, kind: type, context: Context, **arguments: Any) -> Any:
         layers = {"cell": self.cell, "layer_norm": self.layer_norm}
@@ -53,6 +75,8 @@ class _LambdaReturns(QLearning):
             gamma=self.gamma,
             reward_scale_factor=self.reward_scale,
             gradient_clipping=self.gradient_clipping or None,
+            normalize_observations=self.normalize_observations,
+            train_step_counter=context.updates,
             diagnostics=context.diagnostics,
             **arguments,
         )
@@ -63,35 +87,60 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
     """`--agent=lambda_dqn`: Q-learning on λ-returns that a cache refreshes."""
 
     num_envs: int = 4
-    normalize_observations: bool = True
-    learning_rate_half_life: int = 25_000
-    encoder: Code = encoder_setting(absent=BY_SHAPE)
-    cache_size: int = setting(6400, "steps whose returns a refresh computes", low=1)
-    block_size: int = setting(50, "consecutive steps in a block of the cache", low=1)
-    entry_length: int = setting(1, "steps in an entry of the cache; raise it with rnn_sizes", low=1)
-    refresh_period: int = setting(400, "steps or episodes between refreshes", low=1)
-    refresh_unit: Literal["steps", "episodes"] = setting("steps", "what that counts")
-    updates_per_refresh: int = setting(0, "0 draws cache_size steps in all", low=0, may_change=True)
-    priorities: Literal["uniform", "median", "proportional"] = setting(
-        "uniform", "how entries are drawn"
+    batch_size: int = _CACHE.batch_size
+    cache_size: int = setting(
+        _CACHE.cache_size, "steps whose returns a refresh computes", low=1, topic=REPLAY
     )
-    priority_strength: float = setting(0.1, "how far the median rule favours large errors", low=0)
-    priority_steps: int = setting(0, "steps in which that falls to 0; 0 keeps it", low=0)
+    block_size: int = setting(
+        _CACHE.block_size, "consecutive steps in a block of the cache", low=1, topic=REPLAY
+    )
+    entry_length: int | None = setting(
+        None,
+        "steps in an entry of the cache; by default 1, and 10 with rnn_sizes",
+        low=1,
+        topic=REPLAY,
+    )
+    refresh_period: int = setting(
+        _CACHE.refresh_period, "steps or episodes between refreshes", low=1, topic=REPLAY
+    )
+    refresh_unit: Literal["steps", "episodes"] = setting("steps", "what that counts", topic=REPLAY)
+    updates_per_refresh: int = setting(
+        0, "0 draws cache_size steps in all", low=0, may_change=True, topic=LEARNING
+    )
+    priorities: Literal["uniform", "median", "proportional"] = setting(
+        "uniform", "how entries are drawn", topic=REPLAY
+    )
+    priority_strength: float = setting(
+        _CACHE.priority_strength,
+        "how far the median rule favours large errors",
+        low=0,
+        needs=_MEDIAN,
+        topic=REPLAY,
+    )
+    priority_steps: int = setting(
+        0, "steps in which that falls to 0; 0 keeps it", low=0, needs=_MEDIAN, topic=REPLAY
+    )
 
     inner_names: ClassVar[Mapping[str, str]] = {
         **OffPolicy.inner_names,
         "num_steps": "entry_length",
     }
 
+    def resolved(self) -> "LambdaDqn":
+        length = math.gcd(_CACHE.entry_length(bool(self.rnn_sizes)), self.block_size)
+        fits = length * self.batch_size <= self.cache_size
+        return super().resolved()._or_else(entry_length=length if fits else 1)
+
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, replay_buffers
 
-        _limits.check_fits(self.cache_size * _BYTES_A_CACHED_STEP, "The cache", "cache_size")
+        assert self.entry_length
+        _memory.check_fits(self.cache_size * _BYTES_A_CACHED_STEP, "The cache", "cache_size")
         agent = self._agent(agents.LambdaDqnAgent, context)
         rows = self.batch_size * self.entry_length
         _limits.check_batch(self, agent.collect_data_spec, rows, "batch_size or entry_length")
         buffer = self._ring(replay_buffers.SequenceReplayBuffer, agent, context)
-        with _limits.reworded_errors(self):
+        with _limits.sized_by(self, "cache_size"):
             cache = replay_buffers.LambdaReturnCache(
                 buffer,
                 agent,
@@ -105,27 +154,30 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
                 priorities=self.priorities,
                 priority_strength=self.priority_strength,
                 priority_steps=self.priority_steps,
-                prepare=context.normalize,
                 seed=context.new_seed(),
             )
         metrics = {**self._metrics(context, buffer), "epsilon": self._epsilon(context)}
-        options = {"warmup_steps": self.warmup_steps, "jit_compile": self.xla}
+        options = LoopOptions(warmup_steps=self.warmup_steps, jit_compile=bool(self.xla))
         return Parts(agent, buffer, options, cache, metrics=metrics)
 
 
 @dataclasses.dataclass(frozen=True)
-class Pqn(Rollouts, _LambdaReturns):
+class Pqn(_LambdaReturns, Rollouts):
     """`--agent=pqn`: `agents.PqnAgent`, Q(λ) on fresh rollouts, with no replay."""
 
     num_envs: int = 32
     rollout_length: int = 32
     eval_interval: int = 50_000
     normalize_observations: bool = True
-    learning_rate_half_life: int = 200_000
-    epsilon_steps: int = 50_000
-    lambda_: str = "0.65"
-    num_epochs: int = setting(4, "passes over a rollout", low=1, may_change=True)
-    num_minibatches: int = setting(8, "gradient steps in a pass", low=1, may_change=True)
+    lambda_: str = str(_PQN.lambda_)
+    num_epochs: int = setting(
+        _PQN.num_epochs, "passes over a rollout", low=1, may_change=True, topic=LEARNING
+    )
+    num_minibatches: int = setting(
+        _PQN.num_minibatches, "gradient steps in a pass", low=1, may_change=True, topic=LEARNING
+    )
+
+    _epsilon_updates: ClassVar[int] = _PQN.epsilon_updates
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents
@@ -138,5 +190,5 @@ class Pqn(Rollouts, _LambdaReturns):
             seed=context.new_seed(),
         )
         metrics = {"learning_rate": self._learning_rate(context), "epsilon": self._epsilon(context)}
-        parts = self.rollouts(agent, context, jit_compile=self.xla)
+        parts = self.rollouts(agent, context, jit_compile=bool(self.xla))
         return dataclasses.replace(parts, metrics=metrics)

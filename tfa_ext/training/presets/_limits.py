@@ -1,12 +1,11 @@
-"""Refuses sizes that no memory can hold, and words errors as the user's settings."""
+"""Refuses sizes that no memory can hold, by the names of their settings."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
-import psutil
-
+from tfa_ext._system import _memory
+from tfa_ext.training.presets._base import Preset
 from tfa_ext.training.presets._setting import settings_of
 
 # A float32 activation is held beside its gradient.
@@ -14,16 +13,7 @@ _BYTES_A_UNIT = 8
 _MOST_UNITS = 2**24
 
 
-def check_fits(needed: float, what: str, advice: str) -> None:
-    available = psutil.virtual_memory().available
-    if needed > available:
-        raise ValueError(
-            f"{what} would take {needed / 2**30:,.1f} GiB, but {available / 2**30:,.1f} GiB of "
-            f"memory are free. Lower {advice}."
-        )
-
-
-def layer_sizes(preset: Any) -> dict[str, tuple[int, ...]]:
+def layer_sizes(preset: Preset) -> dict[str, tuple[int, ...]]:
     """The settings that size layers, the one with the widest first."""
     sizes = {
         name: getattr(preset, name)
@@ -33,29 +23,34 @@ def layer_sizes(preset: Any) -> dict[str, tuple[int, ...]]:
     return dict(sorted(sizes.items(), key=lambda item: -max(item[1])))
 
 
-def check_layers(preset: Any) -> None:
+def check_layers(preset: Preset) -> None:
     """A recurrent state is allocated before any weight, whose size could be checked."""
     for name, sizes in layer_sizes(preset).items():
         if sum(sizes) > _MOST_UNITS:
             raise ValueError(f"{name} may add up to {_MOST_UNITS:,} units, not {sum(sizes):,}.")
 
 
-def check_batch(preset: Any, spec: Any, rows: int, advice: str) -> None:
+def check_batch(preset: Preset, spec: Any, rows: int, advice: str) -> None:
     """`rows` of `spec` go through the networks at once. The estimate is a lower bound."""
     import tensorflow as tf
 
     stored = sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(spec))
     units = sum(map(sum, layer_sizes(preset).values()))
-    check_fits(rows * (stored + _BYTES_A_UNIT * units), f"A batch of {rows:,} rows", advice)
+    _memory.check_fits(rows * (stored + _BYTES_A_UNIT * units), f"A batch of {rows:,} rows", advice)
 
 
-def in_settings_words(preset: Any, message: str) -> str:
-    return re.sub(r"\w+", lambda word: preset.inner_names.get(word[0], word[0]), message)
+def glossed(preset: Preset, message: str) -> str:
+    """A buffer's `message`, with the settings behind the arguments that it names."""
+    pairs = [f"{name} is {own}" for name, own in preset.inner_names.items() if name in message]
+    return f"{message} In a run, {' and '.join(pairs)}." if pairs else message
 
 
 @contextlib.contextmanager
-def reworded_errors(preset: Any) -> Iterator[None]:
+def sized_by(preset: Preset, setting: str) -> Iterator[None]:
+    """Around the making of a buffer, whose size that setting gives."""
     try:
         yield
+    except _memory.TooLargeError as error:
+        raise _memory.TooLargeError(error.problem, setting) from None
     except ValueError as error:
-        raise ValueError(in_settings_words(preset, str(error))) from None
+        raise ValueError(glossed(preset, str(error))) from None

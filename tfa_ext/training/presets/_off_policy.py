@@ -5,34 +5,50 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from tfa_ext._system import _defaults
+from tfa_ext._system._paths import absolute
 from tfa_ext.training.presets import _limits
-from tfa_ext.training.presets._base import Context, Parts, absolute_path
-from tfa_ext.training.presets._setting import setting
+from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
+from tfa_ext.training.presets._setting import LEARNING, REPLAY, RUNNING, SHOWN, setting
 from tfa_ext.training.presets._values import ValueLearning
+
+_HER = "her", lambda preset: preset.her
+_SHOWN = "demonstrations", lambda preset: preset.demonstrations
+_PRIORITIES = "priority_exponent above 0", lambda preset: preset.priority_exponent
 
 
 def _without_info(function: Any, env: Any) -> Any:
     """The environment refuses a step whose `info` has an entry that `function` looked for."""
     from tfa_ext.replay_buffers._sequence.goal_rules import UnkeptInfo
 
-    info = UnkeptInfo(env.watch.needed_info.add)
+    info = UnkeptInfo(env.validator.needed_info.add)
     return function and (lambda achieved, desired, _: function(achieved, desired, info))
 
 
 @dataclasses.dataclass(frozen=True)
 class OffPolicy(ValueLearning):
-    buffer_size: int = setting(200_000, "rows kept, over all environments", low=1)
-    frame_stacks: bool = setting(True, "store each frame of a stack once", absent=False)
+    buffer_size: int = setting(
+        _defaults.Replay.capacity, "rows kept, over all environments", low=1, topic=REPLAY
+    )
+    frame_stacks: bool = setting(True, "store each frame of a stack once", topic=REPLAY)
     checkpoint_buffer: bool = setting(
-        True, "save the buffer; without it, a resumed run warms up again", may_change=True
+        True,
+        "save the buffer; without it, a resumed run warms up again",
+        may_change=True,
+        topic=RUNNING,
     )
     buffer_device: str = setting(
         "cpu:*",
         "where its rows live; beside the networks, the whole loop compiles",
         may_change=True,
+        topic=RUNNING,
     )
-    batch_size: int = setting(64, "sequences in an update", low=1)
-    warmup_steps: int = setting(1000, "steps before the first update", low=0)
+    batch_size: int = setting(
+        _defaults.Loop.batch_size, "sequences in an update", low=1, topic=REPLAY
+    )
+    warmup_steps: int = setting(
+        _defaults.Loop.warmup_steps, "steps before the first update", low=0, topic=REPLAY
+    )
 
     inner_names: ClassVar[Mapping[str, str]] = {
         "max_length": "buffer_size/num_envs",
@@ -58,7 +74,7 @@ class OffPolicy(ValueLearning):
         options.setdefault("device", self._checked_device())
         if self.frame_stacks:
             options.setdefault("frame_stacks", _frame_stacks(agent.collect_data_spec, context.env))
-        with _limits.reworded_errors(self):
+        with _limits.sized_by(self, "buffer_size"):
             return kind(agent.collect_data_spec, self.num_envs, length, **options)
 
     def _metrics(self, context: Context, buffer: Any) -> dict[str, Callable[[], Any]]:
@@ -76,29 +92,53 @@ class Replay(OffPolicy):
     """
 
     updates_per_step: float = setting(
-        0.5, "updates for each environment step", above=0, may_change=True
+        0.5, "updates for each environment step", above=0, may_change=True, topic=LEARNING
     )
     updates_at_once: int = setting(
-        1, "updates wait until this many are due", low=1, may_change=True
+        1, "updates wait until this many are due", low=1, may_change=True, topic=LEARNING
     )
-    target_tau: float = setting(0.02, "how far targets move in an update", low=0, high=1)
-    priority_exponent: float = setting(0.0, "for windows; 0 samples them uniformly", low=0, high=1)
+    target_tau: float = setting(
+        0.02, "how far targets move in an update", low=0, high=1, topic=LEARNING
+    )
+    priority_exponent: float = setting(
+        0.0, "for windows; 0 samples them uniformly", low=0, high=1, topic=REPLAY
+    )
     importance_exponent: float = setting(
-        0.6, "1 corrects prioritized sampling in full", low=0, high=1
+        0.6,
+        "1 corrects prioritized sampling in full",
+        low=0,
+        high=1,
+        needs=_PRIORITIES,
+        topic=REPLAY,
     )
-    her: bool = setting(False, "relabel goals in hindsight")
-    her_strategy: str = setting("future", "the goals", choices=("future", "final", "episode"))
-    her_goals: int = setting(4, "relabelled windows for each real one", low=0)
+    her: bool = setting(False, "relabel goals in hindsight", topic=SHOWN)
+    her_strategy: str = setting(
+        "future", "the goals", choices=("future", "final", "episode"), needs=_HER, topic=SHOWN
+    )
+    her_goals: int = setting(
+        4, "relabelled windows for each real one", low=0, needs=_HER, topic=SHOWN
+    )
     demonstrations: str = setting(
-        "", "a Minari dataset's folder, to learn from too", may_change=True, convert=absolute_path
+        "",
+        "a Minari dataset's folder, to learn from too",
+        may_change=True,
+        convert=absolute,
+        topic=SHOWN,
     )
     demonstration_share: float = setting(
-        0.25, "their share of each batch", low=0, high=1, may_change=True
+        0.25, "their share of each batch", low=0, high=1, needs=_SHOWN, may_change=True, topic=SHOWN
     )
     cloning: float = setting(
-        1.0, "the weight of the loss that imitates their actions", low=0, may_change=True
+        1.0,
+        "the weight of the loss that imitates their actions",
+        low=0,
+        needs=_SHOWN,
+        may_change=True,
+        topic=SHOWN,
     )
-    pretrain_updates: int = setting(0, "updates on them alone, before the first step", low=0)
+    pretrain_updates: int = setting(
+        0, "updates on them alone, before the first step", low=0, needs=_SHOWN, topic=SHOWN
+    )
 
     def replay(
         self,
@@ -141,18 +181,17 @@ class Replay(OffPolicy):
         if not context.has_actors:
             make = self._windows if num_steps else self._episodes
             buffer = make(agent, context, **buffer_options)
-        options = {
-            "batch_size": self.batch_size,
-            "num_steps": num_steps,
-            "updates_per_step": self.updates_per_step,
-            "updates_at_once": self.updates_at_once,
-            "warmup_steps": self.warmup_steps,
-            "prepare": prepare,
+        options = LoopOptions(
+            self.batch_size,
+            num_steps,
+            self.updates_per_step,
+            self.updates_at_once,
+            self.warmup_steps,
+            prepare,
             # XLA cannot call a reward function.
-            "jit_compile": jit_compile and not self.her,
-        }
+            jit_compile and not self.her,
+        )
         metrics = {**self._metrics(context, buffer), **(metrics or {})}
-        windows = {k: v for k, v in buffer_options.items() if k in ("stride", "episode_ends")}
 
         def new_buffer(num_envs: int, length: int) -> Any:
             sizes = {"num_envs": num_envs, "buffer_size": num_envs * length}
@@ -161,7 +200,13 @@ class Replay(OffPolicy):
             return make(agent, context, **buffer_options)
 
         return Parts(
-            agent, buffer, options, metrics=metrics, windows=windows, new_buffer=new_buffer
+            agent,
+            buffer,
+            options,
+            metrics=metrics,
+            stride=buffer_options.get("stride", 1),
+            episode_ends=buffer_options.get("episode_ends", "pad"),
+            new_buffer=new_buffer,
         )
 
     def _cloning(self, context: Context) -> dict[str, Any]:
@@ -180,7 +225,7 @@ class Replay(OffPolicy):
                 importance_exponent=self.importance_exponent,
             )
         if self.her:
-            compute_reward = getattr(context.env, "compute_reward", None)
+            compute_reward = context.env.compute_reward
             if compute_reward is None:
                 raise ValueError(
                     f"her needs the environment's compute_reward, which {self.env} lacks. Use a "
@@ -203,7 +248,7 @@ class Replay(OffPolicy):
             raise ValueError(
                 "her and priority_exponent work on windows: set sequence_length above 0."
             )
-        with _limits.reworded_errors(self):
+        with _limits.sized_by(self, "buffer_size"):
             # An episode has at least two rows, so max_frames is what evicts.
             return replay_buffers.EpisodicReplayBuffer(
                 agent.collect_data_spec,
@@ -219,9 +264,9 @@ def _frame_stacks(spec: Any, env: Any) -> dict[str, int]:
     """The observation's one field of images, if the environment says that it is a stack."""
     import tensorflow as tf
 
-    from tfa_ext import _graph
+    from tfa_ext._tf import _graph
 
-    depth = getattr(env, "frame_stack", 1)
+    depth = env.frame_stack
     fields = zip(_graph.field_names(spec), tf.nest.flatten(spec))
     stacks = [
         name

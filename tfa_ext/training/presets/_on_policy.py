@@ -4,12 +4,23 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from tfa_ext import _on_policy_defaults as defaults
+from tfa_ext._system import _defaults as defaults
 from tfa_ext.training.presets import _limits
-from tfa_ext.training.presets._base import Context, Parts, Preset, mask_argument
-from tfa_ext.training.presets._setting import Code, Sizes, setting, settings_of
+from tfa_ext.training.presets._base import Compiled, Preset
+from tfa_ext.training.presets._parts import Context, LoopOptions, Parts, mask_argument
+from tfa_ext.training.presets._q_learning import WITH_MEMORY
+from tfa_ext.training.presets._setting import (
+    EXPLORATION,
+    LEARNING,
+    NETWORK,
+    REPLAY,
+    Code,
+    Sizes,
+    setting,
+    settings_of,
+)
 
-_SHARED, _NATURAL = defaults.Shared, defaults.NaturalGradient
+_SHARED, _NATURAL = defaults.OnPolicy, defaults.NaturalGradient
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +32,9 @@ class Rollouts(Preset):
 
     num_envs: int = 16
     eval_interval: int = 50_000
-    rollout_length: int = setting(64, "steps of each environment between updates", low=1)
+    rollout_length: int = setting(
+        64, "steps of each environment between updates", low=1, topic=REPLAY
+    )
 
     inner_names: ClassVar[Mapping[str, str]] = {"max_length": "rollout_length"}
 
@@ -45,7 +58,7 @@ class Rollouts(Preset):
 
         spec, shape = agent.collect_data_spec, (self.num_envs, self.rollout_length)
         _limits.check_batch(self, spec, shape[0] * shape[1], "rollout_length or num_envs")
-        with _limits.reworded_errors(self):
+        with _limits.sized_by(self, "rollout_length or num_envs"):
             # A rollout is small, and beside the networks it compiles with them.
             buffer = SequenceReplayBuffer(
                 spec,
@@ -54,13 +67,13 @@ class Rollouts(Preset):
                 thread_safe=False,
                 seed=context.new_seed(),
             )
-        return Parts(agent, buffer, {"on_policy": True, "jit_compile": jit_compile})
+        return Parts(agent, buffer, LoopOptions(on_policy=True, jit_compile=jit_compile))
 
 
 @dataclasses.dataclass(frozen=True)
-class _ActorCritic(Rollouts):
+class _ActorCritic(Rollouts, Compiled):
     most_joint_actions: int = 1
-    normalize_observations: bool = _SHARED.normalize_observations
+    normalize_observations: bool = True
     gamma: float = _SHARED.gamma
     learning_rate: float = _SHARED.learning_rate
     learning_rate_steps: int = setting(
@@ -68,32 +81,43 @@ class _ActorCritic(Rollouts):
         "steps over which it falls towards 0; 0 keeps it constant",
         low=0,
         may_change=True,
+        topic=LEARNING,
     )
     hidden_sizes: Sizes = setting(
-        _SHARED.hidden_sizes, "dense layers (after the memory, if any)", low=1
+        _SHARED.hidden_sizes, "dense layers (after the memory, if any)", low=1, topic=NETWORK
     )
-    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1)
-    cell: Code = setting("lstm", "their kind, by name or as module:Class")
-    gae_lambda: float = setting(_SHARED.gae_lambda, "the lambda of advantages", low=0, high=1)
+    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1, topic=NETWORK)
+    cell: Code = setting(
+        _SHARED.cell, "their kind, by name or as module:Class", needs=WITH_MEMORY, topic=NETWORK
+    )
+    gae_lambda: float = setting(
+        _SHARED.gae_lambda, "the lambda of advantages", low=0, high=1, topic=LEARNING
+    )
     entropy_regularization: float = setting(
-        _SHARED.entropy_regularization, "the weight of the entropy bonus", low=0, may_change=True
+        _SHARED.entropy_regularization,
+        "the weight of the entropy bonus",
+        low=0,
+        may_change=True,
+        topic=EXPLORATION,
     )
     value_loss_weight: float = setting(
-        _SHARED.value_loss_weight, "the weight of the critic's error", low=0
+        _SHARED.value_loss_weight, "the weight of the critic's error", low=0, topic=LEARNING
     )
     critic_l2: float = setting(
-        _SHARED.critic_l2, "the weight of the critic's squared kernels", low=0
+        _SHARED.critic_l2, "the weight of the critic's squared kernels", low=0, topic=LEARNING
     )
     normalize_returns: bool = setting(
-        _SHARED.normalize_returns, "scale the critic's targets by their running deviation"
+        _SHARED.normalize_returns,
+        "scale the critic's targets by their running deviation",
+        topic=LEARNING,
     )
     normalize_advantages: bool = setting(
-        _SHARED.normalize_advantages, "give each batch mean 0 and deviation 1"
+        _SHARED.normalize_advantages, "give each batch mean 0 and deviation 1", topic=LEARNING
     )
-    gradient_clipping: float = setting(0.0, "the highest norm of a gradient; 0 for none", low=0)
-    xla: bool = setting(True, "compile the loop with XLA", may_change=True)
+    gradient_clipping: float = setting(
+        0.0, "the highest norm of a gradient; 0 for none", low=0, topic=LEARNING
+    )
 
-    # Their moments move only between rollouts, so that an update sees what the policy saw.
     agent_normalizes: ClassVar[bool] = True
 
     def _parts(self, kind: type, built_in: type, context: Context) -> Parts:
@@ -115,8 +139,8 @@ class _ActorCritic(Rollouts):
             **arguments,
         )
         # The learning rate falls with this count.
-        schedules = [agent._return_moments.count]
-        parts = self.rollouts(agent, context, jit_compile=self.xla)
+        schedules = [agent.schedule_counter]
+        parts = self.rollouts(agent, context, jit_compile=bool(self.xla))
         return dataclasses.replace(parts, schedules=schedules)
 
 
@@ -136,10 +160,10 @@ class Reinforce(_ActorCritic):
 
 @dataclasses.dataclass(frozen=True)
 class A2c(_ActorCritic):
-    """`--agent=a2c`: `agents.A2cAgent`, on longer rollouts and with a rate that falls sooner."""
+    """`--agent=a2c`: `agents.A2cAgent`."""
 
-    learning_rate: float = 2e-3
-    learning_rate_steps: int = 1_000_000
+    learning_rate: float = defaults.A2c.learning_rate
+    learning_rate_steps: int = defaults.A2c.learning_rate_steps
     value_loss_weight: float = defaults.A2c.value_loss_weight
     gradient_clipping: float = defaults.A2c.gradient_clipping
 
@@ -160,13 +184,16 @@ class Ppo(_ActorCritic):
     normalize_advantages: bool = defaults.Ppo.normalize_advantages
     gradient_clipping: float = defaults.Ppo.gradient_clipping
     num_epochs: int = setting(
-        defaults.Ppo.num_epochs, "passes over a rollout", low=1, may_change=True
+        defaults.Ppo.num_epochs, "passes over a rollout", low=1, may_change=True, topic=LEARNING
     )
     minibatch_size: int = setting(
-        defaults.Ppo.minibatch_size, "transitions in a gradient step", low=1
+        defaults.Ppo.minibatch_size, "transitions in a gradient step", low=1, topic=LEARNING
     )
     importance_ratio_clipping: float = setting(
-        defaults.Ppo.importance_ratio_clipping, "how far from 1 a ratio may go and gain", low=0
+        defaults.Ppo.importance_ratio_clipping,
+        "how far from 1 a ratio may go and gain",
+        low=0,
+        topic=LEARNING,
     )
 
     def build(self, context: Context) -> Parts:
@@ -179,27 +206,42 @@ class Ppo(_ActorCritic):
 
 @dataclasses.dataclass(frozen=True)
 class _NaturalGradient(_ActorCritic):
-    damping: float = setting(_NATURAL.damping, "is added to the Fisher matrix's diagonal", low=0)
-    cg_iterations: int = setting(_NATURAL.cg_iterations, "conjugate-gradient steps", low=1)
+    damping: float = setting(
+        _NATURAL.damping, "is added to the Fisher matrix's diagonal", low=0, topic=LEARNING
+    )
+    cg_iterations: int = setting(
+        _NATURAL.cg_iterations, "conjugate-gradient steps", low=1, topic=LEARNING
+    )
     fisher_ratio: float = setting(
-        _NATURAL.fisher_ratio, "the share of a rollout that Fisher products use", above=0, high=1
+        _NATURAL.fisher_ratio,
+        "the share of a rollout that Fisher products use",
+        above=0,
+        high=1,
+        topic=LEARNING,
     )
     critic_iterations: int = setting(
-        _NATURAL.critic_iterations, "the critic's steps in an update", low=1, may_change=True
+        _NATURAL.critic_iterations,
+        "the critic's steps in an update",
+        low=1,
+        may_change=True,
+        topic=LEARNING,
     )
     value_memory: int = setting(
-        _NATURAL.value_memory, "rollouts that the critic is fitted on", low=1
+        _NATURAL.value_memory, "rollouts that the critic is fitted on", low=1, topic=REPLAY
     )
     shuffle_value_memory: bool = setting(
-        _NATURAL.shuffle_value_memory, "mix them, and not take them in turn"
+        _NATURAL.shuffle_value_memory,
+        "mix them, and not take them in turn",
+        needs=("value_memory above 1", lambda preset: preset.value_memory > 1),
+        topic=REPLAY,
     )
     saturation: float = setting(
-        0.01,
-        "explore more after a rollout with no end, whose rewards vary by less than this share",
+        _NATURAL.saturation,
+        "explore more once failures have stopped, if rewards vary by less than this share",
         low=0,
         high=1,
-        absent=0.0,
         may_change=True,
+        topic=EXPLORATION,
     )
 
     def _parts(self, kind: type, built_in: type, context: Context) -> Parts:
@@ -214,7 +256,11 @@ class Npg(_NaturalGradient):
     """`--agent=npg`: `agents.NpgAgent`."""
 
     step_size: float = setting(
-        defaults.Npg.step_size, "multiplies the natural gradient", low=0, may_change=True
+        defaults.Npg.step_size,
+        "multiplies the natural gradient",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
     )
 
     def build(self, context: Context) -> Parts:
@@ -228,13 +274,21 @@ class Trpo(_NaturalGradient):
     """`--agent=trpo`: `agents.TrpoAgent`."""
 
     max_kl: float = setting(
-        defaults.Trpo.max_kl, "the highest mean divergence of an update", low=0, may_change=True
+        defaults.Trpo.max_kl,
+        "the highest mean divergence of an update",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
     )
     max_backtracks: int = setting(
-        defaults.Trpo.max_backtracks, "steps that the line search tries", low=1
+        defaults.Trpo.max_backtracks, "steps that the line search tries", low=1, topic=LEARNING
     )
     backtrack_ratio: float = setting(
-        defaults.Trpo.backtrack_ratio, "each try's length over the one before", low=0, high=1
+        defaults.Trpo.backtrack_ratio,
+        "each try's length over the one before",
+        low=0,
+        high=1,
+        topic=LEARNING,
     )
 
     def build(self, context: Context) -> Parts:

@@ -2,53 +2,53 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from tfa_ext.training.presets._base import Context, input_spec
-from tfa_ext.training.presets._setting import Sizes, setting
+from tfa_ext._system import _defaults
+from tfa_ext.training.presets._parts import Context, input_spec
+from tfa_ext.training.presets._setting import EXPLORATION, NETWORK, Sizes, setting
 from tfa_ext.training.presets._values import ValueLearning
 
-BY_SHAPE = "by-shape"
-"""The `encoder` of a folder of format 1, in which a board's shape chose its network."""
+WITH_MEMORY = "rnn_sizes", lambda preset: preset.rnn_sizes
 
 
 def layer_norm_setting(default: bool) -> Any:
-    return setting(default, "normalise the sums of the dense layers", absent=False)
+    return setting(default, "normalise the sums of the dense layers", topic=NETWORK)
 
 
 @dataclasses.dataclass(frozen=True)
 class QLearning(ValueLearning):
     epsilon: float = setting(
-        0.05, "the final rate of random actions", low=0, high=1, may_change=True
+        _defaults.LambdaDqn.epsilon,
+        "the final rate of random actions",
+        low=0,
+        high=1,
+        may_change=True,
+        topic=EXPLORATION,
     )
-    epsilon_steps: int = setting(
-        10_000, "steps in which that rate falls from 1", low=0, may_change=True
+    epsilon_steps: int | None = setting(
+        10_000,
+        "steps in which that rate falls from 1; none takes the agent's own count of updates",
+        low=0,
+        may_change=True,
+        topic=EXPLORATION,
     )
 
-    def _epsilon(self, context: Context, final: Any = None) -> Callable[[], Any]:
-        """`final` may give each environment a rate of its own."""
-        import numpy as np
-        import tensorflow as tf
+    _epsilon_updates: ClassVar[int] = _defaults.LambdaDqn.epsilon_updates
 
-        final = np.asarray(self.epsilon if final is None else final, np.float32)
-        steps, length = context.steps, max(self.epsilon_steps, 1)
+    def _epsilon(self, context: Context, spread: float = 0.0) -> Callable[[], Any]:
+        from tfa_ext.agents._common.schedules import Exploration
 
-        def epsilon() -> Any:
-            return final + (1 - final) * tf.maximum(1 - tf.cast(steps, tf.float32) / length, 0.0)
-
-        return epsilon
+        length, clock = self._epsilon_updates, context.updates
+        if self.epsilon_steps is not None:
+            length, clock = self.epsilon_steps, context.steps
+        return Exploration(self.epsilon, spread, length, clock, self.num_envs)
 
     def _q_network(self, context: Context, rnn_sizes: Sizes = (), **options: Any) -> Any:
         from tfa_ext import networks
 
-        spec = input_spec(context)
-        if self.encoder == BY_SHAPE and not rnn_sizes:
-            from tfa_ext.environments.janggi._network import format_1_network
-
-            if network := format_1_network(spec, context.action_spec, self.hidden_sizes):
-                return network
         return networks.RecurrentQNetwork(
-            spec,
+            input_spec(context),
             context.action_spec,
             input_fc_layer_params=(),
             rnn_size=rnn_sizes,

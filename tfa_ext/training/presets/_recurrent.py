@@ -3,99 +3,169 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from tfa_ext.training.presets._base import Context, Parts, input_spec, mask_argument
+from tfa_ext._system import _defaults
+from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import Replay
-from tfa_ext.training.presets._q_learning import QLearning
-from tfa_ext.training.presets._setting import Code, Sizes, setting
+from tfa_ext.training.presets._parts import Context, Parts, input_spec, mask_argument
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning
+from tfa_ext.training.presets._setting import (
+    EXPLORATION,
+    LEARNING,
+    NETWORK,
+    REPLAY,
+    Code,
+    Sizes,
+    setting,
+)
 
-_PACKED_ROWS, _FEWEST_PACKED_ROWS = 512, 128
-_WINDOW_SETTINGS = ("sequence_length", "burn_in", "stride", "her")
+_Self = TypeVar("_Self", bound="_Recurrent")
+_DQN, _SAC = _defaults.RecurrentDqn, _defaults.RecurrentSac
+_WINDOWS = "sequence_length above 0", lambda preset: preset.sequence_length
+_DEFAULT_ENCODER = "no encoder of your own", lambda preset: not preset.encoder
+
+
+class _ShortWindows(NamedTuple):
+    """The shape of a batch that is not packed."""
+
+    batch_size: int
+    sequence_length: int
+    burn_in: int
+    stride: int
 
 
 @dataclasses.dataclass(frozen=True)
-class _Recurrent(Replay):
-    """`absent` gives a folder from before a setting the behaviour that it was trained with."""
-
+class _Recurrent(Replay, Compiled):
     normalize_observations: bool = True
     previous_action_reward: bool = True
-    learning_rate: float = 2e-3
-    target_tau: float = 0.05
-    batch_size: int = 1
-    input_sizes: Sizes = setting((32,), "dense layers before the memory", low=1)
-    rnn_sizes: Sizes = setting((192,), "floats in each layer of memory; empty gives none", low=1)
-    cell: Code = setting("hybrid", "their kind, by name or as module:Class")
-    scale_symbols: bool = setting(True, "scale one-hot inputs by their rarity", absent=False)
-    packed: bool = setting(True, "let a sequence run on into the next episodes", absent=False)
-    sequence_length: int = setting(
-        _PACKED_ROWS - 1, "transitions in a sequence; 0 trains on padded episodes", low=0
+    learning_rate_half_life: int | None = None
+    input_sizes: Sizes = setting(
+        _defaults.Memory.input_sizes, "dense layers before the memory", low=1, topic=NETWORK
     )
-    burn_in: int = setting(0, "rows before those, which only warm up the state", low=0)
-    stored_state: bool = setting(True, "start sequences from the state that the actor had")
-    stride: int = setting(_PACKED_ROWS - 1, "rows between starts inside an episode", low=1)
-    n_step: int = setting(3, "rewards in a return; giving it turns lambda_ off", low=1)
-    lambda_: float | None = setting(0.8, "of λ-returns", low=0, high=1, absent=None)
-    shorter_gammas: tuple[float, ...] = setting(
-        (0.0, 0.9), "discounts learned beside gamma; giving gamma drops them", low=0, absent=()
+    rnn_sizes: Sizes | None = setting(
+        None,
+        "floats in each layer of memory; by default 192, or 32 for lstm and gru; empty gives none",
+        low=1,
+        topic=NETWORK,
     )
-    normalize_values: bool = setting(True, "learn values in units of their size", absent=False)
-    xla: bool = setting(True, "compile the loop with XLA", absent=False, may_change=True)
+    cell: Code = setting(
+        _defaults.Memory.cell,
+        "their kind, by name or as module:Class",
+        needs=WITH_MEMORY,
+        topic=NETWORK,
+    )
+    scale_symbols: bool = setting(
+        True, "scale one-hot inputs by their rarity", needs=_DEFAULT_ENCODER, topic=NETWORK
+    )
+    packed: bool | None = setting(
+        None,
+        "run on into the next episodes; by default, unless her, a burn_in, or a sequence_length or "
+        "stride under 127 asks for short windows",
+        needs=_WINDOWS,
+        topic=REPLAY,
+    )
+    batch_size: int | None = setting(  # type: ignore[assignment]
+        None,
+        "sequences in an update; by default 1 if packed, and else 20 to 32",
+        low=1,
+        topic=REPLAY,
+    )
+    sequence_length: int | None = setting(
+        None,
+        "transitions in a sequence, or 0 for padded episodes; by default from packed, batch_size "
+        "and buffer_size",
+        low=0,
+        topic=REPLAY,
+    )
+    burn_in: int | None = setting(
+        None,
+        "rows before those, which only warm up the state; by default 0 if packed",
+        low=0,
+        needs=_WINDOWS,
+        topic=REPLAY,
+    )
+    stride: int | None = setting(
+        None,
+        "rows between starts inside an episode; by default from sequence_length",
+        low=1,
+        needs=_WINDOWS,
+        topic=REPLAY,
+    )
+    stored_state: bool | None = setting(
+        None,
+        "start from the state that the actor had; by default, unless the cell is attention",
+        needs=_WINDOWS,
+        topic=REPLAY,
+    )
+    n_step: int | None = setting(
+        None, "a number of rewards gives n-step returns", low=1, topic=LEARNING
+    )
+    lambda_: float | None = setting(
+        None,
+        "of lambda-returns; by default the agent's, unless there is an n_step",
+        low=0,
+        high=1,
+        topic=LEARNING,
+    )
+    shorter_gammas: tuple[float, ...] | None = setting(
+        None,
+        "discounts learned beside gamma; by default the agent's that lie below it",
+        low=0,
+        topic=LEARNING,
+    )
+    normalize_values: bool | None = setting(
+        None,
+        "learn values in units of their size; by default, unless reward_scale is not 1",
+        topic=LEARNING,
+    )
 
-    _windows_defaults: ClassVar[Mapping[str, int]]
+    agent_normalizes: ClassVar[bool] = True
+    _own: ClassVar[type[_defaults.Recurrent]]
+    _short: ClassVar[_ShortWindows]
 
-    @classmethod
-    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Keeps the meaning of settings that would otherwise be overruled, or far too slow.
+    def resolved(self: _Self) -> _Self:
+        if self.n_step is not None and self.lambda_ is not None:
+            raise ValueError("n_step and lambda_ each choose the returns. Give one of them.")
+        own = self._own
+        known = (
+            super()
+            .resolved()
+            ._or_else(
+                rnn_sizes=_defaults.Memory.rnn_sizes(self.cell),
+                # Its state is a cache of many steps.
+                stored_state=self.cell != "attention",
+                lambda_=None if self.n_step else own.lambda_,
+                normalize_values=own.normalizes_values(self.reward_scale),
+            )
+        )
+        shorter = own.gammas_below(self.gamma, bool(known.normalize_values))
+        return known._or_else(shorter_gammas=shorter, **self._batch_shape())
 
-        Args:
-          given: The settings that the user named.
+    def _batch_shape(self) -> dict[str, int]:
+        packed = self.packed
+        if packed is None:
+            lengths = [n for n in (self.sequence_length, self.stride) if n is not None]
+            is_short = any(n < self._own.fewest_rows - 1 for n in lengths)
+            packed = not (self.her or self.burn_in or is_short)
+        if packed:
+            size = self.batch_size or self._own.batch_size
+            rows = self._own.packed_rows(size, self.buffer_size // self.num_envs)
+            shape = _ShortWindows(size, rows - 1, 0, self.sequence_length or rows - 1)
+        else:
+            stride = min(self._short.stride, self.sequence_length or self._short.stride)
+            shape = self._short._replace(stride=stride)
+        return {"packed": packed, **shape._asdict()}
 
-        Returns:
-          Values for other settings. The user's own still win.
-        """
-        values = cls._implied_sequences(given)
-        if "gamma" in given:
-            values["shorter_gammas"] = ()
-        if "n_step" in given:
-            values["lambda_"] = None
-        if "reward_scale" in given:
-            values.update(normalize_values=False, shorter_gammas=())
-        if given.get("cell") in ("lstm", "gru"):
-            values["rnn_sizes"] = (32,)
-        if given.get("cell") == "attention":
-            # Its state is a cache of many steps.
-            values["stored_state"] = False
-        return values
-
-    @classmethod
-    def _implied_sequences(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        def value(name: str) -> Any:
-            return given.get(name, getattr(cls, name))
-
-        # A subclass that lays out its own sequences keeps them.
-        if (cls.packed, cls.sequence_length) != (True, _PACKED_ROWS - 1):
-            return {"stride": min(cls.stride, value("sequence_length") or 1)}
-        if given.get("packed", not any(name in given for name in _WINDOW_SETTINGS)):
-            # More sequences share the rows of one, and a small buffer gets shorter ones.
-            rows = max(_PACKED_ROWS // value("batch_size"), _FEWEST_PACKED_ROWS)
-            rows = min(rows, max(value("buffer_size") // value("num_envs") // 2, 4))
-            length = given.get("sequence_length", rows - 1)
-            return {"sequence_length": length, "stride": max(length, 1)}
-        values = {**cls._windows_defaults, "packed": False}
-        values["stride"] = min(values["stride"], given.get("sequence_length") or values["stride"])
-        return values
+    def _xla_obstacle(self) -> str | None:
+        return "her" if self.her else None if self.sequence_length else "sequence_length=0"
 
     def _layers(self, context: Context) -> dict[str, Any]:
-        from tfa_ext import networks
-
         encoder = context.encoder
-        if self.scale_symbols and encoder is networks.FieldEncoder:
-            encoder = functools.partial(networks.FieldEncoder, scale_symbols=True)
-        default = networks.SymbolEncoder if self.scale_symbols else None
+        if not self.encoder:
+            encoder = functools.partial(encoder, scale_symbols=self.scale_symbols)  # type: ignore[call-arg]
         return {
-            "encoder": encoder or default,
+            "encoder": encoder,
             "input_fc_layer_params": self.input_sizes,
             "rnn_size": self.rnn_sizes,
             "cell": self.cell,
@@ -106,7 +176,7 @@ class _Recurrent(Replay):
         return len(self.shorter_gammas) + 1 if self.shorter_gammas else None
 
     def _agent_arguments(self, context: Context) -> dict[str, Any]:
-        windows = self.sequence_length > 0
+        windows = bool(self.sequence_length)
         return {
             "time_step_spec": context.time_step_spec,
             "action_spec": context.action_spec,
@@ -114,12 +184,14 @@ class _Recurrent(Replay):
             "lambda_": self.lambda_,
             "burn_in": self.burn_in if windows else 0,
             "stored_state": self.stored_state and windows,
-            "trim_padding": not (self.packed and windows),
+            "trim_padding": False if self.packed and windows else None,
             "target_update_tau": self.target_tau,
             "gamma": self.gamma,
             "shorter_gammas": self.shorter_gammas,
             "normalize_values": self.normalize_values,
             "reward_scale_factor": self.reward_scale,
+            "normalize_observations": self.normalize_observations,
+            "train_step_counter": context.updates,
             "diagnostics": context.diagnostics,
             **self._cloning(context),
         }
@@ -129,6 +201,7 @@ class _Recurrent(Replay):
 
         if not self.sequence_length:
             return self.replay(agent, context, **options)
+        assert self.stride and self.burn_in is not None
         if self.stride > self.sequence_length:
             raise ValueError(
                 f"With stride={self.stride} above sequence_length={self.sequence_length}, "
@@ -143,7 +216,7 @@ class _Recurrent(Replay):
             num_steps=self.burn_in + self.sequence_length + 1,
             stride=self.stride,
             sparse_state=records_state and self.stride > 1,
-            jit_compile=self.xla,
+            jit_compile=bool(self.xla),
             **options,
         )
 
@@ -154,33 +227,34 @@ class RecurrentDqn(_Recurrent, QLearning):
 
     num_envs: int = 16
     eval_interval: int = 10_000
-    learning_rate_half_life: int = 100_000
+    gamma: float = _DQN.gamma
+    learning_rate: float = _DQN.learning_rate
+    target_tau: float = _DQN.target_tau
     updates_per_step: float = 1 / 32
-    epsilon: float = 0.3
+    epsilon: float = _DQN.epsilon
+    epsilon_steps: int | None = None
     epsilon_spread: float = setting(
-        3.0,
+        _DQN.epsilon_spread,
         "gives environment i of n the rate epsilon ** (1 + spread * i / (n - 1))",
         low=0,
         may_change=True,
+        topic=EXPLORATION,
     )
-    dueling: bool = setting(False, "use a duelling head")
-    value_rescaling: bool = setting(False, "learn R2D2's squashed values")
+    dueling: bool = setting(False, "use a duelling head", topic=NETWORK)
+    value_rescaling: bool = setting(
+        _DQN.value_rescaling, "learn R2D2's squashed values", topic=LEARNING
+    )
 
+    _own: ClassVar = _DQN
+    _half_life_updates: ClassVar = _DQN.half_life
+    _epsilon_updates: ClassVar = _DQN.epsilon_updates
     # Overlapping windows hold an episode's first steps less often, which are then learned late.
-    _windows_defaults: ClassVar = {
-        "batch_size": 32,
-        "sequence_length": 16,
-        "burn_in": 4,
-        "stride": 16,
-    }
+    _short: ClassVar = _ShortWindows(batch_size=32, sequence_length=16, burn_in=4, stride=16)
 
     def build(self, context: Context) -> Parts:
-        import numpy as np
-
         from tfa_ext import agents, networks
 
-        rank = np.linspace(0, 1, self.num_envs)
-        epsilon = self._epsilon(context, self.epsilon ** (1 + self.epsilon_spread * rank))
+        epsilon = self._epsilon(context, self.epsilon_spread)
         network = networks.RecurrentQNetwork(
             input_spec(context),
             context.action_spec,
@@ -205,31 +279,38 @@ class RecurrentSac(_Recurrent):
     """`--agent=recurrent_sac`: `agents.RecurrentSacAgent`, for float or discrete actions."""
 
     num_envs: int = 8
-    gamma: float = 0.97
-    shorter_gammas: tuple[float, ...] = (0.0, 0.8)
-    lambda_: float | None = 0.6
-    learning_rate: float = 3e-3
-    learning_rate_half_life: int = 25_000
+    gamma: float = _SAC.gamma
+    learning_rate: float = _SAC.learning_rate
+    target_tau: float = _SAC.target_tau
     updates_per_step: float = 1 / 16
-    target_tau: float = 0.1
-    initial_alpha: float = setting(0.1, "the temperature at the start", above=0)
+    initial_alpha: float = setting(
+        _SAC.initial_alpha, "the temperature at the start", above=0, topic=EXPLORATION
+    )
     entropy_share: float = setting(
-        0.7, "discrete target entropy, as a share of the most", low=0, high=1, may_change=True
+        _SAC.entropy_share,
+        "discrete target entropy, as a share of the most",
+        low=0,
+        high=1,
+        may_change=True,
+        topic=EXPLORATION,
     )
     minimum_alpha: float = setting(
-        0.1, "the lowest temperature, at most initial_alpha", low=0, absent=0.0
+        _SAC.minimum_alpha,
+        "the lowest temperature, at most initial_alpha",
+        low=0,
+        topic=EXPLORATION,
     )
-    entropy_in_targets: bool = setting(False, "count later steps' entropy as reward", absent=True)
+    entropy_in_targets: bool = setting(
+        _SAC.entropy_in_targets, "count later steps' entropy as reward", topic=EXPLORATION
+    )
 
-    _windows_defaults: ClassVar = {
-        "batch_size": 20,
-        "sequence_length": 12,
-        "burn_in": 6,
-        "stride": 2,
-    }
+    _own: ClassVar = _SAC
+    _half_life_updates: ClassVar = _SAC.half_life
+    _short: ClassVar = _ShortWindows(batch_size=20, sequence_length=12, burn_in=6, stride=2)
 
     def build(self, context: Context) -> Parts:
-        from tfa_ext import _actions, agents, networks
+        from tfa_ext import agents, networks
+        from tfa_ext._tf import _actions
 
         target_entropy = None
         if _actions.for_actor(context.action_spec).dtype.is_integer:
@@ -247,7 +328,7 @@ class RecurrentSac(_Recurrent):
             alpha_optimizer=self.optimizer(context, gradient_norm=None),
             initial_log_alpha=math.log(self.initial_alpha),
             target_entropy=target_entropy,
-            minimum_alpha=min(self.minimum_alpha, self.initial_alpha),
+            minimum_alpha=self.minimum_alpha,
             entropy_in_targets=self.entropy_in_targets,
             seed=context.new_seed(),
             **mask_argument(context),

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 import inspect
-import math
 import numbers
 import types
 import typing
@@ -14,7 +13,22 @@ from typing import Any
 Sizes = tuple[int, ...]
 Code = str | Callable[..., Any]
 """A name or `'module:name'`, as a flag gives it, or from Python the class or function itself."""
+Need = tuple[str, Callable[[Any], Any]]
 
+# The headings of `--help`, in their order.
+FIRST, TASK, NETWORK, LEARNING, EXPLORATION, REPLAY, SHOWN, EVALUATION, RUNNING = TOPICS = (
+    "Start here",
+    "The task",
+    "The network",
+    "Learning",
+    "Exploration",
+    "Experience",
+    "Demonstrations, hindsight and self-play",
+    "Evaluation",
+    "Running",
+)
+# Up to here, floats and TensorFlow's integers both hold a whole number.
+_LARGEST = 2**53
 _KINDS = "bool, int, float, str, dict, tuple[int, ...], a Literal, or one of these or None"
 
 
@@ -29,6 +43,8 @@ def setting(
     may_change: bool = False,
     absent: Any = dataclasses.MISSING,
     convert: Callable[[Any], Any] | None = None,
+    needs: Need | None = None,
+    topic: str = "",
 ) -> Any:
     """Declares a field of a preset, which becomes a keyword of `Run` and a flag.
 
@@ -47,11 +63,16 @@ def setting(
         nothing stored, and `build` reads the value anew.
       absent: The value for a run that was stored before this field existed. By default, `default`.
       convert: Maps a given value to the stored one, or raises `ValueError`.
+      needs: A pair: words such as `"her"`, and a function of the preset that tells whether the
+        setting has an effect. Where it has none, a value that differs is refused with those words.
+      topic: The heading under which `--help` lists it.
 
     Returns:
       A `dataclasses.field`.
     """
-    rule = Setting(help, low, high, above, tuple(choices), may_change, absent, convert)
+    rule = Setting(
+        help, low, high, above, tuple(choices), may_change, absent, convert, needs, topic
+    )
     if isinstance(default, dict):
         factory = functools.partial(copy.deepcopy, default)
         return dataclasses.field(default_factory=factory, metadata={Setting: rule})
@@ -70,6 +91,8 @@ class Setting:
     may_change: bool = False
     absent: Any = dataclasses.field(default_factory=lambda: dataclasses.MISSING)
     convert: Callable[[Any], Any] | None = None
+    needs: Need | None = None
+    topic: str = ""
     name: str = ""
     default: Any = None
     # For a tuple, `kind` is the members' type.
@@ -80,7 +103,8 @@ class Setting:
 
     def checked(self, value: Any) -> Any:
         """`value` in the field's own type."""
-        value = self.convert(value) if self.convert else value
+        if self.convert and not (value is None and self.is_optional):
+            value = self.convert(value)
         if (value is None and self.is_optional) or (self.is_code and callable(value)):
             return value
         if not self.is_tuple:
@@ -107,8 +131,10 @@ class Setting:
     def _checked_one(self, value: Any) -> Any:
         is_number = self.kind in (int, float)
         if is_number and hasattr(value, "__float__") and not isinstance(value, bool):
-            if not math.isfinite(value):
-                raise ValueError(f"{self.name} must be a finite number, not {value}.")
+            if not abs(value) <= _LARGEST:
+                raise ValueError(
+                    f"{self.name} must be a finite number of at most {_LARGEST:.0e} in size."
+                )
             whole = isinstance(value, numbers.Integral) or float(value).is_integer()
             value = self.kind(value) if whole else float(value)
         if not isinstance(value, self.kind) or (is_number and isinstance(value, bool)):

@@ -2,21 +2,32 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from tfa_ext.training.presets._base import Context, Preset
-from tfa_ext.training.presets._setting import Sizes, setting
-
-_MOST_HALVINGS = 4.0
+from tfa_ext._system import _defaults
+from tfa_ext.training.presets._base import Preset
+from tfa_ext.training.presets._parts import Context
+from tfa_ext.training.presets._setting import LEARNING, NETWORK, TASK, Sizes, setting
 
 
 @dataclasses.dataclass(frozen=True)
 class ValueLearning(Preset):
-    learning_rate_half_life: int = setting(
-        0, "steps in which it halves; 0 keeps it constant", low=0, may_change=True
+    learning_rate_half_life: int | None = setting(
+        0,
+        "steps in which it halves, or 0 for never; none takes the agent's own count of updates",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
     )
-    reward_scale: float = setting(1.0, "multiplies rewards", low=0)
-    hidden_sizes: Sizes = setting((64, 64), "dense layers (after the memory, if any)", low=1)
+    reward_scale: float = setting(1.0, "multiplies rewards", low=0, topic=TASK)
+    hidden_sizes: Sizes = setting(
+        _defaults.Memory.hidden_sizes,
+        "dense layers (after the memory, if any)",
+        low=1,
+        topic=NETWORK,
+    )
+
+    _half_life_updates: ClassVar[int] = 0
 
     def optimizer(self, context: Context, gradient_norm: str | None = "gradient_norm") -> Any:
         """A new Adam that follows `learning_rate` and `learning_rate_half_life`.
@@ -28,24 +39,14 @@ class ValueLearning(Preset):
         Returns:
           A Keras optimiser, for one network.
         """
-        from tfa_ext.agents._base import adam
+        from tfa_ext.agents._common import schedules
 
         watchers = [context.diagnostics.gradient_norm(gradient_norm)] if gradient_norm else None
-        # Keras' own aggregator registers a gradient that keeps the graph and its buffer for ever.
-        return adam(
-            self._learning_rate(context), gradient_aggregator=list, gradient_transformers=watchers
-        )
+        return schedules.adam(self._learning_rate(context), gradient_transformers=watchers)
 
     def _learning_rate(self, context: Context) -> Callable[[], Any]:
-        """It ignores the run's length, so that a run can be extended.
+        from tfa_ext.agents._common import schedules
 
-        It is a function even where it is constant, or a checkpoint would bring the old rate back.
-        """
-        import tensorflow as tf
-
-        first, half_life, steps = self.learning_rate, self.learning_rate_half_life, context.steps
-
-        def decayed() -> Any:
-            return first * 0.5 ** tf.minimum(tf.cast(steps, tf.float32) / half_life, _MOST_HALVINGS)
-
-        return decayed if half_life else lambda: tf.constant(first)
+        if self.learning_rate_half_life is None:
+            return schedules.halving(self.learning_rate, self._half_life_updates, context.updates)
+        return schedules.halving(self.learning_rate, self.learning_rate_half_life, context.steps)

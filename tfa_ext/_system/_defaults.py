@@ -1,0 +1,168 @@
+"""The defaults that agents, networks and buffers share with their presets, each stated once.
+
+They stand here, below TensorFlow, so that `--help` can show them at once. Schedules count updates.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+
+class Memory:
+    cell = "hybrid"
+    input_sizes = (32,)
+    hidden_sizes = (64, 64)
+
+    @staticmethod
+    def rnn_sizes(cell: object) -> tuple[int, ...]:
+        # A unit of these two costs far more than a float of a linear cell.
+        return (32,) if cell in ("lstm", "gru") else (192,)
+
+
+class Loop:
+    batch_size = 64
+    updates_per_step = 1.0
+    warmup_steps = 1000
+
+
+class Replay:
+    capacity = 200_000
+
+
+class Recurrent:
+    """`RecurrentDqnAgent`'s, and what `RecurrentSacAgent` does not change."""
+
+    gamma = 0.99
+    shorter_gammas: tuple[float, ...] = (0.0, 0.9)
+    lambda_ = 0.8
+    learning_rate = 2e-3
+    half_life = 3125
+    target_tau = 0.05
+    # An update takes one sequence of packed episodes.
+    batch_size = 1
+    rows = 512
+    fewest_rows = 128
+
+    @classmethod
+    def packed_rows(cls, batch_size: int, rows_of_an_environment: int) -> int:
+        """More sequences share the rows of one, and a small buffer gets shorter ones."""
+        rows = max(cls.rows // batch_size, cls.fewest_rows)
+        return min(rows, max(rows_of_an_environment // 2, 4))
+
+    @staticmethod
+    def normalizes_values(reward_scale: float) -> bool:
+        """Normalising would undo a scale."""
+        return reward_scale == 1
+
+    @classmethod
+    def gammas_below(cls, gamma: float, normalize_values: bool) -> Sequence[float]:
+        """Without sizes of their own, bands would not count alike in the loss."""
+        return tuple(low for low in cls.shorter_gammas if low < gamma and normalize_values)
+
+
+class RecurrentDqn(Recurrent):
+    epsilon = 0.3
+    epsilon_spread = 3.0
+    epsilon_updates = 280
+    value_rescaling = False
+
+
+class RecurrentSac(Recurrent):
+    gamma = 0.97
+    shorter_gammas = (0.0, 0.8)
+    lambda_ = 0.6
+    learning_rate = 3e-3
+    half_life = 1560
+    target_tau = 0.1
+    initial_alpha = 0.1
+    minimum_alpha = 0.1
+    entropy_share = 0.7
+    entropy_in_targets = False
+
+
+class LambdaDqn:
+    gamma = 0.99
+    lambda_ = 0.8
+    estimator: Literal["peng", "watkins"] = "peng"
+    max_td_error = 0.025
+    learning_rate = 1e-3
+    half_life = 6250
+    epsilon = 0.05
+    epsilon_spread = 0.0
+    epsilon_updates = 2250
+    gradient_clipping = 10.0
+    layer_norm = True
+
+
+class Cache:
+    cache_size = 6400
+    block_size = 50
+    batch_size = 64
+    refresh_period = 400
+    priority_strength = 0.1
+
+    @staticmethod
+    def entry_length(has_memory: bool) -> int:
+        """No gradient crosses an entry's start."""
+        return 10 if has_memory else 1
+
+
+class Pqn(LambdaDqn):
+    lambda_ = 0.65
+    epsilon_updates = 1560
+    num_epochs = 4
+    num_minibatches = 8
+
+
+class OnPolicy:
+    hidden_sizes = (64, 64)
+    cell = "lstm"
+    learning_rate = 1e-3
+    learning_rate_steps = 3_000_000
+    gamma = 0.99
+    gae_lambda = 0.95
+    entropy_regularization = 0.0
+    value_loss_weight = 1.0
+    critic_l2 = 0.0
+    normalize_returns = True
+    normalize_advantages = True
+
+
+class Reinforce:
+    gae_lambda = 1.0
+
+
+class A2c:
+    learning_rate = 2e-3
+    learning_rate_steps = 1_000_000
+    value_loss_weight = 0.5
+    gradient_clipping = 0.5
+
+
+class Ppo:
+    learning_rate = 3e-4
+    value_loss_weight = 0.25
+    normalize_advantages = False
+    gradient_clipping = 0.5
+    num_epochs = 10
+    minibatch_size = 64
+    importance_ratio_clipping = 0.2
+
+
+class NaturalGradient:
+    damping = 0.1
+    cg_iterations = 10
+    fisher_ratio = 1.0
+    critic_iterations = 20
+    value_memory = 1
+    shuffle_value_memory = True
+    saturation = 0.01
+
+
+class Npg:
+    step_size = 0.1
+
+
+class Trpo:
+    max_kl = 0.01
+    max_backtracks = 10
+    backtrack_ratio = 0.8

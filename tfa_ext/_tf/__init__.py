@@ -1,0 +1,1 @@
+"""Helpers for code that builds TensorFlow graphs."""

@@ -1,0 +1,72 @@
+"""What the two recurrent agents share: their bands, their windows and their buffer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _xla
+from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext.agents._common.loss_window import LossWindow
+from tfa_ext.agents._common.values import ValueAgent
+from tfa_ext.replay_buffers import SequenceReplayBuffer
+from tfa_ext.replay_buffers._core.storage import positive_int
+
+
+class RecurrentAgent(ValueAgent):
+    _horizons: MultiDiscountTargets
+    _burn_in: int
+    _trim_padding: bool | None
+
+    def make_buffer(
+        self, num_envs: int, capacity: int = _defaults.Replay.capacity, **options: Any
+    ) -> SequenceReplayBuffer:
+        """Makes the buffer that suits this agent, for any driver to fill.
+
+        A sample is one sequence of 512 rows that starts with an episode and runs on through later
+        ones, so that the gradient of a late reward reaches an early cue.
+
+        Args:
+          num_envs: The environments that step together.
+          capacity: The rows kept, over all of them. A small buffer gives shorter sequences.
+          **options: For `SequenceReplayBuffer`, such as `seed`, `device` and `thread_safe`.
+
+        Returns:
+          A buffer whose `can_sample()`, `sample()` and `as_dataset()` need no argument.
+
+        Raises:
+          ValueError: If a size is no positive whole number, or free memory cannot hold the rows.
+        """
+        length = math.ceil(positive_int("capacity", capacity) / positive_int("num_envs", num_envs))
+        batch_size = _defaults.Recurrent.batch_size
+        rows = _defaults.Recurrent.packed_rows(batch_size, length)
+        if self._burn_in + rows > length:
+            raise ValueError(
+                f"capacity={capacity} cannot hold a sequence of {self._burn_in + rows} rows for "
+                f"each of num_envs={num_envs} environments. Raise it."
+            )
+        own = {
+            "episode_ends": "pack",
+            "stride": rows - 1,
+            "sparse_state": self._stored_state,
+            "sample_shape": (batch_size, self._burn_in + rows),
+        }
+        return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})
+
+    def _take_in(self, experience: Trajectory) -> Trajectory:
+        return super()._take_in(self._horizons.observe(experience, self.train_step_counter))
+
+    def _statistics(self) -> Sequence[tf.Variable]:
+        return [*super()._statistics(), *self._horizons.variables]
+
+    def _keeps_shapes(self, experience: Trajectory) -> bool:
+        if self._trim_padding is not None:
+            return _xla.is_compiling() or not self._trim_padding
+        own = [_defaults.Recurrent.batch_size, self._burn_in + _defaults.Recurrent.rows]
+        return _xla.is_compiling() or experience.step_type.shape.as_list() == own
+
+    def _window(self, experience: Trajectory, weights: tf.Tensor | None) -> LossWindow:
+        return LossWindow(experience, weights, self._burn_in, not self._keeps_shapes(experience))

@@ -1,0 +1,1 @@
+"""The agents that learn a policy from fresh rollouts."""

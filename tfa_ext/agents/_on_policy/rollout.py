@@ -1,0 +1,148 @@
+"""On-policy experience with its advantages, and the batches that an update takes from it."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfa_ext._tf import _draws, _graph, _replicas
+from tfa_ext._tf._graph import Nest
+
+_LARGE_PRIMES = (
+    *(722558653, 825415931, 1084627487, 1173364441, 1373978951, 1985318197, 2011083773),
+    *(630259159, 1280067589, 1303071521, 1693245313, 1844569957, 1857166867, 2047372447),
+)
+
+
+class Rollout(NamedTuple):
+    """What an `OnPolicyAgent`'s `_update` learns from.
+
+    Args:
+      observation: `[B, T, ...]`, normalised.
+      step_type: `[B, T]`.
+      action: `[B, T, ...]`, as it was sampled, before any clipping.
+      reward: `[B, T]`.
+      discount: `[B, T]`, the environment's.
+      valid: `[B, T]`, 1 on a real transition and 0 elsewhere.
+      weights: `[B, T]`, `valid` times the caller's own weights.
+      log_prob: `[B, T]`, of each action under the policy from before the update.
+      advantages: `[B, T]`.
+      targets: `[B, T]`, the returns that the critic learns, in the units of the reward.
+      actor_state: `[B, ...]`, from before each sequence's first row.
+      critic_state: The same for the critic.
+    """
+
+    observation: Nest
+    step_type: tf.Tensor
+    action: tf.Tensor
+    reward: tf.Tensor
+    discount: tf.Tensor
+    valid: tf.Tensor
+    weights: tf.Tensor
+    log_prob: Any = ()
+    advantages: Any = ()
+    targets: Any = ()
+    actor_state: Nest = ()
+    critic_state: Nest = ()
+
+    def mean(self, values: tf.Tensor) -> tf.Tensor:
+        """Averages over real transitions, with their weights.
+
+        Args:
+          values: `[B, T]`.
+
+        Returns:
+          A scalar, which is 0 without any transition.
+        """
+        return _replicas.masked_mean(values, self.valid > 0, self.weights)
+
+    def variance(self, values: tf.Tensor) -> tf.Tensor:
+        """The variance that goes with `mean`.
+
+        Args:
+          values: `[B, T]`.
+
+        Returns:
+          A scalar.
+        """
+        return self.mean(tf.square(values - self.mean(values)))
+
+    def unweighted(self) -> "Rollout":
+        """Returns the rollout without the caller's weights."""
+        return self._replace(weights=self.valid)
+
+    def units(self) -> "Rollout":
+        """Returns what batches are drawn from: the sequences, or without memory `[B * T, 1]`."""
+        units = self
+        if not tf.nest.flatten((self.actor_state, self.critic_state)):
+            units = tf.nest.map_structure(lambda f: tf.reshape(f, [-1, 1, *f.shape[2:]]), self)
+        return units
+
+    def usable(self) -> tf.Tensor:
+        """Returns the indices of the sequences that hold a real transition."""
+        return tf.cast(tf.where(tf.reduce_any(self.valid > 0, axis=1))[:, 0], tf.int32)
+
+    def take(self, indices: tf.Tensor, wanted: tf.Tensor | None = None) -> "Rollout":
+        """Picks sequences, for a minibatch.
+
+        Args:
+          indices: `[N]` int32.
+          wanted: Bool `[N]`. A sequence that is not wanted only keeps the shape constant.
+
+        Returns:
+          A rollout of `[N, T]` rows.
+        """
+        taken = tf.nest.map_structure(lambda field: tf.gather(field, indices), self)
+        if wanted is None:
+            return taken
+        return taken._replace(valid=_graph.where(~wanted, 0, taken.valid))
+
+
+def over_action(measure: Any, *nests: Nest) -> tf.Tensor:
+    """The `[B, T]` sum of `measure` over the arrays of an action, or over their distributions."""
+    return tf.add_n([for_each_row(measure(*parts)) for parts in zip(*map(tf.nest.flatten, nests))])
+
+
+def log_probability(actions: Nest, taken: Nest) -> tf.Tensor:
+    return over_action(lambda distribution, action: distribution.log_prob(action), actions, taken)
+
+
+def shuffled(rows: Rollout, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """All sequences' indices, with the usable ones first and in random order, and their count."""
+    unusable = tf.cast(~tf.reduce_any(rows.valid > 0, axis=1), tf.int32)
+    count = tf.size(unusable) - tf.reduce_sum(unusable)
+    # They are drawn for in their order, so that padding between them changes nothing.
+    ranks = _draws.Draws(key).uniform(tf.shape(unusable))
+    ranks = tf.where(tf.range(tf.size(unusable)) < count, ranks, 1.0)
+    return tf.gather(tf.argsort(unusable, stable=True), tf.argsort(ranks, stable=True)), count
+
+
+def reshuffled(order: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+    """Mixes the first `count` of a random `order` anew, for far less than a sort costs.
+
+    It walks through them from a random start, in strides that share no factor with `count`.
+    """
+    start, choice = tf.unstack(_draws.Draws(key).integers(2**31, [2]), 2)
+    stride = tf.gather(tf.constant(_LARGE_PRIMES, tf.int64), choice % len(_LARGE_PRIMES))
+    places = start + stride * tf.range(tf.size(order, tf.int64))
+    return tf.gather(order, places % tf.cast(tf.maximum(count, 1), tf.int64))
+
+
+def for_each_row(values: tf.Tensor) -> tf.Tensor:
+    """Sums what a distribution gives for each part of an action, to `[B, T]`."""
+    values = tf.cast(values, tf.float32)
+    return tf.reduce_sum(values, list(range(2, values.shape.rank)))
+
+
+def unsquashed(actions: Any) -> Any:
+    """A squashed normal has no closed-form entropy, but the same divergences as its normal."""
+    return getattr(actions, "input_distribution", actions)
+
+
+def repeat(count: Any, step: Any) -> None:
+    """Calls `step(index)` for its effects, `count` times inside a graph."""
+
+    def body(index: tf.Tensor) -> list[tf.Tensor]:
+        step(index)
+        return [index + 1]
+
+    tf.while_loop(lambda index: index < count, body, [tf.constant(0)], parallel_iterations=1)

@@ -1,0 +1,129 @@
+"""What DQN(λ) and PQN share: their returns, and the regression on them."""
+
+from typing import Any, Literal
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.networks import Network
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext import returns, shapes
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _actions, _graph, _replicas
+from tfa_ext._tf._graph import Nest
+from tfa_ext.agents._common import base
+from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext.agents._q.base import QAgent, QLossInfo
+from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
+
+Lambda = float | Literal["median", "bounded"]
+
+
+class LambdaAgent(QAgent):
+    def __init__(
+        self,
+        *args: Any,
+        lambda_: Lambda,
+        estimator: Literal["peng", "watkins"],
+        max_td_error: float,
+        gamma: float,
+        reward_scale_factor: float,
+        name: str | None,
+        **shared: Any,
+    ) -> None:
+        tf.Module.__init__(self, name=name)
+        if not isinstance(lambda_, str):
+            base.check_range("lambda_", lambda_, 0, 1)
+        elif lambda_ not in ("median", "bounded"):
+            raise ValueError(f"lambda_ must be a number, 'median' or 'bounded', not {lambda_!r}.")
+        if estimator not in ("peng", "watkins"):
+            raise ValueError(f"estimator must be 'peng' or 'watkins', not {estimator!r}.")
+        base.check_range("max_td_error", max_td_error, 0)
+        self._lambda = lambda_
+        self._estimator = estimator
+        self._max_td_error = max_td_error
+        self._gamma = gamma
+        self._reward_scale_factor = reward_scale_factor
+        self._horizons = MultiDiscountTargets.single(gamma, reward_scale_factor)
+        super().__init__(*args, **shared)
+
+    @_graph.no_autograph
+    def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
+        """Computes λ-returns from one pass of the online network.
+
+        Args:
+          experience: `[B, T]` consecutive rows, which may span episodes.
+
+        Returns:
+          The returns and their TD errors, both `[B, T - 1]`. A row that is no transition has
+          the error 0.
+        """
+        rows = self._as_seen(experience)
+        values, _ = self._unroll(self._q_network, rows, self._first_state(rows))
+        valid = shapes.valid_mask(rows)[:, :-1]
+        targets = self._returns(rows, values, valid)
+        return targets, tf.where(valid, targets - self._taken(values, rows)[:, :-1], 0.0)
+
+    def _default_network(self, spec: Nest, action_spec: Nest, encoder: Any) -> Network:
+        return RecurrentQNetwork(
+            spec,
+            action_spec,
+            input_fc_layer_params=(),
+            rnn_size=(),
+            encoder=encoder or FieldEncoder,
+            layer_norm=_defaults.LambdaDqn.layer_norm,
+        )
+
+    def _regress(self, *batch: Any) -> LossInfo:
+        """One update on the arguments of `_regression_loss`."""
+        with tf.GradientTape() as tape:
+            info = self._regression_loss(*batch)
+        self._minimize(tape, info.loss)
+        return info
+
+    def _regression_loss(
+        self,
+        rows: Trajectory,
+        targets: tf.Tensor,
+        valid: tf.Tensor,
+        weights: Any,
+        training: bool = True,
+    ) -> LossInfo:
+        """All are `[B, T]`."""
+        values, _ = self._unroll(self._q_network, rows, self._first_state(rows), training)
+        taken = self._taken(values, rows)
+        errors = tf.where(valid, targets - taken, 0.0)
+        if training:
+            self._report(valid, taken, errors)
+        return self._loss_info(targets, taken, errors, valid, weights)
+
+    def _loss_info(
+        self,
+        targets: tf.Tensor,
+        taken: tf.Tensor,
+        errors: tf.Tensor,
+        valid: tf.Tensor,
+        weights: Any,
+    ) -> LossInfo:
+        loss = _replicas.masked_mean(self._td_errors_loss_fn(targets, taken), valid, weights)
+        extra = QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1))
+        return LossInfo(loss + base.regularization(self._q_network), extra)
+
+    def _returns(self, rows: Trajectory, values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+        """`[B, T - 1]` returns that bootstrap from `[B, T, A]` values."""
+        best = _actions.highest(values, self._mask(rows), self._sizes)
+        follows = tf.pad(valid[:, 1:], [[0, 0], [0, 1]])
+        if self._estimator == "watkins":
+            follows &= (self._taken(values, rows) >= best)[:, 1:]
+        traces = tf.cast(follows, tf.float32)
+        steps = (
+            self._reward_scale_factor * rows.reward[:, :-1],
+            self._gamma * rows.discount[:, :-1],
+            best[:, 1:],
+        )
+        if self._lambda == "median":
+            return returns.median_lambda_returns(*steps, traces)
+        if self._lambda == "bounded":
+            limit = self._max_td_error
+            return returns.bounded_lambda_returns(*steps, best[:, :-1], limit, traces, valid)
+        return returns.lambda_returns(*steps, self._lambda * traces)

@@ -1,0 +1,1 @@
+"""Each library's environments, behind the one interface in `batch`."""

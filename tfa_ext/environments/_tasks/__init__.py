@@ -1,0 +1,1 @@
+"""Our small tasks, and the settings for some of other libraries."""

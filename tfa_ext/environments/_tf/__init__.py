@@ -1,1 +1,0 @@
-"""Tasks written in TensorFlow, which compile with the loop."""

@@ -1,0 +1,1 @@
+"""What stands between a batch of environments and an agent."""

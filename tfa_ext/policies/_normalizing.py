@@ -1,0 +1,39 @@
+"""Shows a policy normalised observations."""
+
+from typing import Any
+
+from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+
+from tfa_ext._tf._graph import Nest
+from tfa_ext._tf._moments import Normalizer
+
+
+def normalizing(policy: TFPolicy, normalizer: Normalizer) -> TFPolicy:
+    return policy if normalizer.is_idle else _NormalizingPolicy(policy, normalizer)
+
+
+class _NormalizingPolicy(TFPolicy):
+    def __init__(self, policy: TFPolicy, normalizer: Normalizer) -> None:
+        super().__init__(
+            policy.time_step_spec,
+            policy.action_spec,
+            policy.policy_state_spec,
+            policy.info_spec,
+            clip=False,
+            automatic_state_reset=False,
+            observation_and_action_constraint_splitter=(
+                policy.observation_and_action_constraint_splitter
+            ),
+        )
+        self._policy = policy
+        self._normalizer = normalizer
+
+    def _get_initial_state(self, batch_size: Any) -> Nest:
+        return self._policy.get_initial_state(batch_size)
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+        return self._policy.action(self._normalizer.apply(time_step), policy_state, seed)
+
+    def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
+        return self._policy.distribution(self._normalizer.apply(time_step), policy_state)

@@ -1,0 +1,92 @@
+"""Adapters between `[T]`, `[B, T]` and lists of episodes, and the mask of real transitions."""
+
+import types
+from collections.abc import Sequence
+from typing import Literal
+
+import tensorflow as tf
+from tf_agents.agents import TFAgent
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext._tf._graph import Nest
+from tfa_ext.shapes import _batching, _stock_agents
+
+__all__ = ["accept_any_outer_dims", "pad_and_stack", "to_batch_time", "valid_mask"]
+
+
+def to_batch_time(nest: Nest, spec: Nest, outer: Literal["time", "batch"] = "time") -> Nest:
+    """Gives `[...]`, `[T, ...]` or `[B, T, ...]` values the shape `[B, T, ...]`.
+
+    Args:
+      nest: Tensors or arrays. Fields that `spec` lacks are dropped.
+      spec: The specs of one row.
+      outer: What a single outer dimension is: `'time'` gives `[1, T]`, `'batch'` `[B, 1]`.
+
+    Returns:
+      Tensors in the structure of `spec`.
+
+    Raises:
+      ValueError: If a field is missing, or its shape fits neither its spec nor the other fields.
+    """
+    if outer not in ("time", "batch"):
+        raise ValueError(f"outer must be 'time' or 'batch', not {outer!r}.")
+    return _batching.to_batch_time(nest, spec, axis=0 if outer == "time" else 1)
+
+
+def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
+    """Stacks episodes of different lengths into one batch, padded with boundary rows.
+
+    Args:
+      episodes: `[T_i, ...]` trajectories. Where a padded one has no boundary row, its last row is
+        marked as one, so that nothing bootstraps from the padding.
+
+    Returns:
+      A `[B, max T_i, ...]` trajectory.
+
+    Raises:
+      ValueError: If the list is empty, or an episode has no row or not one outer dimension.
+      TypeError: If an episode is no `Trajectory`.
+    """
+    return _batching.pad_and_stack(episodes)
+
+
+def valid_mask(experience: Trajectory) -> tf.Tensor:
+    """Marks the rows that are real transitions.
+
+    Boundary rows, padding and the last row are not. Nor is a row whose episode was cut off
+    (FIRST follows it), unless it is a true end, which needs no next observation.
+
+    Args:
+      experience: A `[B, T, ...]` or `[T, ...]` trajectory.
+
+    Returns:
+      Bool `[B, T]` or `[T]`.
+
+    Raises:
+      ValueError: If `experience` is a single row.
+    """
+    return _batching.valid_mask(experience)
+
+
+def accept_any_outer_dims(agent: TFAgent) -> TFAgent:
+    """Makes `train()` and `loss()` take `[T]`, `[B, T]` or a list of episodes.
+
+    The agent's update is traced once for all batch sizes and lengths. Stock DQN, C51, SAC, TD3,
+    DDPG, PPO, REINFORCE and behavioural cloning, and their subclasses, also stop learning from
+    padding. Any other agent gets the padded rows as they are.
+
+    Args:
+      agent: The agent to change. Other instances of its class stay as they were.
+
+    Returns:
+      The same agent.
+
+    Raises:
+      TypeError: If `agent` is no `TFAgent`.
+    """
+    if not isinstance(agent, TFAgent):
+        raise TypeError(f"accept_any_outer_dims needs a TFAgent, not {type(agent).__name__}.")
+    if not isinstance(agent, _batching.AnyOuterDims):
+        bases = _stock_agents.adapter_for(agent), type(agent)
+        agent.__class__ = types.new_class(type(agent).__name__, bases)
+    return agent

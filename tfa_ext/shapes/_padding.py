@@ -1,0 +1,66 @@
+"""Where episodes break, and the one padding rule that buffers and shape adapters share."""
+
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.trajectories import StepType, Trajectory
+
+from tfa_ext._tf import _graph
+
+FIRST, MID, LAST = int(StepType.FIRST), int(StepType.MID), int(StepType.LAST)
+
+
+def episode_breaks(step_type: Any, following: Any, true_end: Any = None) -> Any:
+    """Whether an episode breaks between a row and the row stored after it.
+
+    It does after a boundary row, and before a FIRST row. Tensors give a tensor, and NumPy
+    values a NumPy value.
+
+    Args:
+      step_type: The rows' step types.
+      following: The step types of the rows after them.
+      true_end: The rows' `is_true_end`. A true end needs no successor, so with this a FIRST
+        row after one is no break, and the result marks the rows that are no transition.
+    """
+    # `==` compares tensors by identity in a TF1 graph, and `tf.equal` would not give NumPy.
+    cut_off = following <= FIRST
+    if true_end is not None:
+        cut_off &= ~true_end
+    return (step_type >= LAST) | cut_off
+
+
+def is_true_end(next_step_type: tf.Tensor, discount: tf.Tensor) -> tf.Tensor:
+    """Rows that end their episode with discount 0, and so need no next observation."""
+    ends = tf.equal(next_step_type, LAST)
+    stopped = tf.equal(discount, 0)
+    extra_axes = list(range(ends.shape.rank, stopped.shape.rank))
+    return ends & (tf.reduce_all(stopped, extra_axes) if extra_axes else stopped)
+
+
+def mark_padding(rows: Trajectory, lengths: tf.Tensor, closed: tf.Tensor) -> Trajectory:
+    """CompiledLoop the repeats of each sequence's last row into boundary rows.
+
+    Args:
+      rows: `[B, T, ...]`, where rows from `lengths` on repeat the row before them.
+      lengths: `[B]`, the number of stored rows.
+      closed: `[B]`, whether the episode is known to get no further row.
+
+    Returns:
+      The rows, with the last stored row of a padded sequence marked too, so that nothing
+      bootstraps from padding. A closed episode's true end stays a transition.
+    """
+    width = tf.cast(_graph.dimension(rows.step_type, 1), lengths.dtype)
+    steps = tf.range(width, dtype=lengths.dtype)
+    # The final column repeats the last stored row wherever there is padding.
+    kept = closed & is_true_end(rows.next_step_type[:, -1], rows.discount[:, -1])
+    first_blank = tf.where(kept | (lengths >= width), lengths, lengths - 1)
+    return as_boundary_rows(rows, steps >= tf.expand_dims(first_blank, 1))
+
+
+def as_boundary_rows(rows: Trajectory, blank: tf.Tensor) -> Trajectory:
+    """`rows`, with those where `blank` is true turned into boundary rows."""
+    return rows._replace(
+        step_type=_graph.where(blank, LAST, rows.step_type),
+        next_step_type=_graph.where(blank, FIRST, rows.next_step_type),
+        reward=tf.nest.map_structure(lambda reward: _graph.where(blank, 0, reward), rows.reward),
+    )

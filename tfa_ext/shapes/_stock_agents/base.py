@@ -1,0 +1,46 @@
+"""What the adapters share: the batch in hand, for methods that stock does not pass it to."""
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.agents.tf_agent import LossInfo
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext.shapes import _batching
+
+# Each replica's thread has a value of its own.
+_BATCH: contextvars.ContextVar[tuple[Any, Any]] = contextvars.ContextVar(
+    "batch", default=(None, None)
+)
+
+
+class Adapter(_batching.AnyOuterDims):
+    """Subclasses override methods of the stock class that follows them in the agent's bases."""
+
+    trainable_variables: Any
+
+    @property
+    def _stock(self) -> Any:
+        return super()
+
+    def _call_on_sequences(
+        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+    ) -> LossInfo:
+        token = _BATCH.set((self, experience))
+        try:
+            return method(experience, weights=weights, **kwargs)
+        finally:
+            _BATCH.reset(token)
+
+    def _batch_in_hand(self) -> Trajectory | None:
+        """The `[B, T]` experience of the running `train` or `loss`. `None` outside them."""
+        agent, experience = _BATCH.get()
+        return experience if agent is self else None
+
+
+def mean_weights(kept: tf.Tensor) -> tf.Tensor:
+    """Weights that turn a mean over all elements into the mean over those that are `kept`."""
+    weights = tf.cast(kept, tf.float32)
+    return tf.math.divide_no_nan(weights, tf.reduce_mean(weights))

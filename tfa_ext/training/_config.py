@@ -1,0 +1,306 @@
+"""Which preset a run uses, and with which values. Needs no TensorFlow for the built-in ones.
+
+From weakest to strongest, a value comes from the preset, the task, the run's folder, and the user.
+`Preset.resolved` then fills in those that follow from others.
+"""
+
+import dataclasses
+import difflib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfa_ext._system import _imports
+from tfa_ext._system._paths import absolute
+from tfa_ext.environments import _registry
+from tfa_ext.training import _trust, presets
+from tfa_ext.training._storage import migrations
+from tfa_ext.training._storage.files import StoredConfig
+from tfa_ext.training.presets._setting import settings_of
+
+DEFAULT_AGENT = "recurrent_dqn"
+BUILT_IN: dict[str, type[presets.Preset]] = {
+    "dqn": presets.Dqn,
+    "dqn_rnn": presets.DqnRnn,
+    "recurrent_dqn": presets.RecurrentDqn,
+    "recurrent_sac": presets.RecurrentSac,
+    "lambda_dqn": presets.LambdaDqn,
+    "pqn": presets.Pqn,
+    "reinforce": presets.Reinforce,
+    "a2c": presets.A2c,
+    "ppo": presets.Ppo,
+    "npg": presets.Npg,
+    "trpo": presets.Trpo,
+    "ddpg": presets.Ddpg,
+    "td3": presets.Td3,
+    "sac": presets.Sac,
+}
+_NAMES: dict[type, str] = {kind: name for name, kind in BUILT_IN.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """All that is decided about a run before its task is loaded. `choose` makes it, once.
+
+    Attributes:
+      agent: The preset's name.
+      settings: The preset.
+      env: What `environments.load` takes.
+      actors: Whether actors on a Reverb server collect the experience.
+      stored: What the run's folder said, in today's settings, if it had been begun.
+      changed: The settings to which the user gave another value than they would have had.
+    """
+
+    agent: str
+    settings: presets.Preset
+    env: str | Callable[..., Any]
+    actors: bool = False
+    stored: StoredConfig | None = None
+    changed: frozenset[str] = frozenset()
+
+    @property
+    def folder(self) -> Path | None:
+        return self.stored.folder if self.stored else None
+
+    @property
+    def recodes_actions(self) -> bool:
+        return self.stored is None or self.stored.recodes_actions
+
+    @property
+    def least_steps(self) -> int:
+        return 0 if self.pretrain_updates else 1
+
+    @property
+    def pretrain_updates(self) -> int:
+        return self.settings.pretrain_updates if isinstance(self.settings, presets.Replay) else 0
+
+    def as_json(self) -> dict[str, Any]:
+        values = {}
+        for name, rule in settings_of(type(self.settings)).items():
+            value = vars(self.settings)[name]
+            try:
+                value = _imports.reference(value) if rule.is_code and value else value
+                values[name] = json.loads(json.dumps(value))
+            except (TypeError, RecursionError) as error:
+                raise ValueError(
+                    f"{name} must be fit for JSON, to be stored: {error}. Bind other objects to "
+                    "the environment with functools.partial."
+                ) from error
+        return values
+
+    def changes_from(self, config: StoredConfig | None) -> dict[str, list[Any]]:
+        """The old and new value of each setting that differs. Refuses any that may not."""
+        if config is None:
+            return {}
+        _check_same_agent(config, self.agent)
+        if config.actors != self.actors:
+            held, fix = (
+                ("its checkpoints", "without") if self.actors else ("a Reverb server", "with")
+            )
+            raise ValueError(
+                f"The run in {config.folder} keeps its experience in {held}. Resume it {fix} "
+                "--actors or --role, or choose another root_dir."
+            )
+        kind = type(self.settings)
+        config, rules = _upgraded(config, kind), settings_of(kind)
+        before = json.loads(json.dumps(_stored_values(kind, config)))
+        unknown = config.unsettled - self.changed
+        changes = {
+            name: [before[name], value]
+            for name, value in self.as_json().items()
+            if before[name] != value
+            and name not in unknown
+            and not (
+                (name == "env" or rules[name].is_code) and _is_same(config, before[name], value)
+            )
+        }
+        fixed = {name: pair for name, pair in changes.items() if not rules[name].may_change}
+        _refuse(config, fixed)
+        return changes
+
+
+def preset_class(agent: Any) -> type[presets.Preset]:
+    """From a name, `'module:Class'`, a class or an instance."""
+    if isinstance(agent, str) and ":" not in agent:
+        if agent not in BUILT_IN:
+            raise ValueError(
+                f"There is no agent {agent!r}. Choose one of: {', '.join(BUILT_IN)}, or give your "
+                "own preset as module:Class."
+            )
+        return BUILT_IN[agent]
+    kind = type(agent) if isinstance(agent, presets.Preset) else _imports.rebuild(agent, "agent")
+    if not (isinstance(kind, type) and issubclass(kind, presets.Preset)):
+        raise ValueError(
+            f"{agent!r} is no preset. Subclass one of tfa_ext.training.presets, and build your "
+            "agent in its build(context)."
+        )
+    return kind
+
+
+def choose(
+    agent: Any,
+    env: Any,
+    given: Mapping[str, Any],
+    stored: StoredConfig | None = None,
+    *,
+    actors: bool | None = None,
+    trust: bool = False,
+) -> RunConfig:
+    """`agent`, `env` and `actors` may be `None`, for the stored run's or the default ones."""
+    kind = find_preset(agent, stored, trust)
+    name, rules = _NAMES.get(kind) or _imports.reference(kind), settings_of(kind)
+    if stored:
+        _check_same_agent(stored, name)
+        stored = _upgraded(stored, kind)
+    if isinstance(agent, kind):
+        own = {key: value for key, value in vars(agent).items() if value != rules[key].default}
+        env, given = env or own.pop("env", None), {**own, **given}
+    check_names(name, kind, given)
+    if stored and not trust:
+        _trust.check(stored, _unconfirmed(stored, kind, env, given))
+    env = find_env(env or (stored.settings["env"] if stored else rules["env"].default))
+    values = _stored_values(kind, stored) if stored else _new_values(kind, env)
+    values["env"] = _imports.reference(env)
+    options = rules["env_options"].checked(given.get("env_options", {}))
+    options = {**values["env_options"], **_with_absolute_paths(env, options, values["env_options"])}
+    settings = _built(kind, {**values, **given, "env": values["env"], "env_options": options})
+    changed = frozenset(key for key in given if _is_changed(key, settings, values[key]))
+    for key in sorted(changed):
+        words, has_effect = rules[key].needs or ("", None)
+        if has_effect and not has_effect(settings):
+            raise ValueError(
+                f"{key} has no effect here: it needs {words}. Leave it out, or set that."
+            )
+    actors = bool(stored and stored.actors) if actors is None else actors
+    config = RunConfig(name, settings, env, actors, stored, changed)
+    config.changes_from(stored)
+    return config
+
+
+def find_preset(agent: Any, stored: StoredConfig | None, trust: bool) -> type[presets.Preset]:
+    """The caller's, or else the stored run's, or else the default."""
+    if stored and not (agent or trust) and ":" in stored.agent:
+        usual = {name: stored.settings.get(name) for name in ("env", "encoder", "cell")}
+        _trust.check(stored, {"agent": stored.agent, **usual})
+    return preset_class(agent or (stored.agent if stored else DEFAULT_AGENT))
+
+
+def _built(kind: type[presets.Preset], values: dict[str, Any]) -> presets.Preset:
+    for key, rule in settings_of(kind).items():
+        if rule.is_code and isinstance(values[key], str) and set(values[key]) & {"(", "<"}:
+            values[key] = _imports.rebuild(values[key], key)
+    return kind(**values).resolved()
+
+
+def _is_changed(name: str, settings: presets.Preset, otherwise: Any) -> bool:
+    """Whether a setting's value is neither its default nor what it would have been."""
+    rule, value = settings_of(type(settings))[name], vars(settings)[name]
+    if otherwise is None:
+        unset: dict[str, Any] = {name: None}
+        otherwise = vars(dataclasses.replace(settings, **unset).resolved())[name]
+    return value not in (rule.default, rule.checked(otherwise))
+
+
+def _unconfirmed(
+    stored: StoredConfig, kind: type, env: Any, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The stored values that may name code, but for those that the caller's own code names."""
+    rules = settings_of(kind)
+    own = _new_values(kind, find_env(env)) if env else {n: r.default for n, r in rules.items()}
+    return {
+        name: value
+        for name, value in stored.settings.items()
+        if (name == "env" and not env)
+        or (name in rules and rules[name].is_code and name not in given)
+        if not (own[name] and value == _imports.reference(own[name]))
+    }
+
+
+def _upgraded(config: StoredConfig, kind: type) -> StoredConfig:
+    if config.unsettled:
+        return config
+    return migrations.upgraded(config, next((_NAMES[k] for k in kind.__mro__ if k in _NAMES), None))
+
+
+def find_env(env: Any) -> Any:
+    """What `environments.load` takes, from that or from the text under which a run stored it."""
+    is_reference = isinstance(env, str) and ":" in env and set(env) & {"(", "<"}
+    return _imports.rebuild(env, "env") if is_reference else env
+
+
+def check_names(agent: str, kind: type, given: Mapping[str, Any]) -> None:
+    known = settings_of(kind)
+    for name in given:
+        if name not in known:
+            nearest = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {nearest[0]}?" if nearest else f"It has: {', '.join(known)}."
+            raise ValueError(f"The agent {agent} has no setting {name}. {hint}")
+
+
+def _new_values(kind: type, env: Any) -> dict[str, Any]:
+    """A task's settings for a built-in preset hold for its subclasses, except for their own."""
+    rules, for_task, declared = settings_of(kind), dict[str, Any](), set[str]()
+    by_agent = _registry.describe(env).settings
+    for ancestor in kind.__mro__:
+        name = _NAMES.get(ancestor) or _imports.reference(ancestor)
+        if name in by_agent or ancestor in _NAMES:
+            for_task = {k: v for k, v in by_agent.get(name, {}).items() if k not in declared}
+            check_names(name, kind, for_task)
+            break
+        declared.update(vars(ancestor).get("__annotations__", ()))
+    values = {**{name: rule.default for name, rule in rules.items()}, **for_task}
+    values["env_options"] = {**rules["env_options"].default, **values["env_options"]}
+    return values
+
+
+def _stored_values(kind: type, config: StoredConfig) -> dict[str, Any]:
+    rules = settings_of(kind)
+    if unknown := [name for name in config.settings if name not in rules]:
+        raise ValueError(
+            f"The run in {config.folder} has the setting {unknown[0]}, which {kind.__name__} "
+            "lacks. Add that field to the class again."
+        )
+    absent = {
+        name: rule.default if rule.absent is dataclasses.MISSING else rule.absent
+        for name, rule in rules.items()
+    }
+    return {**absent, **config.settings}
+
+
+def _with_absolute_paths(
+    env: Any, options: Mapping[str, Any], before: Mapping[str, Any]
+) -> dict[str, Any]:
+    """So that the run can be resumed and scored from anywhere. A stored spelling stays."""
+    files = _registry.describe(env).files
+    for option, (owner, _) in _registry.file_options().items():
+        if option in options and env == presets.Preset.env:
+            raise ValueError(f"{option} needs env={owner}.")
+    return {
+        name: absolute(value) if name in files and value and value != before.get(name) else value
+        for name, value in options.items()
+    }
+
+
+def _is_same(config: StoredConfig, stored: Any, now: Any) -> bool:
+    """Whether two references name the same code."""
+    stored, now = str(stored), str(now)
+    # A script's classes get the script's name once it is imported.
+    in_script = stored.startswith("__main__:") or now.startswith("__main__:")
+    if in_script:
+        stored, now = stored.partition(":")[2], now.partition(":")[2]
+    return migrations.is_same_code(config, stored, now)
+
+
+def _check_same_agent(config: StoredConfig, agent: str) -> None:
+    if not _is_same(config, config.agent, agent):
+        _refuse(config, {"agent": [config.agent, agent]})
+
+
+def _refuse(config: StoredConfig, conflicts: Mapping[str, list[Any]]) -> None:
+    if conflicts:
+        listed = [f"{name} is {old!r} there, not {new!r}" for name, (old, new) in conflicts.items()]
+        raise ValueError(
+            f"{config.folder} holds a run with other settings: {'; '.join(listed)}. Leave them out "
+            "to resume it, or choose another root_dir; init_from starts that from these weights."
+        )

@@ -1,0 +1,1 @@
+"""Playing a policy, to score, film or record it."""

@@ -1,0 +1,1 @@
+"""How a run reads its task."""

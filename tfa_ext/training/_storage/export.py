@@ -1,0 +1,96 @@
+"""Keeps the best policy's weights, and exports policies that need only TensorFlow."""
+
+import contextlib
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.policies import PolicySaver, TFPolicy
+
+from tfa_ext._system import _paths, _versions
+from tfa_ext._tf._checkpoints import StoredGraph
+from tfa_ext.training._storage import files
+
+
+class BestWeights(tf.Module):
+    """A copy of a policy's variables. Copying takes a millisecond, and an export seconds."""
+
+    def __init__(self, policy: TFPolicy) -> None:
+        super().__init__()
+        live = list(policy.variables())
+        self._live = lambda: live
+        self._copies = [tf.Variable(variable, trainable=False) for variable in live]
+
+    def remember(self) -> None:
+        for copy, variable in zip(self._copies, self._live()):
+            copy.assign(variable)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        current = [variable.numpy() for variable in self._live()]
+        try:
+            for copy, variable in zip(self._copies, self._live()):
+                variable.assign(copy)
+            yield
+        finally:
+            for value, variable in zip(current, self._live()):
+                variable.assign(value)
+
+
+def export(
+    folder: Path, policy: TFPolicy, step: int, best: BestWeights, best_step: int | None
+) -> None:
+    """Writes the policy as it is now and, if there was an evaluation, at its best."""
+    with _quiet():
+        train_step = tf.Variable(step, dtype=tf.int64, trainable=False)
+        saver = PolicySaver(policy, train_step=train_step)
+        _save(saver, folder / files.EXPORTS["final"])
+        if best_step is not None:
+            train_step.assign(best_step)
+            with best.in_use():
+                _save(saver, folder / files.EXPORTS["best"])
+
+
+def stored_weights(export: Path) -> list[np.ndarray]:
+    """The values of an exported policy's `variables()`, in their order."""
+    try:
+        stored = StoredGraph(str(_paths.literal(export) / "variables" / "variables"))
+        members = stored.children(stored.find("model_variables"))
+        roots = {str(at): (None, members[str(at)]) for at in range(len(members))}
+        return [stored.reader.get_tensor(pair.key) for pair in stored.pairs(roots)]
+    except (tf.errors.OpError, ValueError) as error:
+        raise ValueError(f"The export {export} is missing or damaged: {error}") from error
+
+
+def twin(policy: TFPolicy) -> Any:
+    """A policy of any kind again, with variables of its own: `model_variables`, in their order."""
+    _versions.check_export()
+    with _quiet(), tempfile.TemporaryDirectory() as folder:
+        PolicySaver(policy).save(folder)
+        return tf.saved_model.load(folder)
+
+
+def _save(saver: PolicySaver, target: Path) -> None:
+    parent = _paths.literal(target.parent)
+    try:
+        files.replace_directory(target, lambda draft: saver.save(str(parent / draft.name)))
+    except tf.errors.OpError as error:
+        raise OSError(f"Could not export to {target}: {error.message}.") from error
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """SavedModel warns of renamed inputs and of `distribution`, which exports leave out."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,96 @@
+"""The files of a run folder that training writes and reports read. Needs no TensorFlow."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FORMAT_VERSION = 3
+"""Of a run's folder and a server's. A checkpoint's manifest has a version of its own."""
+CONFIG = "config.json"
+EVALUATIONS = "eval.csv"
+
+
+class EvalRow(NamedTuple):
+    """One evaluation of a run, and a row of its `eval.csv`.
+
+    Attributes:
+      step: The environment steps after which it was due.
+      return_mean: The mean return of its episodes.
+      return_std: Their (population) deviation.
+      seconds: The time spent in training until then.
+    """
+
+    step: int
+    return_mean: float
+    return_std: float
+    seconds: float
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Leaves either the old file or the new one, whenever the process dies."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_versioned(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
+    """Reads one of our JSON files.
+
+    Raises:
+      ValueError: If it is damaged.
+      NotImplementedError: If a newer release wrote it.
+    """
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+        is_newer = content["format_version"] > newest
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or is not a tfa_ext file: {error!r}.") from error
+    if is_newer:
+        raise NotImplementedError(
+            f"{path} has format version {content['format_version']}, but this release reads up "
+            f"to {newest}. Upgrade tfa_ext."
+        )
+    return content
+
+
+def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_VERSION) -> None:
+    write_atomically(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
+
+
+def write_evaluations(folder: Path, rows: Iterable[EvalRow]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([EvalRow._fields, *rows])
+    write_atomically(folder / EVALUATIONS, text.getvalue())
+
+
+def read_evaluations(folder: Path) -> list[EvalRow]:
+    """The rows of `eval.csv` by step, or none if the run has not written it yet."""
+    path = folder / EVALUATIONS
+    if not path.exists():
+        return []
+    # A crash can leave a file longer than what was written, and the rest reads as NUL. The line
+    # that it touches may be cut short, so that goes too.
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if text.endswith("\0"):
+        text = text.rstrip("\0").rpartition("\n")[0]
+    rows, reader = {}, csv.DictReader(io.StringIO(text))
+    try:
+        for line in reader:
+            step, *figures = (line[name] for name in EvalRow._fields)
+            rows[int(step)] = EvalRow(int(step), *map(float, figures))
+    except (KeyError, TypeError, ValueError, csv.Error) as error:
+        raise ValueError(
+            f"{path}, line {reader.line_num}, is not as tfa-train writes it: "
+            f"{','.join(EvalRow._fields)}, as plain numbers. Resuming the run rewrites it."
+        ) from error
+    return sorted(rows.values())
