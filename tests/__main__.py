@@ -24,7 +24,7 @@ JOBS = 2
 # commands' stay apart, to spread the memory.
 FIRST = (
     *("tests/cli/test_actors", "tests/training", "tests/cli", "tests/test_examples"),
-    *("tests/stored", "tests/test_shapes", "tests/test_stock_agents", "tests/replay_buffers"),
+    *("tests/stored", "tests/shapes", "tests/replay_buffers"),
     *("tests/agents", "tests/networks"),
 )
 

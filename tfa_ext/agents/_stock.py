@@ -11,6 +11,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext._tf import _actions, _graph
 from tfa_ext.agents._common import imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics, unmasked_squared_error
+from tfa_ext.shapes._stock_agents import bootstrapping
 
 
 class ActorCriticLossInfo(NamedTuple):
@@ -97,9 +98,7 @@ class Ddpg(_ReportsPriorities, agents.DdpgAgent):
     def actor_loss(
         self, time_steps: TimeStep, weights: Any = None, training: bool = False
     ) -> tf.Tensor:
-        # The stock loss is `[B, ...action]`, so `[B]` weights would land on the action's axis.
-        if weights is not None:
-            weights = tf.reshape(weights, [-1] + [1] * self.action_spec.shape.rank)
+        weights = bootstrapping.for_ddpg_actor(weights, self.action_spec)
         return super().actor_loss(time_steps, weights, training)
 
 

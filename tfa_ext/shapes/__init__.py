@@ -86,7 +86,4 @@ def accept_any_outer_dims(agent: TFAgent) -> TFAgent:
     """
     if not isinstance(agent, TFAgent):
         raise TypeError(f"accept_any_outer_dims needs a TFAgent, not {type(agent).__name__}.")
-    if not isinstance(agent, _batching.AnyOuterDims):
-        bases = _stock_agents.adapter_for(agent), type(agent)
-        agent.__class__ = types.new_class(type(agent).__name__, bases)
-    return agent
+    return _stock_agents.adapt(agent)

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import json
 import re
 from itertools import zip_longest
 from pathlib import Path
@@ -29,8 +28,9 @@ def _text(path: Path) -> str:
     data = path.read_bytes()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise ValueError("it is a workbook or an archive. Save the sheet as CSV.")
-    encodings = [json.detect_encoding(data), "cp1252", "latin-1"]
-    return str(UnicodeDammit(data, user_encodings=encodings).unicode_markup) if data else ""
+    return (
+        str(UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup) if data else ""
+    )
 
 
 def read(source: Path | pd.DataFrame, decimal: str | None) -> pd.DataFrame:

@@ -115,24 +115,27 @@ class Buffer(Checkpointed):
             lambda: self._can_sample(num_steps), key=("can", num_steps), writes=False
         )
 
-    def add_episodes(self, episodes: Iterable[Trajectory]) -> int:
+    def add_episodes(self, episodes: Iterable[Trajectory], end_running: bool = False) -> int:
         """Adds whole episodes, in order, and never holds more than a few of them beside the buffer.
 
-        A sequence buffer deals them out to its environments, after it has ended the episodes
-        that were running there. It evens the environments out with boundary rows.
+        A sequence buffer deals them out to its environments, and evens those out with boundary
+        rows.
 
         Args:
           episodes: Any iterable of `[T, ...]` trajectories, each from its FIRST row to its
             boundary row. One that lacks that row loses its last action, unless it is a true end.
+          end_running: Whether a sequence buffer may cut off the episodes that are running in it.
+            Their newest rows become boundary rows. An episodic buffer never needs to.
 
         Returns:
           How many were added. Older ones are evicted as usual.
 
         Raises:
           ValueError: If an episode does not fit the spec or the buffer. Those before it stay.
+            Also if running episodes are in the way.
           TypeError: If the spec is no `Trajectory`.
         """
-        return self._add_episodes(episodes)
+        return self._add_episodes(episodes, end_running)
 
     def episodes(self) -> Iterator[Trajectory]:
         """Goes through the whole episodes, oldest first, and reads only a few at a time.
@@ -328,7 +331,7 @@ class Buffer(Checkpointed):
     def _can_sample(self, num_steps: int | None) -> tf.Tensor: ...
 
     @abc.abstractmethod
-    def _add_episodes(self, episodes: Iterable[Trajectory]) -> int: ...
+    def _add_episodes(self, episodes: Iterable[Trajectory], end_running: bool) -> int: ...
 
     @abc.abstractmethod
     def _episodes(self) -> Iterator[Trajectory]: ...

@@ -46,8 +46,9 @@ class EpisodicReplayBuffer(base.Buffer):
         that reach past the end. Use that with `returns.n_step_transitions`.
       max_frames: Allocates this many rows once, and evicts episodes to stay within them.
         Without it the storage follows the rows held.
-      pad_windows: Whether episodes shorter than `num_steps` are padded. If not, or if the spec
-        is no `Trajectory`, sampling skips them and the pass crosses episodes, as in stock.
+      pad_windows: Whether episodes shorter than `num_steps` are padded, as they also are with
+        `episode_ends='pad'`. Otherwise sampling skips them and the pass crosses episodes, as in
+        stock. A batch of whole episodes, which stock refuses, is always padded.
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
         faster, but only one thread may use the buffer. With `max_frames` too, adds without ids,
         padded windows and packed samples compile under XLA.
@@ -77,7 +78,7 @@ class EpisodicReplayBuffer(base.Buffer):
         *,
         episode_ends: Literal["pad"] | None = None,
         max_frames: int | None = None,
-        pad_windows: bool = True,
+        pad_windows: bool = False,
         thread_safe: bool = True,
         jit_compile: bool | None = None,
     ) -> None:
@@ -89,11 +90,11 @@ class EpisodicReplayBuffer(base.Buffer):
                 raise TypeError(f"{name}_episode_fn is not callable: {function!r}")
         if episode_ends not in (None, "pad"):
             raise ValueError(
-                f"episode_ends must be 'pad' or None, not {episode_ends!r}. To skip short episodes "
-                "set pad_windows=False, and to cross their ends call sample_packed."
+                f"episode_ends must be 'pad' or None, not {episode_ends!r}. To cross episodes' "
+                "ends, call sample_packed."
             )
-        if episode_ends and not (pad_windows and isinstance(data_spec, Trajectory)):
-            raise ValueError("episode_ends='pad' needs a Trajectory spec and pad_windows=True.")
+        if episode_ends and not isinstance(data_spec, Trajectory):
+            raise ValueError("episode_ends='pad' needs a Trajectory spec.")
         super().__init__(
             data_spec,
             capacity,
@@ -108,7 +109,7 @@ class EpisodicReplayBuffer(base.Buffer):
         self._name_prefix = name_prefix
         self._begin_episode_fn = begin_episode_fn
         self._end_episode_fn = end_episode_fn
-        self._pad = pad_windows and self._rows.is_trajectory
+        self._pad = bool(pad_windows or episode_ends) and self._rows.is_trajectory
         with tf.device(device), tf.name_scope(name_prefix):
             self._ledger = Ledger(
                 Log(self._rows, max_frames),
@@ -387,7 +388,7 @@ class EpisodicReplayBuffer(base.Buffer):
     def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
         self._writer.add_staged(fields)
 
-    def _add_episodes(self, episodes: Iterable[Trajectory]) -> int:
+    def _add_episodes(self, episodes: Iterable[Trajectory], end_running: bool) -> int:
         return whole_episodes.add(self._ledger, self._writer, self._access, episodes)
 
     def _episodes(self) -> Iterator[Trajectory]:
@@ -395,10 +396,10 @@ class EpisodicReplayBuffer(base.Buffer):
 
     def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
         batch_size, num_steps = super()._check_request(batch_size, num_steps)
-        if batch_size is not None and num_steps is None and not self._pad:
+        if batch_size is not None and num_steps is None and not self._rows.is_trajectory:
             raise ValueError(
-                "A batch of whole episodes needs padding, so a Trajectory spec and "
-                "pad_windows=True. Otherwise set num_steps."
+                "A batch of whole episodes needs padding, so a Trajectory spec. Otherwise set "
+                "num_steps."
             )
         return batch_size, num_steps
 

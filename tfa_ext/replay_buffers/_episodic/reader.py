@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
@@ -13,6 +14,9 @@ from tfa_ext.replay_buffers._episodic.finished import EPISODES, ROWS, TRANSITION
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
 from tfa_ext.shapes import _padding
+
+# Finding the episodes that are long enough takes work in proportion to all.
+_MOST_REDRAWS = 16
 
 
 class EpisodeReader:
@@ -44,7 +48,7 @@ class EpisodeReader:
                 longest = tf.reduce_max(records[:, LENGTH])
                 return self._rows(records, 0, tf.range(longest), indexed), records[:, ID], total
             if not self._pad:
-                records = self._redraw_short(records, num_steps)
+                records = self._redraw_short(records, num_steps, by)
             if not self._ledger.pad_ends:
                 choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
                 starts = self._random.below(choices, batch_size)
@@ -83,7 +87,9 @@ class EpisodeReader:
     def padded(self, positions: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Nest:
         """The rows at `[S, T]` positions, of which those from `lengths` on are repeats."""
         rows = self._ledger.log.read(positions)
-        return _padding.mark_padding(rows, lengths, closed) if self._pad else rows
+        return (
+            _padding.mark_padding(rows, lengths, closed) if isinstance(rows, Trajectory) else rows
+        )
 
     def held(self) -> tf.Tensor:
         """The records of all episodes, in order of id."""
@@ -167,8 +173,20 @@ class EpisodeReader:
             f"This sample needs {needs}; can_sample() tells when it is there.",
         )
 
-    def _redraw_short(self, records: tf.Tensor, num_steps: int) -> tf.Tensor:
-        """Replaces episodes that are too short by an exact draw among the others."""
+    def _redraw_short(self, records: tf.Tensor, num_steps: int, by: int) -> tf.Tensor:
+        """Replaces episodes that are too short: by a few more draws, and then among the others."""
+
+        def draw_again(before: tf.Tensor) -> list[tf.Tensor]:
+            drawn, *_ = self._locate(lambda end: self._random.below(end, tf.shape(before)[0]), by)
+            drawn = tf.where(before[:, LENGTH, None] < num_steps, drawn, before)
+            return [tf.ensure_shape(drawn, before.shape)]
+
+        (records,) = tf.while_loop(
+            lambda drawn: tf.reduce_any(drawn[:, LENGTH] < num_steps),
+            draw_again,
+            [records],
+            maximum_iterations=_MOST_REDRAWS,
+        )
         short = records[:, LENGTH] < num_steps
 
         def redraw() -> tf.Tensor:

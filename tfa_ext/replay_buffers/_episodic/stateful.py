@@ -124,8 +124,8 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
     def as_packed_dataset(self, sample_batch_size: Any, num_steps: int) -> tf.data.Dataset:
         return self._replay_buffer.as_packed_dataset(sample_batch_size, num_steps)
 
-    def add_episodes(self, episodes: Iterable[Nest]) -> int:
-        return self._replay_buffer.add_episodes(episodes)
+    def add_episodes(self, episodes: Iterable[Nest], end_running: bool = False) -> int:
+        return self._replay_buffer.add_episodes(episodes, end_running)
 
     def episodes(self) -> Iterator[Nest]:
         return self._replay_buffer.episodes()

@@ -139,6 +139,11 @@ class SequenceReplayBuffer(base.Buffer):
         return self._scope
 
     @property
+    def episode_ends(self) -> str:
+        """What a window does at an episode's end."""
+        return self._episode_ends
+
+    @property
     def table_fn(self) -> Any:
         """The stock default, which this buffer does not call."""
         return table.Table
@@ -200,8 +205,8 @@ class SequenceReplayBuffer(base.Buffer):
     def _write_staged(self, fields: Sequence[tf.Tensor]) -> None:
         self._ring.extend(fields)
 
-    def _add_episodes(self, episodes: Iterable[Any]) -> int:
-        return whole_episodes.add(self._ring, self._access, episodes)
+    def _add_episodes(self, episodes: Iterable[Any], end_running: bool) -> int:
+        return whole_episodes.add(self._ring, self._access, episodes, end_running)
 
     def _episodes(self) -> Iterator[Any]:
         return whole_episodes.read(self._ring, self._access)

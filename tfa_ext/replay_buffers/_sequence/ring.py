@@ -155,6 +155,13 @@ class Ring:
             self._next_position.assign(position[-1] + 1, read_value=False)
         self.head.assign(head + steps, read_value=False)
 
+    def running(self) -> tf.Tensor:
+        """How many environments are in the middle of an episode."""
+        rows = self.rows_at(self.head - np.array([1]))
+        step_type, *end = (self.field(n, rows) for n in ("step_type", "next_step_type", "discount"))
+        is_open = tf.not_equal(step_type, _padding.LAST) & ~_padding.is_true_end(*end)
+        return tf.math.count_nonzero(is_open & (self.head > self.oldest(self.head)))
+
     def end_episodes(self) -> None:
         """Makes each running episode's newest row its boundary, so that any row may follow."""
         columns = self.head - np.array([2, 1])

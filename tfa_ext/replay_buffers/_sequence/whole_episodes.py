@@ -12,16 +12,27 @@ from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._sequence.ring import Ring
 
 
-def add(ring: Ring, access: Access, episodes: Iterable[Any]) -> int:
+def add(ring: Ring, access: Access, episodes: Iterable[Any], end_running: bool) -> int:
     """Gives each episode to the environment that has got the fewest rows."""
     lanes, count = _Lanes(ring, access), 0
     try:
         for fields in whole.checked(ring.spec, episodes, ring.max_length, "max_length"):
+            if not (count or end_running):
+                _refuse_running(ring, access)
             lanes.deal(fields)
             count += 1
     finally:
         lanes.finish()
     return count
+
+
+def _refuse_running(ring: Ring, access: Access) -> None:
+    if running := int(access.run(ring.running, key="running", writes=False)):
+        raise ValueError(
+            f"{running} of the buffer's environments are in the middle of an episode, which the "
+            "new ones would cut in two. Add them before you collect, or pass end_running=True "
+            "and then reset your environments."
+        )
 
 
 class _Lanes:

@@ -30,29 +30,44 @@ class Dqn(base.Adapter):
 
 
 class CategoricalDqn(base.Adapter):
-    """Stock has no mask and ignores weights, so its loss must not be shown the other rows."""
+    """Stock has no mask and ignores weights, so its loss is taken over parts of the batch."""
+
+    _q_network: Any
 
     @_graph.no_autograph
     def _loss(self, experience: Trajectory, **options: Any) -> LossInfo:
         if self._batch_in_hand() is None:
             return self._stock._loss(experience, **options)
+        valid, given = _batching.valid_mask(experience), options.pop("weights", None)
+        weights = _per_sequence(self, given, valid)
+        if (self.train_sequence_length or 0) > 2:
+            experience = _stopped_at_episode_end(experience, options.get("gamma", 1.0))
 
-        def loss_of(rows: Trajectory) -> tf.Tensor:
-            return self._stock._loss(rows, **options).loss
+        def loss_of(rows: Trajectory, weight: Any) -> tf.Tensor:
+            penalty = tf.nn.scale_regularization_loss([0.0, *self._q_network.losses])
+            return weight * self._stock._loss(rows, **options).loss + (1 - weight) * penalty
 
-        valid = _batching.valid_mask(experience)
         if self.train_sequence_length is None:
-            loss = _by_length(
-                valid,
-                lambda chosen, length: loss_of(_part(experience, chosen, length + 1)),
+            runs = _Runs(valid)
+            of_runs = tf.gather(weights, runs.sequences)
+            kinds = tf.unique(of_runs).idx * (tf.reduce_max(runs.lengths) + 1) + runs.lengths
+            loss = _sum_by_kind(
+                kinds,
+                runs.shares,
+                lambda chosen: loss_of(runs.cut(experience, chosen, 1), of_runs[chosen[0]]),
                 self.trainable_variables,
             )
-        else:
-            if self.train_sequence_length > 2:
-                experience = _stopped_at_episode_end(experience, options.get("gamma", 1.0))
+        elif given is None:
             any_valid = tf.reduce_any(valid[:, 0])
             chosen = tf.where(valid[:, 0] | ~any_valid)[:, 0]
-            loss = loss_of(_part(experience, chosen)) * tf.cast(any_valid, tf.float32)
+            loss = loss_of(_part(experience, chosen), tf.cast(any_valid, tf.float32))
+        else:
+            loss = _sum_by_kind(
+                weights,
+                base.mean_weights(valid[:, 0]) / tf.cast(tf.size(weights), tf.float32),
+                lambda chosen: loss_of(_part(experience, chosen), weights[chosen[0]]),
+                self.trainable_variables,
+            )
         return LossInfo(loss, DqnLossInfo((), ()))
 
 
@@ -74,20 +89,17 @@ class ActorCritic(base.Adapter):
         experience = self._batch_in_hand()
         if experience is None:
             return loss(*steps, **options)
-        valid, given = _batching.valid_mask(experience), options.pop("weights", None)
-        weights = tf.ones(tf.shape(valid)[:1])
-        if given is not None:
-            if given.shape.rank > 1:
-                raise ValueError(f"{type(self).__name__} takes one weight for each sequence, [B].")
-            weights *= given
+        valid = _batching.valid_mask(experience)
+        weights = _per_sequence(self, options.pop("weights", None), valid)
         if self.train_sequence_length is not None:
             return loss(*steps, weights=weights * base.mean_weights(valid[:, 0]), **options)
+        runs = _Runs(valid)
 
-        def loss_of(chosen: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
-            part = _part(steps, chosen, length)
-            return loss(*part, weights=tf.gather(weights, chosen), **options)
+        def loss_of(chosen: tf.Tensor) -> tf.Tensor:
+            of_runs = tf.gather(weights, tf.gather(runs.sequences, chosen))
+            return loss(*runs.cut(steps, chosen), weights=of_runs, **options)
 
-        return _by_length(valid, loss_of, self.trainable_variables)
+        return _sum_by_kind(runs.lengths, runs.shares, loss_of, self.trainable_variables)
 
 
 class Sac(ActorCritic):
@@ -103,37 +115,71 @@ class Ddpg(ActorCritic):
         """The stock loss. Within `train` and `loss` it covers the real transitions alone."""
 
         def loss(time_steps: TimeStep, weights: Any = None, *rest: Any, **others: Any) -> tf.Tensor:
-            # The stock loss is `[B, ...action]`, so `[B]` weights would land on the action's axis.
-            if weights is not None:
-                rank = tf.nest.flatten(self.action_spec)[0].shape.rank
-                weights = tf.reshape(weights, [-1] + [1] * rank)
+            weights = for_ddpg_actor(weights, self.action_spec)
             return self._stock.actor_loss(time_steps, weights, *rest, **others)
 
         return self._without_padding(loss, args, options)
 
 
-def _part(sequences: Nest, chosen: tf.Tensor, length: Any = None) -> Nest:
-    return tf.nest.map_structure(lambda field: tf.gather(field[:, :length], chosen), sequences)
+def for_ddpg_actor(weights: Any, action_spec: Nest) -> Any:
+    """Stock's actor loss is `[B, ...action]`, so `[B]` weights would land on the action's axis."""
+    rank = tf.nest.flatten(action_spec)[0].shape.rank
+    return None if weights is None else tf.reshape(weights, [-1] + [1] * rank)
 
 
-def _by_length(
-    valid: tf.Tensor, loss_of: Callable[[tf.Tensor, tf.Tensor], Any], variables: Sequence[Any]
-) -> tf.Tensor:
-    """The mean loss of a batch whose sequences are cut after their last real transition.
+def _per_sequence(agent: Any, weights: Any, valid: tf.Tensor) -> tf.Tensor:
+    if weights is not None and weights.shape.rank > 1:
+        raise ValueError(f"{type(agent).__name__} takes one weight for each sequence, [B].")
+    return tf.ones(tf.shape(valid)[:1]) * (1.0 if weights is None else weights)
 
-    `loss_of(indices, transitions)` gives the mean over some sequences that are equally long.
+
+def _part(sequences: Nest, chosen: tf.Tensor) -> Nest:
+    return tf.nest.map_structure(lambda field: tf.gather(field, chosen), sequences)
+
+
+class _Runs:
+    """The unbroken stretches of real transitions in a `[B, T]` batch.
+
+    Attributes:
+      sequences: The sequence of each.
+      lengths: Its number of transitions.
+      shares: Its part in a loss that sums over time and averages over the sequences in use.
     """
-    lengths = tf.reduce_max(tf.where(valid, tf.range(tf.shape(valid)[1]) + 1, 0), axis=1)
-    shares = base.mean_weights(lengths > 0) / tf.cast(tf.size(lengths), tf.float32)
-    distinct = tf.unique(lengths).y
+
+    def __init__(self, valid: tf.Tensor) -> None:
+        before = tf.pad(valid[:, :-1], [[0, 0], [1, 0]])
+        self.sequences, self._starts = tf.unstack(
+            tf.cast(tf.where(valid & ~before), tf.int32), axis=1
+        )
+        self.lengths = tf.cast(tf.where(before & ~valid)[:, 1], tf.int32) - self._starts
+        in_use = tf.math.count_nonzero(tf.reduce_any(valid, axis=1), dtype=tf.float32)
+        self.shares = tf.ones_like(self.lengths, tf.float32) / in_use
+
+    def cut(self, batch: Nest, chosen: tf.Tensor, more: int = 0) -> Nest:
+        """The rows of some equally long runs, and `more` after each."""
+        steps = tf.gather(self._starts, chosen)[:, None] + tf.range(self.lengths[chosen[0]] + more)
+        sequences = _part(batch, tf.gather(self.sequences, chosen))
+        return tf.nest.map_structure(lambda field: tf.gather(field, steps, batch_dims=1), sequences)
+
+
+def _sum_by_kind(
+    kinds: tf.Tensor,
+    shares: tf.Tensor,
+    loss_of: Callable[[tf.Tensor], tf.Tensor],
+    variables: Sequence[Any],
+) -> tf.Tensor:
+    """The sum of some items' losses times their `shares`.
+
+    `loss_of(indices)` gives the mean over some items of one kind. Those with no share stay out.
+    """
+    distinct = tf.unique(tf.boolean_mask(kinds, shares > 0)).y
 
     # The gradient of a loop around recurrent networks takes minutes to trace, so each turn takes
     # its own, and the result is joined to the variables afterwards.
     def add(index: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        chosen = tf.where(tf.equal(lengths, distinct[index]))[:, 0]
+        chosen = tf.where(tf.equal(kinds, distinct[index]) & (shares > 0))[:, 0]
         with tf.GradientTape() as tape:
-            loss = loss_of(chosen, tf.maximum(distinct[index], 1))
-            loss *= tf.reduce_sum(tf.gather(shares, chosen))
+            loss = loss_of(chosen) * tf.reduce_sum(tf.gather(shares, chosen))
         parts = [loss, *tape.gradient(loss, variables)]
         return index + 1, [
             total if part is None else total + tf.reshape(part, total.shape)

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
-from tf_agents.trajectories import Trajectory
+from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.utils import common, value_ops
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -90,7 +91,37 @@ class Reinforce(_OnPolicy):
 
 
 class Ppo(_OnPolicy):
-    """Stock masks padding, but counts it in every mean and in its normalisers."""
+    """Stock masks padding, but counts it in returns, in every mean and in its normalisers."""
+
+    _discount_factor: float
+    _use_gae: bool
+    _use_td_lambda_return: bool
+
+    def compute_return_and_advantage(
+        self, next_time_steps: TimeStep, value_preds: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The stock results. Where an episode was cut off, they end in its last row's value."""
+        types = next_time_steps.step_type
+        following = tf.concat([types[:, 1:], types[:, -1:]], axis=1)
+        is_cut = tf.equal(types, _padding.MID) & tf.equal(following, _padding.FIRST)
+        stopped = next_time_steps._replace(
+            discount=_graph.where(is_cut, 0, next_time_steps.discount)
+        )
+        returns, advantages = self._stock.compute_return_and_advantage(stopped, value_preds)
+        # Both are linear in the rewards, so the value counts as one more, which is not normalised.
+        tails = (
+            self._discount_factor
+            * (next_time_steps.discount - stopped.discount)
+            * value_preds[:, 1:]
+        )
+        discounts = self._discount_factor * stopped.discount * common.get_episode_mask(stopped)
+        more_return = value_ops.discounted_return(tails, discounts, time_major=False)
+        more_advantage = self._stock.compute_advantages(
+            tails, more_return, discounts, tf.zeros_like(value_preds)
+        )
+        if self._use_gae and self._use_td_lambda_return:
+            more_return = more_advantage
+        return returns + more_return, advantages + more_advantage
 
     def get_loss(
         self,

@@ -14,6 +14,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.agents import OnPolicyAgent
 from tfa_ext.replay_buffers import LambdaReturnCache
 from tfa_ext.replay_buffers._core.base import Buffer
+from tfa_ext.shapes import _stock_agents
 from tfa_ext.training._loop import learners
 from tfa_ext.training._loop.base import SteppingLoop
 
@@ -85,6 +86,8 @@ class FusedLoop(SteppingLoop):
         elif on_policy or isinstance(agent, OnPolicyAgent):
             learner = learners.RolloutLearner(agent, buffer, prepare or (lambda rows: rows))
         else:
+            if getattr(buffer, "episode_ends", None) != "skip":
+                _stock_agents.adapt_to_windows(agent, jit_compile)
             shape = buffer.sample_shape if isinstance(buffer, Buffer) else None
             own_size, own_steps = shape or (_defaults.Loop.batch_size, agent.train_sequence_length)
             learner = learners.ReplayLearner(

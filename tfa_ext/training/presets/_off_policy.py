@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
 from tfa_ext._system._paths import absolute
+from tfa_ext.shapes import _stock_agents
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
 from tfa_ext.training.presets._setting import LEARNING, REPLAY, RUNNING, SHOWN, setting
@@ -177,6 +178,8 @@ class Replay(OffPolicy):
                 f"num_envs={self.num_envs} environments. Raise it."
             )
         _limits.check_batch(self, agent.collect_data_spec, self.batch_size * rows, "batch_size")
+        if buffer_options.get("episode_ends") != "skip":
+            _stock_agents.adapt_to_windows(agent, jit_compile)
         buffer = None
         if not context.has_actors:
             make = self._windows if num_steps else self._episodes
