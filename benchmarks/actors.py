@@ -48,7 +48,7 @@ def serving(
             return process
 
         server = start("server")
-        components = RunComponents(_config.choose(agent, values["env"], values), has_actors=True)
+        components = RunComponents(_config.choose(agent, values["env"], values, actors=True))
         while server.poll() is None and not _launcher.answers(port):
             time.sleep(0.1)
         yield components, flags["address"], psutil.Process(server.pid), start

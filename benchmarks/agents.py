@@ -27,6 +27,9 @@ TASKS = {
     "recurrent_sac": ("Pendulum-v1", 32, 32),
 }
 LAYERS = {"input_fc_layer_params": (64,), "output_fc_layer_params": (64,)}
+LSTM = {"cell": "lstm", "rnn_size": 64}
+# Stock does not normalise.
+PLAIN = {"normalize_observations": False, "normalize_values": False}
 
 
 def build(task: str, ours: bool, env: Any) -> Any:
@@ -37,16 +40,17 @@ def build(task: str, ours: bool, env: Any) -> Any:
     if task == "dqn":
         network = QNetwork(*specs, fc_layer_params=(64, 64))
         return DqnAgent(time_step, action, network, adam(), target_update_period=100, **shared)
+    shared.update(PLAIN if ours else {})
     if task == "recurrent_dqn":
         kind = agents.RecurrentDqnAgent if ours else DqnAgent
         if ours:
-            network = networks.RecurrentQNetwork(*specs, rnn_size=64, **LAYERS)
+            network = networks.RecurrentQNetwork(*specs, **LSTM, **LAYERS)
         else:
             network = QRnnNetwork(*specs, lstm_size=(64,), **LAYERS)
         return kind(time_step, action, network, adam(), target_update_tau=0.02, **shared)
     if ours:
-        actor = networks.RecurrentActorNetwork(*specs, rnn_size=64, **LAYERS)
-        critic = networks.RecurrentCriticNetwork(*specs, rnn_size=64, **LAYERS)
+        actor = networks.RecurrentActorNetwork(*specs, **LSTM, **LAYERS)
+        critic = networks.RecurrentCriticNetwork(*specs, **LSTM, **LAYERS)
     else:
         actor = ActorDistributionRnnNetwork(
             *specs, lstm_size=(64,), continuous_projection_net=TanhNormalProjectionNetwork, **LAYERS

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks._measure import on_one_core, print_table
 from tfa_ext import environments, training
-from tfa_ext.environments._backends import checks
+from tfa_ext.environments._backends import checks, validator
 
 import numpy as np
 import tensorflow as tf
@@ -41,7 +41,7 @@ def cost(name: str, agent: str) -> dict[str, float]:
     def unchecked() -> None:
         np.array(rewards, np.float32).reshape(-1), np.array(given, dtype)
 
-    microseconds(checked, checks.CAREFUL_STEPS)
+    microseconds(checked, validator.CAREFUL_STEPS)
     spent = microseconds(checked) - microseconds(unchecked)
     return {"environments": size, "training": whole, "checks": spent, "%": 100 * spent / whole}
 

@@ -11,8 +11,6 @@ FIGURES = (
     "cue",
     "presets",
     "sweep",
-    "memory",
-    "replay",
     "lambda",
     "minatar",
     "mujoco",

@@ -42,7 +42,8 @@ def ours(agent: str, task: str) -> tuple[Callable[[int], Any], TimedPool]:
     tf.config.threading.set_inter_op_parallelism_threads(1)
     run = training.Run(agent, f"envpool/{task}", env_options={"num_threads": 1}, eval_episodes=1)
     assert (run.settings.num_envs, run.settings.rollout_length) == SIZES[agent]
-    pool = run._live.components.env._pool = TimedPool(run._live.components.env._pool)
+    batch = run._live.components.adapter.batch
+    pool = batch._pool = TimedPool(batch._pool)
     return run._live.loop.run, pool
 
 

@@ -1,49 +1,42 @@
-"""DQN(λ) under a stock driver, from a refreshed cache of returns or directly on windows."""
+"""DQN(λ) under a stock driver. Its buffer keeps a cache of returns, and refreshes it."""
 
-from tfa_ext import agents, environments, replay_buffers
+from tfa_ext import agents, environments
 
 import tensorflow as tf
 from absl import app, flags
+from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.metrics.tf_metrics import AverageReturnMetric
-from tf_agents.networks.q_network import QNetwork
 from tf_agents.utils import common
 
-ROUNDS = flags.DEFINE_integer("rounds", 100, "Rounds of 400 steps and 100 updates.")
-CACHE = flags.DEFINE_bool("cache", True, "With --nocache, train on windows and a target network.")
-ENVS = 4
+ENV = flags.DEFINE_string("env", "CartPole-v1", "An environment with discrete actions.")
+STEPS = flags.DEFINE_integer("steps", 50_000, "Steps, with an update after every 4.")
+SEED = flags.DEFINE_integer("seed", 0, "Seeds the environments and the agent.")
+ENVS, STEPS_AN_UPDATE = 4, 4
 
 
 def main(_: list[str]) -> None:
-    tf.keras.utils.set_random_seed(0)
-    env = TFPyEnvironment(environments.load("CartPole-v1", ENVS, seed=0))
-    agent = agents.LambdaDqnAgent(
-        env.time_step_spec(),
-        env.action_spec(),
-        QNetwork(env.observation_spec(), env.action_spec(), fc_layer_params=(64, 64)),
-        lambda_="median",
-        epsilon_greedy=tf.keras.optimizers.schedules.PolynomialDecay(1.0, 2500, 0.05),
-    )
-    buffer = replay_buffers.SequenceReplayBuffer(agent.collect_data_spec, ENVS, 25_000)
-    cache = replay_buffers.LambdaReturnCache(
-        buffer, agent, cache_size=6400, block_size=50, batch_size=64
-    )
-    returns = AverageReturnMetric(batch_size=ENVS)
+    tf.keras.utils.set_random_seed(SEED.value)
+    env = TFPyEnvironment(environments.load(ENV.value, ENVS, SEED.value))
+    agent = agents.LambdaDqnAgent(env.time_step_spec(), env.action_spec())
+    buffer = agent.make_buffer(ENVS)
     driver = DynamicStepDriver(
-        env, agent.collect_policy, [buffer.add_batch, returns], num_steps=400
+        env, agent.collect_policy, [buffer.add_batch], num_steps=STEPS_AN_UPDATE
     )
     collect = common.function(driver.run)
+    train = common.function(lambda: agent.train(buffer.sample()[0]).loss)
 
-    for number in range(1, ROUNDS.value + 1):
+    while not buffer.can_sample():
         collect()
-        if CACHE.value:
-            loss = cache.train()
-        else:
-            for _ in range(100):
-                loss = agent.train(buffer.sample(16, num_steps=9)[0]).loss
-        if number % 10 == 0 or number == ROUNDS.value:
-            print(f"round {number}: return {returns.result():.0f} while exploring, loss {loss:.3f}")
+    for _ in range(STEPS.value // STEPS_AN_UPDATE):
+        collect()
+        loss = train()
+
+    returns = AverageReturnMetric(batch_size=ENVS, buffer_size=50)
+    greedy = DynamicEpisodeDriver(env, agent.policy, [returns], num_episodes=50)
+    common.function(greedy.run)(env.reset())
+    print(f"return {returns.result():.2f}, loss {loss:.3f}")
 
 
 if __name__ == "__main__":

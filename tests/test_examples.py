@@ -1,17 +1,23 @@
 """Each example, and each Python block of the docs, runs as written."""
 
 import importlib
-import os
 import re
 import shlex
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
+from absl import flags
+from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
+from tf_agents.metrics.tf_metrics import AverageReturnMetric
+from tf_agents.utils import common
 
 import tfa_ext
 from tests.commands import output_of
+from tfa_ext.cli import _common
+from tfa_ext.training import _config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -19,10 +25,10 @@ SHORT = {
     "dqn_one_import": "--steps=5",
     "episodic_recurrent_dqn": "--episodes=2",
     "hindsight_ddpg": "--steps=5 --env=tests.toy_envs:Reach",
-    "lambda_dqn": "--rounds=1",
+    "lambda_dqn": "--steps=8",
     "prioritized_dqn": "--steps=5",
-    "recurrent_dqn": "--updates=5",
-    "recurrent_sac": "--updates=5",
+    "recurrent_dqn": "--steps=64 --env=MemoryChain-5",
+    "recurrent_sac": "--steps=32 --env=tests.toy_envs:Aim",
 }
 TESTED_ELSEWHERE = ("demonstrations", "play_janggi", "portfolio")
 QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
@@ -44,16 +50,16 @@ def test_example(path, monkeypatch):
     )
     assert result.returncode == 0, result.stderr
     assert "AutoGraph" not in result.stderr
-    assert re.search(r"return -?\d+ while exploring, loss -?\d", result.stdout)
+    assert re.search(r"return -?[\d.]+( while exploring)?, loss -?\d", result.stdout)
 
 
 def test_the_portfolio_example(tmp_path):
     prices = tmp_path / "prices.csv"
     rows = (f"2024-{1 + n // 28}-{1 + n % 28},{100 + n},{100 + n % 7}" for n in range(100))
     prices.write_text("\n".join(["date,up,wavy", *rows]))
-    flags = [f"--prices={prices}", f"--root_dir={tmp_path / 'run'}", "--steps=2500"]
+    options = [f"--prices={prices}", f"--root_dir={tmp_path / 'run'}", "--steps=2500"]
     result = subprocess.run(
-        [sys.executable, ROOT / "examples/portfolio.py", *flags], capture_output=True, text=True
+        [sys.executable, ROOT / "examples/portfolio.py", *options], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
     # Bought on day 79 and held until day 99, less the cost.
@@ -63,9 +69,9 @@ def test_the_portfolio_example(tmp_path):
 
 
 def test_the_demonstrations_example(tmp_path):
-    flags = [f"--root_dir={tmp_path}", "--updates=300", "--steps=0"]
+    options = [f"--root_dir={tmp_path}", "--updates=300", "--steps=0"]
     result = subprocess.run(
-        [sys.executable, ROOT / "examples/demonstrations.py", *flags],
+        [sys.executable, ROOT / "examples/demonstrations.py", *options],
         capture_output=True,
         text=True,
     )
@@ -85,7 +91,16 @@ def test_docs_page(page, tmp_path, monkeypatch):
     if page.name == "distributed.md":
         pytest.importorskip("reverb")
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {})
+    monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
+    names = vars(module)
+    exec(compile("\n".join(python_blocks(page)), page.name, "exec"), names)
+    if page.name == "README.md":
+        env, policy = names["env"], names["agent"].policy
+        returns = AverageReturnMetric(batch_size=env.batch_size, buffer_size=48)
+        common.function(DynamicEpisodeDriver(env, policy, [returns], num_episodes=48).run)(
+            env.reset()
+        )
+        assert returns.result() >= 0.95
 
 
 def commands():
@@ -99,17 +114,34 @@ def module_of(command):
     return {"tfa-eval": "evaluate"}.get(command, command.removeprefix("tfa-"))
 
 
-def test_the_docs_commands_have_only_flags_that_exist(tmp_path):
+def resolve(name, words):
+    """Takes a command as far as it goes before it starts work."""
+    module = importlib.reload(importlib.import_module(f"tfa_ext.cli.{module_of(name)}"))
+    argv = [name, *words]
+    if hasattr(module, "_define_settings"):
+        module._FLAGS(argv, known_only=True)
+        module._define_settings()
+    module._FLAGS(argv)
+    if name == "tfa-train":
+        module._check_flags(module.choose()[0].settings)
+    elif name == "tfa-sweep":
+        for job in module._jobs():
+            _config.choose(job.agent, job.env, job.values)
+
+
+def test_the_docs_commands_resolve_to_valid_settings(tmp_path, monkeypatch):
     blocks = python_blocks(ROOT / "docs/extending.md")
     (tmp_path / "mine.py").write_text("\n".join(b for b in blocks if "with Run" not in b))
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_common, "import_tensorflow", lambda *_, **__: None)
     assert len(commands()) > 10
     for name, *words in commands():
-        output_of(
-            module_of(name),
-            *words,
-            "--help",
-            PYTHONPATH=os.pathsep.join([str(ROOT), str(tmp_path)]),
-        )
+        resolve(name, words)
+    for wrong in ("--gamma=2", "--max_kl=0.1"):
+        with pytest.raises((ValueError, flags.Error), match=wrong[2:7]):
+            resolve("tfa-train", ["--agent=dqn", wrong])
 
 
 def test_the_readme_shows_a_trained_agent_with_no_training():
@@ -127,14 +159,23 @@ def test_the_reference_lists_exactly_the_public_names():
         "environments.janggi",
         "environments.portfolio",
         "training.presets",
-        *tfa_ext._SUBMODULES,
+        *(name for name in tfa_ext.__all__ if not name.startswith("_")),
     ]
     assert listed == {
         name: set(importlib.import_module(f"tfa_ext.{name}").__all__) for name in packages
     }
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in [*PAGES, ROOT / "BUILD_NOTES.md"]:
-        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+    for page in [*PAGES, ROOT / "BUILD_NOTES.md", ROOT / "CHANGELOG.md"]:
+        for target, part in re.findall(
+            r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+        ):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            assert not part or part in anchors(path), (page.name, target, part)

@@ -8,7 +8,7 @@ from tf_agents.networks.q_rnn_network import QRnnNetwork
 from tf_agents.specs import BoundedTensorSpec, sample_spec_nest
 
 from tfa_ext import networks
-from tfa_ext.environments.janggi._network import BoardEncoder, format_1_network
+from tfa_ext.environments.janggi._network import BoardEncoder
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork, RecurrentQNetwork
 from tfa_ext.networks._control import Critic, DeterministicActor
 from tfa_ext.networks._encoding import Encoding
@@ -114,17 +114,6 @@ def test_a_wrong_encoder_is_explained(encoder, message):
         use()
 
 
-def test_the_board_encoder_computes_what_format_1_did():
-    old = format_1_network(BOARD, MOVE, (4, 4))
-    new = RecurrentQNetwork(BOARD, MOVE, None, (), (), "lstm", (4, 4), encoder=BoardEncoder)
-    old.create_variables()
-    new.create_variables()
-    new.set_weights(old.get_weights())
-    boards = sample_spec_nest(BOARD, outer_dims=(2, 3))
-    np.testing.assert_array_equal(new(boards)[0], old(boards)[0])
-    assert format_1_network(BOARD, DISCRETE, (4,)) is None
-
-
 @pytest.mark.parametrize("kind", ["q", "actor", "critic"])
 def test_memory_and_other_fields_reach_the_boards_head(kind):
     spec = {"a_move": MOVE, "board": BOARD}
@@ -163,7 +152,13 @@ def test_beside_the_history_an_encoder_sees_only_the_tasks_observation(encoder, 
 
 
 def test_gin_configures_the_networks_and_keeps_stocks_short_names():
-    gin.parse_config(["RecurrentQNetwork.rnn_size = 3", "QRnnNetwork.lstm_size = (2,)"])
+    gin.parse_config(
+        [
+            "RecurrentQNetwork.rnn_size = 3",
+            "RecurrentQNetwork.cell = 'lstm'",
+            "QRnnNetwork.lstm_size = (2,)",
+        ]
+    )
     try:
         assert RecurrentQNetwork(VECTOR, DISCRETE).copy().state_spec[0].shape == [3]
         for name in networks.__all__:

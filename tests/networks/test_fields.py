@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 
-from tfa_ext.networks import FieldEncoder, _fields
+from tfa_ext.networks import FieldEncoder, _plans
 
 pytestmark = pytest.mark.quick
 
@@ -37,7 +37,7 @@ def box(shape, high=255, dtype=tf.uint8, low=0):
     ],
 )
 def test_a_field_is_read_by_its_shape_and_bounds(spec, values, channels):
-    assert _fields.plan(spec).values == values
+    assert _plans.plan(spec).values == values
     encoder = FieldEncoder(spec)
     assert encoder(tf.zeros([2, *spec.shape], spec.dtype)).shape[0] == 2
     kernels = [weights.shape[2] for weights in encoder.weights if weights.shape.rank == 4]

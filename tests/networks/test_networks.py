@@ -32,8 +32,8 @@ def numbers(output):
     "build",
     [
         pytest.param(lambda: RecurrentQNetwork(VECTOR, DISCRETE), marks=pytest.mark.quick),
-        lambda: RecurrentQNetwork(MIXED, DISCRETE, rnn_size=(5, 7), dueling=True),
-        lambda: RecurrentQNetwork(VECTOR, DISCRETE, rnn_size=6, fused_kernel=False),
+        lambda: RecurrentQNetwork(MIXED, DISCRETE, cell="lstm", rnn_size=(5, 7), dueling=True),
+        lambda: RecurrentQNetwork(VECTOR, DISCRETE, cell="lstm", rnn_size=6),
         lambda: RecurrentActorNetwork(MIXED, CONTINUOUS, cell="gru", rnn_size=(5, 7)),
         lambda: RecurrentActorNetwork(VECTOR, DISCRETE),
         lambda: RecurrentCriticNetwork(MIXED, CONTINUOUS),
@@ -76,6 +76,19 @@ def test_the_past_matters_until_a_first_step(cell):
     assert moved.tolist() == [[1, 1, 1, 0, 0, 0], [1] * 6, [1, 0, 0, 0, 0, 0]]
 
 
+def test_features_are_what_the_head_reads_for_steps_and_sequences():
+    network, inputs = RecurrentQNetwork(VECTOR, DISCRETE), tf.random.normal([3, 6, 3])
+    values, state = network(inputs, STEP_TYPES)
+    features, same_state = network.features(inputs, STEP_TYPES)
+    assert values.shape == (3, 6, 3)
+    np.testing.assert_allclose(state[0], same_state[0])
+    first, _ = network.features(inputs[:, 0], STEP_TYPES[:, 0])
+    np.testing.assert_allclose(first, features[:, 0], atol=1e-5)
+    for layer in network._head:
+        features = layer(features)
+    np.testing.assert_allclose(features, values, atol=1e-5)
+
+
 def test_the_critics_memory_never_sees_the_action_being_scored():
     critic = RecurrentCriticNetwork(VECTOR, CONTINUOUS)
     observations, actions = tf.random.normal([3, 6, 3]), tf.ones([3, 6, 2])
@@ -88,7 +101,7 @@ def test_the_critics_memory_never_sees_the_action_being_scored():
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_they_learn_inside_stock_agents(name):
-    spec, adam = time_step_spec(R.SPEC.observation), lambda: tf.keras.optimizers.Adam(1e-2)
+    spec, adam = time_step_spec(R.SPEC.observation), lambda: tf.keras.optimizers.legacy.Adam(1e-2)
     shared = {"gamma": 0.0, "train_step_counter": tf.Variable(0, dtype=tf.int64)}
     batch = R.to_trajectory([R.episode(4)] * 2)
     if name == "dqn":
@@ -104,7 +117,7 @@ def test_they_learn_inside_stock_agents(name):
         actor = RecurrentActorNetwork(spec.observation, CONTINUOUS)
         agent = SacAgent(spec, CONTINUOUS, critic, actor, adam(), adam(), adam(), **shared)
         batch = batch._replace(action=tf.ones([2, 5, 2]) / 2)
-    train = tf.function(agent.train)
+    train = tf.function(agent.train, autograph=False)
     losses = [np.mean(train(batch).extra[0]) for _ in range(40)]
     assert losses[-1] < losses[0] / 5
 

@@ -5,16 +5,16 @@ import pytest
 
 COMMAND = """
 import atexit, os, sys, time
-from tfa_ext import _abandoned
+from tfa_ext._system import _threads
 
 class FailsInTheTeardown:
     def __del__(self, leave=os._exit):
         leave(7)
 
 sys.held = FailsInTheTeardown()
-with _abandoned.exit_status_kept():
+with _threads.exit_status_kept():
     atexit.register(print, "cleaned up", end="")
-    _abandoned.start({call})
+    _threads.in_background({call})
     time.sleep(0.2)
     sys.exit(3)
 """

@@ -1,6 +1,5 @@
 """Adapters between `[T]`, `[B, T]` and lists of episodes, and the mask of real transitions."""
 
-import types
 from collections.abc import Sequence
 from typing import Literal
 
