@@ -37,6 +37,14 @@ def exact_placement():
     tf.config.set_soft_device_placement(True)
 
 
+@pytest.fixture
+def eagerly():
+    """For a few calls on small inputs, which take less time than their trace would."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
+
+
 def pytest_collection_finish():
     # Graphs are large and full of cycles. Collecting them after each test costs far less
     # than Python's own schedule, which would go through the live ones again and again.

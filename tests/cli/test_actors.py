@@ -89,7 +89,7 @@ def test_one_machine_replaces_an_actor_and_leaves_nothing_behind(start, tmp_path
     assert job.end(signal.SIGINT) == 130
     assert len(children) == 3 and not any(child.is_running() for child in children)
     assert "Traceback" not in job.output
-    run = Run.load(tmp_path / "run")
+    run = Run.load(tmp_path / "run", trust=True)
     assert run.evaluate(20).mean > -0.5
     # The rate limiter holds the ratio, give or take its slack and the reports on their way.
     assert run.agent.train_step_counter.numpy() == pytest.approx((run.steps - 100) / 2, abs=60)
@@ -132,6 +132,6 @@ def test_updates_follow_the_steps_however_long_episodes_are(start, tmp_path, seq
     flags += "--noxla", "--eval_interval=1000"
     job = start(*flags, sequences, "--updates_per_step=0.1", "--steps=1000", "--actors=1")
     assert job.end() == 0, job.output
-    run = Run.load(tmp_path / "run")
+    run = Run.load(tmp_path / "run", trust=True)
     # The updates for the last two reports, of 50 steps each, may be left out.
     assert 0 <= (run.steps - 100) / 10 - run.agent.train_step_counter.numpy() <= 11

@@ -6,6 +6,7 @@ import signal
 import pytest
 from PIL import Image
 
+import tfa_ext
 from tests.commands import call, output_of
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.training import _config
@@ -13,7 +14,7 @@ from tfa_ext.training._storage import records
 from tfa_ext.training.presets._setting import settings_of
 
 QUICK = ["--warmup_steps=50", "--eval_interval=100", "--buffer_size=2000", "--steps=400"]
-WALK = ["--agent=dqn", "--env=tests.toy_envs:Walk", *QUICK]
+WALK = ["--agent=dqn", "--env=tests.toy_envs:Walk", *QUICK, "--noxla"]
 
 
 def steps(folder):
@@ -72,6 +73,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         *("sweep", "--agents=dqn", "--envs=../Nowhere-v0,tests.toy_envs:GraphWalk", "--seeds=3"),
         *("--vary=hidden_sizes=4,4", *QUICK, f"--root_dir={tmp_path}/sweep"),
         "--steps=9000,dqn=400",
+        "--noxla",
     )
     result = call(*command)
     assert result.returncode == 1
@@ -94,6 +96,9 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--agent=ppo", "--actors=2"], "Actors can feed these agents"),
         (["train", "--role=actor"], "--role and --address go together"),
         (["train", "--role=actor", "--address=here"], "HOST:PORT"),
+        (["train", "--buffer_size=" + "9" * 400], "buffer_size must be"),
+        (["train", "--max_episode_steps=1e30"], "max_episode_steps must be"),
+        (["train", "--env_options=" + '{"a":' * 5000 + "1" + "}" * 5000], "env_options"),
         (["evaluate", "tests"], "holds no run"),
         (["report", "tests/cli"], "holds no run"),
     ],
@@ -109,11 +114,19 @@ def test_a_mistake_gets_one_line(command, message):
 def test_help_is_short_and_every_setting_is_a_flag(agent):
     text = call("train", f"--agent={agent}", "--help").stdout
     rules = settings_of(_config.BUILT_IN[agent])
-    assert len(text.splitlines()) <= len(rules) + 14
+    assert len(text.splitlines()) <= len(rules) + 34
+    first = text.partition("Start here:")[2].partition("\n\n")[0]
+    assert {"--agent", "--env", "--steps"} <= {word.partition("=")[0] for word in first.split()}
+    assert len(first.splitlines()) < 10 and "This preset's own" not in text
     for name, rule in rules.items():
         assert f"--{name}=" in text and rule.help and rule.help in text
         shown = _setting_flags.as_flag(name, rule.default).partition("=")[2]
         assert _setting_flags.parse(rule, shown) == rule.default
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate", "sweep", "report"])
+def test_each_command_tells_its_version(command):
+    assert tfa_ext.__version__ in output_of(command, "--version")
 
 
 def test_names_become_distinct_single_folders():
@@ -134,7 +147,7 @@ def test_a_users_preset_gets_flags_a_sweep_a_report_and_a_score(tmp_path):
     )
     assert "Plain width=4 | 1 | 30 |" in output_of("report", root)
     folder = sorted(root.rglob("config.json"))[0].parent
-    output_of("train", f"--root_dir={folder}", "--steps=60", "--learning_rate=0.5")
+    output_of("train", f"--root_dir={folder}", "--steps=60", "--trust", "--learning_rate=0.5")
     config = json.loads((folder / "config.json").read_text())
     assert [config["settings"][name] for name in ("width", "explores", "clip")] == [3, False, 2]
     assert config["changes"] == [{"step": 30, "settings": {"learning_rate": [0.01, 0.5]}}]

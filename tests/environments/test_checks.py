@@ -119,9 +119,9 @@ def test_a_run_refuses_a_category_out_of_bounds_unless_it_ends_the_episode():
         return Run("dqn", lambda: Scripted(spaces.Discrete(3), int, length=length), verbose=False)
 
     with pytest.raises(ValueError, match="3 in `observation`.* category"):
-        play(run(5)._live.components.env, 4)
+        play(run(5)._live.components.adapter.env, 4)
     with pytest.warns(UserWarning, match="3 in `observation`"):
-        play(run(3)._live.components.env, 4)
+        play(run(3)._live.components.adapter.env, 4)
 
 
 @pytest.mark.quick
@@ -129,14 +129,14 @@ def test_a_run_warns_of_codes_that_are_declared_as_pixels():
     space = spaces.Box(0, 255, (5, 5, 1), np.uint8)
     run = Run("dqn", lambda: Scripted(space, lambda t: space.low + t % 7), verbose=False)
     with pytest.warns(UserWarning, match="has not passed 6"):
-        play(run._live.components.env, 300)
+        play(run._live.components.adapter.env, 300)
 
 
-def test_a_run_warns_of_a_mask_that_only_steps_give():
+def test_a_run_refuses_a_mask_that_only_steps_give():
     info = {"action_mask": [1, 0]}
     run = Run("dqn", lambda: Scripted(spaces.Discrete(2), info=info), verbose=False)
-    with pytest.warns(UserWarning, match="the first reset did not"):
-        play(run._live.components.env, 2)
+    with pytest.raises(ValueError, match="the first reset did not"):
+        play(run._live.components.adapter.env, 2)
 
 
 def test_one_object_cannot_be_two_environments():
@@ -153,10 +153,9 @@ def test_a_run_refuses_a_reward_spec_of_several_numbers():
 
 
 @pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
-def test_running_statistics_get_one_warning(name):
-    with pytest.warns(UserWarning) as said:
+def test_running_statistics_are_refused(name):
+    with pytest.raises(ValueError, match=f"{name}.*normalize_"):
         Run("dqn", lambda: getattr(gymnasium.wrappers, name)(gymnasium.make("CartPole-v1")))
-    assert [name in str(warning.message) for warning in said].count(True) == 1
 
 
 @pytest.mark.parametrize("key", ["is_success", "success"])
@@ -226,8 +225,8 @@ def test_atari_trains_on_lives_and_is_scored_on_games():
     options = {"noop_max": 5, "max_episode_steps": 900}
     run = Run("dqn", "Pong-v5", buffer_size=100, eval_episodes=1, eval_env_options=options)
     for env, wanted in [
-        (run._live.components.env, [True, True, 30, 27_000]),
-        (run._live._eval_env, [False, False, 5, 900]),
+        (run._live.components.adapter.batch, [True, True, 30, 27_000]),
+        (run._live.judge._envs[0], [False, False, 5, 900]),
     ]:
         names = "episodic_life", "reward_clip", *options
         assert [env._pool.config[name] for name in names] == wanted
@@ -243,7 +242,7 @@ def test_minigrids_bare_view_is_read_as_codes():
     names = [lambda: ImgObsWrapper(gymnasium.make("MiniGrid-Empty-5x5-v0"))]
     for name in names + ["envpool/MiniGrid-Empty-5x5-v0"] * ("envpool" in sys.modules):
         run = Run("dqn", name, previous_action_reward=True, eval_episodes=1)
-        assert "uint8 [7, 7, 3], one-hot\n" in str(run._live.components.reading)
+        assert "uint8 [7, 7, 3], one-hot\n" in str(run._live.components.adapter)
 
 
 @needs("minatar")

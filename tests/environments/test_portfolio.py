@@ -23,7 +23,9 @@ def play(env, actions):
 
 
 def test_rewards_match_a_ledger_of_shares(tmp_path):
-    env = PortfolioEnv(write(tmp_path / "p.csv"), window=3, cost=0.01, episode_length=0)
+    env = PortfolioEnv(
+        write(tmp_path / "p.csv"), window=3, cost=0.01, episode_length=0, validation_share=0
+    )
     actions = np.random.default_rng(1).random((60, 3))
     actions[4] = 0
     steps = play(env, actions)[1:]
@@ -60,6 +62,15 @@ def test_a_run_trains_and_evaluates_on_separate_periods(tmp_path):
     run.learn(100)
     assert np.abs(run.buffer.gather_all().reward).max() < 1e-9
     assert np.abs(run.evaluate(4).returns).min() > 1e-4
+
+
+def test_the_three_periods_share_no_return(tmp_path):
+    path = write(tmp_path / "p.csv", np.exp(np.arange(51).cumsum()[:, None] / [1000, 1000]))
+    days = []
+    for period in ("train", "validation", "test"):
+        steps = play(PortfolioEnv(path, period, cost=0, episode_length=0), [[0, 1, 0]] * 60)
+        days += [round(reward * 1000) for _, reward, _, _ in steps[1:]]
+    assert days == list(range(6, 51))
 
 
 def test_an_end_is_a_time_limit_and_the_synthetic_signal_tells_the_best_asset():

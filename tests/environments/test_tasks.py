@@ -16,6 +16,7 @@ from tfa_ext.environments import Task
 from tfa_ext.environments._registry import describe, file_options
 from tfa_ext.environments.janggi import JanggiEnv
 from tfa_ext.environments.portfolio import PortfolioEnv
+from tfa_ext.training import Run
 
 
 class Costly(PortfolioEnv):
@@ -66,9 +67,11 @@ class Fixed(PortfolioEnv):
 @pytest.mark.parametrize(
     "env", [Fixed, functools.partial(Fixed, 2), functools.partial(PortfolioEnv, None, "train")]
 )
-def test_an_environment_that_cannot_be_held_out_warns(env):
-    with pytest.warns(UserWarning, match="takes no period, so it is evaluated on the data"):
-        assert describe(env).held_out == {}
+def test_an_environment_that_cannot_be_held_out_is_refused(env):
+    run = Run("a2c", env, num_envs=1, eval_episodes=1)
+    for start in (run.evaluate, lambda: run.learn(1)):
+        with pytest.raises(ValueError, match="evaluated on the data that it trains on.*period"):
+            start()
 
 
 def test_settings_without_an_agents_name_are_refused():
@@ -84,8 +87,8 @@ def test_the_flags_of_files_name_their_task():
 
 def test_names_are_described_without_tensorflow_or_gym():
     code = (
-        "import sys; from tfa_ext.environments import _tasks\n"
-        "for name in [*_tasks.BUILT_IN, 'CartPole-v1']: _tasks.describe(name)\n"
+        "import sys; from tfa_ext.environments import _registry\n"
+        "for name in [*_registry.BUILT_IN, 'CartPole-v1']: _registry.describe(name)\n"
         "print({'tensorflow', 'gym', 'gymnasium', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
@@ -101,7 +104,7 @@ def test_a_batch_that_memory_cannot_hold_is_refused_after_a_few_members():
     with pytest.raises(ValueError, match="num_envs must be at most 1,048,576"):
         environments.load(Heavy, 10**9)
     assert not built
-    with pytest.raises(ValueError, match="would take about .* Lower num_envs"):
+    with pytest.raises(ValueError, match="would take .* Lower num_envs"):
         environments.load(Heavy, min(psutil.virtual_memory().total // 2**19, 2**20))
     assert len(built) < 200
 

@@ -274,7 +274,7 @@ def test_a_stock_dqn_agent_learns_a_cue_from_sixty_steps_back():
         seen = tf.one_hot(symbols, 3)
         return Trajectory(step_types, seen, actions, (), following, rewards, tf.ones([32, 62]))
 
-    train = tf.function(lambda: agent.train(episodes()))
+    train = tf.function(lambda: agent.train(episodes()), autograph=False)
     for _ in range(100):
         train()
     seen = episodes().observation

@@ -21,7 +21,9 @@ def test_the_state_from_before_each_row_is_stored_also_while_exploring():
     greedy = QPolicy(env.time_step_spec(), env.action_spec(), network)
     policy = StateRecordingPolicy(EpsilonGreedyPolicy(greedy, epsilon=1.0))
     buffer = SequenceReplayBuffer(policy.trajectory_spec, 1)
-    tf.function(DynamicStepDriver(env, policy, [buffer.add_batch], num_steps=60).run)()
+    tf.function(
+        DynamicStepDriver(env, policy, [buffer.add_batch], num_steps=60).run, autograph=False
+    )()
 
     rows, (windows, info) = buffer.gather_all(), buffer.sample(12, 4)
     stored = policy.initial_state(windows)

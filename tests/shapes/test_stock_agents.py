@@ -1,6 +1,6 @@
 """Through the adapter, a stock agent learns from a padded batch what it would from the bare rows.
 
-These also guard the private `_gamma`, `_as_trajectory`, `_normalize_returns` and C51's `_loss`.
+These also guard the private attributes that the adapters read, and C51's `_loss`.
 """
 
 import numpy as np
@@ -168,6 +168,9 @@ def test_a_recurrent_actor_critic_learns_the_mean_of_its_episodes():
     assert error(stock_change(agent, padded(EPISODES))) > 0.1
     # A step of SGD is linear in the loss, except that the actor's follows the critic's.
     assert error(adapted_change(agent, experience(agent, padded(EPISODES)))) < 0.01
+    # One window that crosses their ends holds their sum.
+    crossing = [row for rows in EPISODES for row in rows]
+    assert error(adapted_change(agent, experience(agent, [crossing])) / 3) < 0.02
 
 
 class StatefulAtoms(Network):
@@ -189,6 +192,30 @@ def test_a_recurrent_c51_learns_the_mean_of_its_episodes():
     )
     wanted = np.mean([stock_change(agent, [rows]) for rows in EPISODES], axis=0)
     assert_same(adapted_change(agent, experience(agent, padded(EPISODES))), wanted)
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_c51_obeys_weights(recurrent, eagerly):
+    agent, rows = c51(), [episode[:2] for episode in EPISODES]
+    if recurrent:
+        agent = agents.CategoricalDqnAgent(TIME_STEP, CHOICE, StatefulAtoms(), sgd(), **counter())
+        rows = EPISODES
+    weights = [0.0, 2.0, 0.5]
+    each = [agent.loss(experience(agent, [sequence])).loss for sequence in rows]
+    batch = [experience(agent, sequence) for sequence in rows]
+    loss = shapes.accept_any_outer_dims(agent).loss(batch, weights).loss
+    assert float(loss) == pytest.approx(np.dot(weights, each) / 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_gae": True, "use_td_lambda_return": True}])
+def test_ppos_returns_end_where_a_running_episode_does(options, eagerly):
+    actor, value = ActorDistributionNetwork(OBSERVATION, CHOICE), ValueNetwork(OBSERVATION)
+    agent = agents.PPOAgent(TIME_STEP, CHOICE, sgd(), actor, value, **options, **counter())
+    running = R.episode(9)[:5]
+    wanted = agent._preprocess(experience(agent, [running])).policy_info
+    found = shapes.accept_any_outer_dims(agent)._preprocess(experience(agent, padded([running])))
+    for name in ("return", "advantage"):
+        np.testing.assert_allclose(found.policy_info[name][:, :4], wanted[name][:, :4], rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "recurrent"), [("sac", False), ("ddpg", True)])

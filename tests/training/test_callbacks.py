@@ -9,6 +9,7 @@ import weakref
 import gym
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.commands import ROOT
 from tests.own_parts import Diary, Plain
@@ -16,6 +17,7 @@ from tests.toy_envs import Walk
 from tfa_ext.training import Callback, Run, StopAtReturn
 
 SMALL = {"warmup_steps": 50, "eval_interval": 100, "buffer_size": 1000, "verbose": False}
+SMALL["xla"] = False
 
 
 def config(folder):
@@ -43,7 +45,7 @@ def test_callbacks_see_everything_stop_the_run_and_lose_no_training(tmp_path):
     with pytest.raises(KeyError, match="tracker"):
         run.learn(900, [diary, Failing()])
     assert diary.events == ["start", 300, "end"]
-    assert Run.load(tmp_path).evaluations == run.evaluations
+    assert Run.load(tmp_path, Walk).evaluations == run.evaluations
     assert (config(tmp_path)["finished"], config(tmp_path)["stopped_early"]) == (False, False)
 
     assert run.learn(900, StopAtReturn(-1)).steps == 300
@@ -55,7 +57,7 @@ def test_callbacks_see_everything_stop_the_run_and_lose_no_training(tmp_path):
             run.stop()
 
     assert 300 < run.learn(900, [Stopping()]).steps < 400
-    assert Run.load(tmp_path).steps == run.steps
+    assert Run.load(tmp_path, Walk).steps == run.steps
     assert config(tmp_path)["stopped_early"]
     with pytest.raises(ValueError, match="instances of training.Callback"):
         run.learn(900, [Stopping])
@@ -87,6 +89,7 @@ def test_a_second_run_changes_nothing_in_the_first_nor_the_first_in_the_second()
     first = make().learn(80)
     second = make().learn(80)
     second.evaluate(1)
+    tf.random.set_seed(0)
     np.testing.assert_equal(rows(first.learn(160)), expected)
     np.testing.assert_equal(rows(second.learn(160)), expected)
 

@@ -21,6 +21,7 @@ MEMORY = {"num_envs": 2, "input_sizes": (8,), "rnn_sizes": (8,), "cell": "gru", 
 class Copy(gymnasium.Env):
     """Pays for the action that has the observation's sign, on steps where the mask allows it."""
 
+    task = environments.Task(has_mask=True)
     observation_space = gymnasium.spaces.Dict(
         mask=gymnasium.spaces.MultiBinary(3), sign=gymnasium.spaces.Box(48, 52, (1,))
     )
@@ -91,7 +92,7 @@ def test_a_run_supplies_history_scale_and_recurrent_state(agent, copied):
             recorded = np.concatenate(tf.nest.flatten(rows.policy_info.policy_state))
             np.testing.assert_allclose(recorded, np.concatenate(tf.nest.flatten(state)), atol=1e-5)
             assert recorded.any()
-        state = run.agent.policy.action(components.normalizer.apply(now), state).state
+        state = run.agent.policy.action(now, state).state
 
 
 def test_the_stock_recurrent_agent_mixes_whole_episodes(copied):
@@ -143,7 +144,7 @@ def test_a_dataset_that_does_not_fit_is_refused_before_training(changes, message
 
 
 def test_pretraining_needs_demonstrations():
-    with pytest.raises(ValueError, match="pretrain_updates needs demonstrations"):
+    with pytest.raises(ValueError, match="pretrain_updates .* demonstrations"):
         Run("dqn", Copy, **SMALL, pretrain_updates=5).learn(10)
 
 

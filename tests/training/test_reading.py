@@ -52,6 +52,7 @@ class Dials(gymnasium.Env):
 
 
 class Mixer(gymnasium.Env):
+    task = environments.Task(has_mask=True)
     observation_space = spaces.Dict(x=spaces.Box(-1, 1, (1,)), mask=spaces.Box(0, 1, (7,)))
     action_space = MIXED
 
@@ -149,10 +150,22 @@ def test_each_layout_of_a_mask_allows_the_actions_that_it_means(shape, agent):
     assert seen == [1]
 
 
-def test_a_mask_that_fits_no_action_is_warned_of():
+def test_a_mask_that_fits_no_action_is_refused():
     fields = spaces.Dict(x=spaces.Discrete(2), action_mask=spaces.MultiBinary(5))
-    with pytest.warns(UserWarning, match=r"action_mask has the shape \[5\]"):
-        assert reading(fields, spaces.Discrete(4)).splitter is None
+    with pytest.raises(ValueError, match=r"action_mask has the shape \[5\]"):
+        reading(fields, spaces.Discrete(4))
+    assert reading(fields, spaces.Discrete(4), action_mask="none").splitter is None
+
+
+def test_a_field_called_mask_restricts_the_actions_only_on_request():
+    fields, actions = (
+        spaces.Dict(x=spaces.Discrete(2), mask=spaces.MultiBinary(4)),
+        spaces.Discrete(4),
+    )
+    with pytest.raises(ValueError, match="action_mask=mask"):
+        reading(fields, actions)
+    assert reading(fields, actions, action_mask="mask").splitter
+    assert not reading(fields, actions, action_mask="none").splitter
 
 
 @pytest.mark.parametrize(
@@ -179,4 +192,4 @@ def test_a_cpu_compiles_no_convolution(shape, compiles):
 
     with Run("lambda_dqn", Screen, verbose=False, buffer_size=1000) as run:
         wanted = compiles or bool(tf.config.list_logical_devices("GPU"))
-        assert run._live.components.parts.loop_options["jit_compile"] == wanted
+        assert run._live.components.parts.loop_options.jit_compile == wanted

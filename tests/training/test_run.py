@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.commands import call
 from tfa_ext import environments
 from tfa_ext.training import Run, _randomness
 from tfa_ext.training._evaluation.playback import Playback
@@ -17,7 +18,12 @@ QUICK = {"warmup_steps": 50, "eval_interval": 200, "buffer_size": 2000, "verbose
 
 
 def walk_run(folder=None, **settings):
-    return Run("dqn", WALK, folder, **{**QUICK, "epsilon_steps": 300, "gamma": 0.5, **settings})
+    return Run(
+        "dqn",
+        WALK,
+        folder,
+        **{**QUICK, "epsilon_steps": 300, "gamma": 0.5, "xla": False, **settings},
+    )
 
 
 def steps_and_returns(folder):
@@ -41,7 +47,7 @@ def test_a_run_learns_and_leaves_a_whole_folder(finished):
     assert [row[0] for row in steps_and_returns(folder)] == [200, 400, 600]
     config = json.loads((folder / "config.json").read_text())
     assert (config["format_version"], config["finished"], config["settings"]["gamma"]) == (
-        2,
+        3,
         True,
         0.5,
     )
@@ -63,7 +69,7 @@ def test_the_same_seed_gives_the_same_returns(finished, tmp_path):
 
 
 def test_loading_restores_everything_and_a_larger_budget_extends(finished, folder):
-    run = Run.load(folder, verbose=False)
+    run = Run.load(folder, WALK, verbose=False)
     assert run.evaluate(20) == finished.evaluate(20)
     assert run.buffer.num_frames() == finished.buffer.num_frames()
     run.learn(500)
@@ -83,14 +89,20 @@ def test_loading_restores_everything_and_a_larger_budget_extends(finished, folde
     assert [row[0] for row in steps_and_returns(folder)] == [200, 400, 600, 800, 900]
 
 
-@pytest.mark.parametrize("damage", ["flip", "truncate", "delete", "manifest"])
+@pytest.mark.parametrize("damage", ["flip", "truncate", "delete", "manifest", "version"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(folder, damage):
     newest = folder / "checkpoints/step-000000000600"
-    path = newest / "manifest.json" if damage == "manifest" else next(newest.glob("*.data-*"))
-    content = path.read_bytes()
-    path.write_bytes(
-        content[:99] + (bytes([content[99] ^ 1]) + content[100:] if damage == "flip" else b"")
+    path = (
+        newest / "manifest.json"
+        if damage in ("manifest", "version")
+        else next(newest.glob("*.data-*"))
     )
+    content = path.read_bytes()
+    changed = {
+        "flip": content[:99] + bytes([content[99] ^ 1]) + content[100:],
+        "version": content.replace(b'"format_version": 3', b'"format_version": 7'),
+    }
+    path.write_bytes(changed.get(damage, content[:99]))
     if damage == "delete":
         path.unlink()
     with pytest.warns(UserWarning, match="damaged"):
@@ -107,6 +119,35 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(folder):
     with pytest.raises(ValueError, match="Every checkpoint"):
         walk_run(folder)
     assert len(steps_and_returns(folder)) == 3
+
+
+def test_a_folder_without_checkpoints_opens_trained_and_loses_no_result(finished, folder):
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+    shutil.rmtree(folder / "checkpoints")
+    before = contents()
+    with Run.load(folder, WALK, verbose=False) as run:
+        assert (run.steps, run.evaluate(20)) == (600, finished.evaluate(20))
+        assert list(run.predict([[30, 50], [70, 50]])[0]) == [0, 1]
+        for write in (run.save, lambda: run.learn(800)):
+            with pytest.raises(ValueError, match="init_from"):
+                write()
+    assert walk_run(init_from=folder).evaluate(20) == finished.evaluate(20)
+    assert contents() == before
+
+
+def test_a_folder_runs_code_only_if_that_is_named_again_or_trusted(folder, tmp_path):
+    assert Run.load(folder, trust=True).steps == 600
+    config, proof = json.loads((folder / "config.json").read_text()), tmp_path / "ran"
+    config["settings"].update(env="os:mkdir", env_options={"path": str(proof)})
+    config["settings"]["encoder"] = "mine:Waves"
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="env=os:mkdir, encoder=mine:Waves.*trust=True"):
+        Run.load(folder)
+    for command in (["train", f"--root_dir={folder}"], ["evaluate", folder]):
+        assert "env=os:mkdir" in call(*command).stderr
+    assert not proof.exists()
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(folder, monkeypatch):
@@ -127,7 +168,7 @@ def test_nan_keeps_the_last_checkpoint(tmp_path):
         run.learn(400)
     with pytest.raises(RuntimeError, match="Run.load"):
         run.save()
-    assert Run.load(tmp_path).steps == 200
+    assert Run.load(tmp_path, WALK).steps == 200
 
 
 def test_other_settings_a_second_process_and_a_newer_format_are_refused(folder):
@@ -135,8 +176,8 @@ def test_other_settings_a_second_process_and_a_newer_format_are_refused(folder):
         walk_run(folder, gamma=0.9)
     with files.lock(folder), pytest.raises(RuntimeError, match="Another process"):
         walk_run(folder, checkpoint_seconds=5).learn(700)
-    manifest = folder / "checkpoints/step-000000000600/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 3'))
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace('"format_version": 3', '"format_version": 4'))
     with pytest.raises(NotImplementedError, match="Upgrade"):
         walk_run(folder)
 
@@ -149,7 +190,7 @@ def test_other_settings_a_second_process_and_a_newer_format_are_refused(folder):
         ("dqn", {"gamma": 1.5}, "between 0 and 1"),
         ("dqn", {"learning_rate": float("nan")}, "learning_rate"),
         ("dqn", {"batch_size": 2.5}, "type int"),
-        ("recurrent_dqn", {"stride": 99}, "Lower stride"),
+        ("recurrent_dqn", {"stride": 99, "sequence_length": 9}, "Lower stride"),
         ("recurrent_dqn", {"buffer_size": 16}, "buffer_size"),
         ("dqn", {"env": "Pendulum-P"}, "use a SAC or PPO agent"),
     ],
@@ -161,7 +202,7 @@ def test_bad_settings_are_refused_before_anything_is_written(agent, settings, me
 
 
 def test_the_best_export_is_the_policy_of_the_best_evaluation(tmp_path):
-    run = Run("dqn", "CartPole-v1", tmp_path, **QUICK, learning_rate=0.3)
+    run = Run("dqn", "CartPole-v1", tmp_path, **QUICK, learning_rate=0.3, xla=False)
     # At this rate the return soon falls, but where it does depends on the processor's rounding.
     for steps in range(1000, 5000, 200):
         run.learn(steps)
@@ -198,7 +239,7 @@ print(json.dumps(actions))
         pytest.param(
             "recurrent_dqn", "CartPole-P", {"priority_exponent": 0.6}, marks=pytest.mark.quick
         ),
-        ("recurrent_sac", "Pendulum-V", {"sequence_length": 0, "priority_exponent": 0}),
+        ("recurrent_sac", "Pendulum-V", {"sequence_length": 0}),
         ("dqn_rnn", "CartPole-V", {"normalize_observations": True, "sequence_length": 4}),
         ("a2c", "Pendulum-v1", {"xla": False, "learning_rate": 0.05}),
     ],

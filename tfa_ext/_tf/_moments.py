@@ -33,7 +33,9 @@ class Moments(tf.Module):
         """Takes in those of the `[B, T, ...]` values that `where` marks."""
         values = tf.reshape(tf.cast(values, tf.float64), [-1, *self.mean.shape])
         where = tf.reshape(where, [-1, *[1] * self.mean.shape.rank])
-        values, where = _replicas.gathered((values, where))
+        # Replicas cannot exchange booleans.
+        values, marks = _replicas.gathered((values, tf.cast(where, tf.float32)))
+        where = marks > 0
         old = tf.convert_to_tensor(self.count), *map(tf.identity, (self.mean, self.variance))
         is_known = (old[0] > 0) & (old[2] > 0)
 

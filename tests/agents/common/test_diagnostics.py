@@ -73,8 +73,9 @@ def test_q_agents_report_real_transitions_and_the_unclipped_gradient(kind):
         options = {"td_errors_loss_fn": diagnostics.squared_error}
     else:
         optimizer, options = sgd(), {"diagnostics": diagnostics, "gradient_clipping": 0.01}
+        options["normalize_observations"] = False
     if kind is agents.RecurrentDqnAgent:
-        options["value_rescaling"] = False
+        options["normalize_values"] = False
     agent = kind(TIME_STEP, R.SPEC.action, network, optimizer, **options)
     assert not any("diagnostics" in variable.name for variable in agent.variables)
     values = network(DATA.observation, DATA.step_type)[0].numpy()
@@ -85,7 +86,7 @@ def test_q_agents_report_real_transitions_and_the_unclipped_gradient(kind):
     norm = tf.linalg.global_norm(tape.gradient(loss, network.trainable_variables))
     diagnostics.take()
 
-    errors = tf.function(agent.train)(DATA).extra.td_error.numpy()
+    errors = tf.function(agent.train, autograph=False)(DATA).extra.td_error.numpy()
     expected = {
         "q_mean": taken[VALID].mean(),
         "td_error": np.abs(errors[VALID[:, :-1]]).mean(),

@@ -10,10 +10,12 @@ from tf_agents.trajectories import restart, time_step_spec
 
 from tests import rows as R
 from tfa_ext import agents, networks
+from tfa_ext._system import _defaults
+from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.policies._state_recording import RecordedInfo
 
 TIME_STEP = time_step_spec(R.SPEC.observation)
-SMALL = {"input_fc_layer_params": (), "rnn_size": 4, "output_fc_layer_params": (8,)}
+SMALL = {"input_fc_layer_params": (), "cell": "lstm", "rnn_size": 4, "output_fc_layer_params": (8,)}
 GAMMAS = (0.0, 0.5, 0.9)
 BANDS = {"shorter_gammas": GAMMAS[:2], "gamma": 0.9, "lambda_": 0.7, "normalize_values": True}
 PACKED = R.episode(7)[3:] + R.episode(3, "limit", number=1) + R.episode(9, number=2)[:4]
@@ -40,7 +42,9 @@ def shared(name):
             **{f"{part}_optimizer": sgd() for part in ("actor", "critic", "alpha")},
         }
         kind = agents.RecurrentSacAgent
-    agent = kind(TIME_STEP, specs[1], trim_padding=False, **BANDS, **options)
+    agent = kind(
+        TIME_STEP, specs[1], trim_padding=False, normalize_observations=False, **BANDS, **options
+    )
     for _ in range(3):
         agent.train(with_state([PACKED]))
     return agent
@@ -84,6 +88,7 @@ def test_sizes_errors_and_actions_match_a_naive_loop():
     np.testing.assert_allclose(extra.td_error[0], errors.sum(0), atol=1e-4)
     expected = np.sum((errors / sizes[:, None]) ** 2) / valid.sum()
     assert float(loss) == pytest.approx(expected, rel=1e-4)
+    np.testing.assert_allclose(agent.q_values(data)[0], online.sum(1), atol=1e-4)
     step = restart(data.observation[:, 0], 1)._replace(step_type=tf.constant([R.MID]))
     acting = agent.policy._q_network(step.observation, step.step_type, START)
     np.testing.assert_allclose(acting[0][0], online[0].sum(0), atol=1e-5)
@@ -124,12 +129,13 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
             "actor_network": networks.RecurrentActorNetwork(*specs, **layers),
             "entropy_in_targets": False,
             "minimum_alpha": 0.35,
+            "initial_log_alpha": -1.0,
             "target_entropy": 0.0,
         }
         names = ["actor_optimizer", "critic_optimizer"]
     options |= {name: tf.keras.optimizers.legacy.Adam(0.02) for name in names}
     agent = kind(TIME_STEP, action_spec, trim_padding=False, **BANDS, **options)
-    train = tf.function(agent.train, jit_compile=True)
+    train = tf.function(agent.train, jit_compile=True, autograph=False)
     fresh = [(variable, variable.numpy()) for variable in agent.variables]
     for scale in (1e-4, 1e4):
         for variable, value in fresh:
@@ -145,6 +151,32 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
         assert np.exp(agent._log_alpha) == pytest.approx(0.35)
 
 
+def sizes_after(rewards):
+    """The first band's size, and the largest reward that the last batch kept."""
+    plain = {"n_step": None, "lambda_": None, "reward_scale": 1.0, "normalize": True}
+    targets = MultiDiscountTargets(_defaults.RecurrentDqn, gamma=0.99, shorter_gammas=None, **plain)
+    observe = tf.function(targets.observe, autograph=False)
+    data = R.to_trajectory([R.episode(rewards.shape[1] - 1)])
+    for update, batch in enumerate(np.float32(rewards)):
+        kept = observe(data._replace(reward=batch[None]), tf.constant(update)).reward
+    return float(targets.unit()), float(np.max(kept))
+
+
+@pytest.mark.parametrize("batch", [0, 50])
+def test_one_huge_reward_hardly_moves_the_sizes(batch):
+    rewards = np.ones((60, 512))
+    rewards[batch, 9] = 1e6
+    assert 1 <= sizes_after(rewards)[0] < 1.1
+
+
+def test_a_rare_prize_that_comes_back_and_a_lasting_change_are_taken_whole():
+    rewards = np.ones((400, 512))
+    rewards[3::4, 9] = 500
+    assert sizes_after(rewards)[1] == 500
+    rewards[:100], rewards[100:] = 1, 1e4
+    assert sizes_after(rewards) == (pytest.approx(1e4, rel=0.2), 1e4)
+
+
 def test_discounts_and_heads_that_do_not_fit_are_refused():
     specs = R.SPEC.observation, R.SPEC.action
     with pytest.raises(ValueError, match="must rise from 0 or more to below gamma=0.5"):
@@ -153,7 +185,7 @@ def test_discounts_and_heads_that_do_not_fit_are_refused():
         (agents.RecurrentDqnAgent, networks.RecurrentQNetwork),
         (agents.RecurrentSacAgent, networks.RecurrentCriticNetwork),
     ):
-        with pytest.raises(ValueError, match="Build it with heads=3"):
+        with pytest.raises(ValueError, match="build it with heads=3"):
             kind(TIME_STEP, specs[1], network(*specs, rnn_size=()), **BANDS)
 
 
@@ -165,7 +197,7 @@ def test_the_symbol_encoder_makes_a_rare_symbol_loud_but_only_in_training():
     network.create_variables()
     rows = {"symbol": np.int32([0] * 9 + [1]), "value": np.full([10, 1], 7, np.float32)}
     first, second, trained, after = (
-        network.remember(rows, None, training=training)[0].numpy()
+        network.features(rows, None, training=training)[0].numpy()
         for training in (False, False, True, False)
     )
     np.testing.assert_array_equal([second, trained], [first, first])

@@ -36,6 +36,61 @@ def test_train_descends_an_overridden_loss():
     assert np.mean(agent.q_values(DATA)) < before
 
 
+def with_a_head(kind):
+    class WithAHead(kind):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.head = tf.keras.layers.Dense(1, kernel_initializer="ones")
+
+        def _loss(self, experience, weights, training=False):
+            info = super()._loss(experience, weights, training)
+            is_sac = kind is agents.RecurrentSacAgent
+            seen = experience.observation if is_sac else self.features(experience, training)
+            return info._replace(loss=info.loss + tf.reduce_mean(self.head(seen) ** 2))
+
+    return WithAHead(*SPECS)
+
+
+@pytest.mark.parametrize(
+    "kind", [agents.RecurrentDqnAgent, agents.LambdaDqnAgent, agents.RecurrentSacAgent]
+)
+def test_a_layer_that_a_subclass_adds_is_trained(kind):
+    agent = with_a_head(kind)
+    agent.train(DATA)
+    assert np.any(agent.head.kernel != 1)
+
+
+@pytest.mark.parametrize("kind", [agents.PqnAgent, agents.PpoAgent])
+def test_a_loss_that_the_update_would_ignore_is_refused(kind):
+    with pytest.raises(ValueError, match="overrides _loss, but this update never descends it"):
+        with_a_head(kind).train(DATA)
+
+
+def test_q_values_are_in_the_units_of_the_environments_reward(eagerly):
+    values = []
+    for scale in (1.0, 10.0):
+        tf.keras.utils.set_random_seed(0)
+        agent = agents.LambdaDqnAgent(*SPECS, reward_scale_factor=scale)
+        values.append(agent.q_values(DATA) * scale)
+    assert values[0].shape == (1, 5, 2)
+    np.testing.assert_allclose(*values, rtol=1e-5)
+
+
+def test_batch_norm_follows_the_data_under_an_on_policy_agent(eagerly):
+    class Normed(networks.Encoder):
+        def __init__(self, spec):
+            super().__init__(spec)
+            self.norm = tf.keras.layers.BatchNormalization(momentum=0.5)
+
+        def call(self, observation, training=None):
+            return self.norm(observation, training=training)
+
+    agent = agents.A2cAgent(*SPECS, encoder=Normed, normalize_observations=False)
+    agent.train(DATA._replace(observation=DATA.observation + 50))
+    means = [part.norm.moving_mean[0] for part in agent.submodules if isinstance(part, Normed)]
+    np.testing.assert_allclose(means, [25, 25])
+
+
 def test_an_on_policy_subclass_needs_only_its_update():
     class Imitator(agents.OnPolicyAgent):
         def _update(self, rollout):

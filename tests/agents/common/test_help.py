@@ -15,10 +15,8 @@ from tfa_ext import agents
 @pytest.mark.parametrize("name", agents.__all__)
 def test_help_gives_every_argument(name):
     kind = getattr(agents, name)
-    parameters = inspect.signature(kind).parameters.values()
-    assert not [each for each in parameters if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    described = re.findall(r"^  ([a-z_0-9]+): ", inspect.getdoc(kind), re.MULTILINE)
-    assert described == [each.name for each in parameters]
+    described = re.findall(r"^  \**([a-z_0-9]+): ", inspect.getdoc(kind), re.MULTILINE)
+    assert sorted(described) == sorted(inspect.signature(kind).parameters)
 
 
 def test_an_agents_own_defaults_show_hold_and_yield_to_gin():

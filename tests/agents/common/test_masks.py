@@ -45,6 +45,9 @@ def test_soft_targets_and_the_target_entropy_count_only_legal_actions():
         stored_state=False,
         gamma=1.0,
         initial_log_alpha=-1.0,
+        n_step_update=1,
+        normalize_values=False,
+        entropy_in_targets=True,
         **SPLIT,
     )
     losses, entropy = agent.loss(experience([1, 0, 1, 0])).extra, np.log(2)

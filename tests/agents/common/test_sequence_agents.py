@@ -21,7 +21,13 @@ from tfa_ext import environments, networks, shapes
 from tfa_ext.agents import RecurrentDqnAgent, RecurrentSacAgent
 
 TIME_STEP = time_step_spec(R.SPEC.observation)
-SMALL = {"input_fc_layer_params": (8,), "rnn_size": 8, "output_fc_layer_params": (16,)}
+PLAIN = {"normalize_observations": False, "normalize_values": False}
+SMALL = {
+    "input_fc_layer_params": (8,),
+    "cell": "lstm",
+    "rnn_size": 8,
+    "output_fc_layer_params": (16,),
+}
 ACTIONS = {
     "dqn": BoundedTensorSpec([1], tf.int64, 0, 1),
     "discrete_sac": R.SPEC.action,
@@ -30,7 +36,7 @@ ACTIONS = {
 each_agent = pytest.mark.parametrize("name", ACTIONS)
 
 
-def build(name, optimizer=lambda: tf.keras.optimizers.SGD(0.1), critic=None, **options):
+def build(name, optimizer=lambda: tf.keras.optimizers.legacy.SGD(0.1), critic=None, **options):
     tf.keras.utils.set_random_seed(0)
     specs = R.SPEC.observation, ACTIONS[name]
     if name == "dqn":
@@ -45,7 +51,7 @@ def build(name, optimizer=lambda: tf.keras.optimizers.SGD(0.1), critic=None, **o
 
 @functools.cache
 def shared(name):
-    return build(name, burn_in=2, gamma=0.9)
+    return build(name, burn_in=2, gamma=0.9, **PLAIN)
 
 
 def experience(name, rows):
@@ -177,9 +183,8 @@ def test_stock_driver_buffer_learner_and_saver(kind, env_name, tmp_path):
     )
     agent = kind(env.time_step_spec(), env.action_spec(), burn_in=2)
     buffer = TFUniformReplayBuffer(agent.collect_data_spec, 2)
-    tf.function(
-        DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=80).run
-    )()
+    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=80)
+    tf.function(driver.run, autograph=False)()
     learner = Learner(
         str(tmp_path), agent.train_step_counter, agent, lambda: buffer.as_dataset(4, 12)
     )
@@ -194,6 +199,15 @@ def test_stock_driver_buffer_learner_and_saver(kind, env_name, tmp_path):
     np.testing.assert_allclose(theirs.action, ours.action, atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [RecurrentDqnAgent, RecurrentSacAgent])
+def test_with_running_statistics_loss_gives_what_train_reports_and_moves_nothing(kind, eagerly):
+    agent, data = kind(TIME_STEP, R.SPEC.action), R.to_trajectory([R.episode(6)])
+    before = [variable.numpy() for variable in agent.variables]
+    expected = loss(agent, data)
+    np.testing.assert_equal([variable.numpy() for variable in agent.variables], before)
+    assert float(agent.train(data).loss) == pytest.approx(expected)
+
+
 def test_sac_takes_a_feed_forward_critic_at_any_length_and_refuses_a_leaky_one():
     specs = R.SPEC.observation, ACTIONS["sac"]
     agent = build("sac", critic=CriticNetwork(specs, joint_fc_layer_params=(8,)))
@@ -203,13 +217,14 @@ def test_sac_takes_a_feed_forward_critic_at_any_length_and_refuses_a_leaky_one()
 
 
 def test_discrete_sac_matches_a_naive_loop():
-    agent, rows = build("discrete_sac", gamma=0.9, initial_log_alpha=-0.5), R.episode(4, "limit")
+    soft = {"initial_log_alpha": -0.5, "entropy_in_targets": True, "n_step_update": 1}
+    agent, rows = build("discrete_sac", gamma=0.9, **soft, **PLAIN), R.episode(4, "limit")
     data = experience("discrete_sac", [rows])
     for _ in range(3):
         agent.train(data)
 
     def values(critic):
-        return critic.score(critic.remember(data.observation, data.step_type)[0]).numpy()[0]
+        return critic.score(critic.features(data.observation, data.step_type)[0]).numpy()[0]
 
     online, target = (
         [values(c) for c in critics] for critics in (agent._critics, agent._target_critics)

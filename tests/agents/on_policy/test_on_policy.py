@@ -42,7 +42,13 @@ def weights_of(network):
 
 def test_advantages_match_a_naive_loop_at_every_kind_of_edge():
     critic = ValueNetwork(SEEN, fc_layer_params=(4,))
-    agent = build(agents.A2cAgent, critic_network=critic, gamma=0.9, gae_lambda=0.7)
+    agent = build(
+        agents.A2cAgent,
+        critic_network=critic,
+        gamma=0.9,
+        gae_lambda=0.7,
+        normalize_advantages=False,
+    )
     data = R.to_trajectory(WINDOWS)
     values, expected = critic(data.observation)[0].numpy(), np.zeros((5, 7))
     for b, rows in enumerate(WINDOWS):
@@ -261,10 +267,15 @@ def test_a_saturated_batch_only_widens_the_policy_and_no_further_than_uniform(ki
         log_std.assign(start)
         return bool(np.any(weights_of(agent._actor) != before)), growth
 
+    # No episode has ever ended, so these rewards are a constant plus a small signal.
+    for _ in range(3):
+        assert change([9.0, 9.05] * 4, "limit", -1.0)[0]
+    for ending in ("terminal", "terminal", "limit"):
+        assert change(9.0, ending, -1.0)[0]
     as_uniform = float(np.log(2 / np.sqrt(2 * np.pi * np.e)))
     for reward in (9.0, [9.0, 9.05] * 4):
         moved, growth = change(reward, "limit", as_uniform - 0.01)
         assert not moved and 0.03 < growth < 0.11
         assert change(reward, "limit", as_uniform + 0.01) == (False, pytest.approx(0, abs=1e-6))
-    for reward, ending in [([9.0, 9.5] * 4, "limit"), (9.0, "terminal"), (-1.0, "limit")]:
+    for reward, ending in [([9.0, 9.5] * 4, "limit"), (-1.0, "limit"), (9.0, "terminal")]:
         assert change(reward, ending, -1.0)[0]

@@ -59,6 +59,7 @@ def test_both_ways_to_train_match_a_naive_loop(network, lambda_, estimator):
         observation_and_action_constraint_splitter=lambda seen: (seen["board"], seen["mask"]),
         gamma=0.9,
         reward_scale_factor=2.0,
+        normalize_observations=False,
     )
     rng = np.random.default_rng(0)
     for variable in target.variables:
@@ -115,16 +116,17 @@ def test_epsilon_follows_a_schedule_and_gradients_are_clipped():
     agent = LambdaDqnAgent(
         time_step_spec(BOARD),
         ACTION,
-        optimizer=tf.keras.optimizers.SGD(1.0),
+        optimizer=tf.keras.optimizers.legacy.SGD(1.0),
         epsilon_greedy=tf.keras.optimizers.schedules.PolynomialDecay(1.0, 1, 0.0),
         gradient_clipping=0.01,
+        normalize_observations=False,
     )
 
     def actions():
         return set(agent.collect_policy.action(restart(tf.ones([99, 3]), 99)).action.numpy())
 
     def weights():
-        return np.concatenate([np.ravel(variable) for variable in agent.policy.variables()])
+        return np.concatenate([np.ravel(variable) for variable in agent._q_network.variables])
 
     assert len(actions()) == 3
     before = weights()

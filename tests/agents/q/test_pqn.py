@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tests.agents.test_lambda_dqn import ACTION, BOARD, WINDOWS, naive_returns
 from tf_agents.trajectories import time_step_spec
 
 from tests import rows as R
+from tests.agents.q.test_lambda_dqn import ACTION, BOARD, WINDOWS, naive_returns
 from tfa_ext import networks
 from tfa_ext.agents import PqnAgent
 
@@ -14,8 +14,10 @@ DATA = DATA._replace(action=DATA.action % 3)
 
 
 def test_the_loss_is_that_of_a_naive_loop_on_the_online_network():
-    agent = PqnAgent(*SPECS, lambda_=0.7, gamma=0.9, reward_scale_factor=2.0)
-    q = agent.q_values(tf.nest.map_structure(tf.constant, DATA)).numpy()
+    agent = PqnAgent(
+        *SPECS, lambda_=0.7, gamma=0.9, reward_scale_factor=2.0, normalize_observations=False
+    )
+    q = 2 * agent.q_values(tf.nest.map_structure(tf.constant, DATA)).numpy()
     returns = [
         naive_returns(rows, values, True, actions, 0.7, False)
         for rows, values, actions in zip(WINDOWS, q, DATA.action)
@@ -38,7 +40,7 @@ def test_each_pass_takes_every_transition_once_with_its_first_return(rnn_size, s
             return super()._regress(rows, returns, valid, weights)
 
     network = networks.RecurrentQNetwork(BOARD, ACTION, rnn_size=rnn_size)
-    agent = Noting(*SPECS, network, num_epochs=2, num_minibatches=7)
+    agent = Noting(*SPECS, network, num_epochs=2, num_minibatches=7, normalize_observations=False)
     returns, errors = agent.compute_returns(DATA)
     agent.train(DATA)
     assert len(seen) == agent.train_step_counter == 2 * steps
@@ -49,7 +51,9 @@ def test_each_pass_takes_every_transition_once_with_its_first_return(rnn_size, s
 
 
 def test_layer_norm_matches_keras():
-    network = networks.RecurrentQNetwork(BOARD, ACTION, None, (), (), layer_norm=True)
+    network = networks.RecurrentQNetwork(
+        BOARD, ACTION, None, (), (), "lstm", (64,), layer_norm=True
+    )
     network.create_variables()
     rng = np.random.default_rng(0)
     weights = [rng.normal(size=w.shape) for w in network.get_weights()]

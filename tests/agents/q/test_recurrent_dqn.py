@@ -13,6 +13,7 @@ from tfa_ext.policies._state_recording import RecordedInfo
 
 ACTION = BoundedTensorSpec([], tf.int64, 0, 2)
 MASKED = {"board": R.SPEC.observation, "mask": BoundedTensorSpec([3], tf.int32, 0, 1)}
+PLAIN = {"normalize_observations": False, "normalize_values": False}
 
 
 def split(observation):
@@ -25,7 +26,7 @@ def split(observation):
 )
 def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
     rng = np.random.default_rng(0)
-    size = {"lstm_size": (8,)} if kind is QRnnNetwork else {"rnn_size": 8}
+    size = {"lstm_size": (8,)} if kind is QRnnNetwork else {"cell": "lstm", "rnn_size": 8}
     online, target = (kind(R.SPEC.observation, ACTION, **size) for _ in range(2))
     agent = RecurrentDqnAgent(
         time_step_spec(MASKED),
@@ -38,6 +39,7 @@ def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
         value_rescaling=rescaled,
         gamma=0.9,
         reward_scale_factor=2.0,
+        normalize_observations=False,
     )
     for variable in target.variables:
         variable.assign_add(rng.normal(0, 0.1, variable.shape))
@@ -91,7 +93,9 @@ def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
 
 def test_the_target_sees_the_first_observation():
     network = RecurrentQNetwork(R.SPEC.observation, ACTION)
-    agent = RecurrentDqnAgent(time_step_spec(R.SPEC.observation), ACTION, network, n_step_update=1)
+    agent = RecurrentDqnAgent(
+        time_step_spec(R.SPEC.observation), ACTION, network, n_step_update=1, **PLAIN
+    )
     data = R.to_trajectory([R.episode(3)])
 
     def first_target(data):
@@ -105,8 +109,12 @@ def test_the_target_sees_the_first_observation():
 
 
 def test_no_gradient_passes_through_the_burn_in():
-    network = RecurrentQNetwork(R.SPEC.observation, ACTION, input_fc_layer_params=())
-    agent = RecurrentDqnAgent(time_step_spec(R.SPEC.observation), ACTION, network, burn_in=2)
+    network = RecurrentQNetwork(
+        R.SPEC.observation, ACTION, input_fc_layer_params=(), cell="lstm", rnn_size=64
+    )
+    agent = RecurrentDqnAgent(
+        time_step_spec(R.SPEC.observation), ACTION, network, burn_in=2, **PLAIN
+    )
     # Only the burn-in rows use the first feature.
     data = R.to_trajectory([R.episode(9)[1:7]])
     data.observation[0, :2, 0] = 1
@@ -128,8 +136,8 @@ def test_each_environment_explores_at_its_own_rate_among_legal_actions(network_s
         epsilon_greedy=[0.0, 0.4, 1.0],
     )
     # Every value is negative, and the illegal action's is the highest.
-    bias = next(v for v in agent.policy.variables() if v.shape in ([3], [4]))
-    bias.assign([-9, 0, -9, -20][-bias.shape[0] :])
+    bias = agent._q_network.trainable_variables[-1]
+    bias.assign([0, -9, -20] * (bias.shape[0] // 3))
     step = restart({"board": tf.zeros([6000, 3]), "mask": tf.tile([[0, 1, 1]], [6000, 1])}, 6000)
     policy = agent.collect_policy
     actions = policy.action(step, policy.get_initial_state(6000)).action.numpy().reshape(2000, 3)

@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 from tests import rows as R
 from tfa_ext import replay_buffers, shapes
-from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._reverb import cutting
 
 ENVS, WINDOW, DRAWS = 2, 3, 600
 PLAN = st.lists(
@@ -59,7 +57,7 @@ def model_windows(history, max_length, episode_ends, stride):
         (replay_buffers.SequenceReplayBuffer, "skip", 2, True),
         (replay_buffers.SequenceReplayBuffer, "cross", 1, True),
         (replay_buffers.SequenceReplayBuffer, "cross", 3, False),
-        (replay_buffers.SequenceReplayBuffer, "pack", 1, False),
+        (replay_buffers.PrioritizedSequenceReplayBuffer, "pack", 1, False),
         (replay_buffers.PrioritizedSequenceReplayBuffer, "pack", 2, False),
         (replay_buffers.PrioritizedSequenceReplayBuffer, "pad", 1, True),
         (replay_buffers.PrioritizedSequenceReplayBuffer, "pad", 2, False),
@@ -86,20 +84,6 @@ def test_sequence_buffer_draws_exactly_the_permitted_windows(
             assert set(R.to_rows(experience)) == expected
             np.testing.assert_allclose(info.probabilities, 1 / len(expected), rtol=1e-5)
             assert R.to_rows(buffer.gather_all()) == tuple(zip(*history[-9:]))
-
-
-@given(plan=PLAN, stride=st.integers(1, 3))
-def test_reverb_is_sent_the_full_windows_that_a_packed_ring_draws(plan, stride):
-    history, spec = R.columns([plan], 20), RowSpec(R.SPEC)
-    packer = cutting.Packer(cutting.Padder(spec), WINDOW, stride)
-    sent = [
-        R.to_rows(spec.pack(fields))
-        for (row,) in history
-        for fields in packer.add(tf.nest.flatten(R.to_trajectory(row)))
-    ]
-    newest = history[1 - WINDOW][0][:3]
-    windows = model_windows(history, 20, "pack", stride)
-    assert sent == sorted(window for window in windows if window[0][:3] < newest)
 
 
 class EpisodeModel:
@@ -227,6 +211,7 @@ def test_episodic_buffer_holds_exactly_the_newest_episodes(
     buffer, add_in_graph = fresh_episodic_buffer(
         tmp_path_factory,
         capacity=5,
+        pad_windows=True,
         completed_only=completed_only,
         max_frames=max_frames,
         thread_safe=thread_safe,
@@ -245,7 +230,7 @@ def test_episodic_buffer_holds_exactly_the_newest_episodes(
 
 @given(plans=PLANS, turns=st.lists(st.sampled_from([(0,), (1,), (0, 1), (1, 0), ()]), max_size=40))
 def test_writers_may_take_turns_in_any_order(tmp_path_factory, plans, turns):
-    buffer, _ = fresh_episodic_buffer(tmp_path_factory, capacity=50)
+    buffer, _ = fresh_episodic_buffer(tmp_path_factory, capacity=50, pad_windows=True)
     model, ids = EpisodeModel(50, None), np.full(ENVS, -1)
     streams = [R.stream(plan, env) for env, plan in enumerate(plans)]
     for envs in map(list, [(0, 1), *turns]):

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests import rows as R
 from tests import toy_envs
@@ -36,11 +37,16 @@ def test_a_step_ends_at_its_new_goal_or_for_its_old_other_reason(rule, ended_at_
     assert len(set(zip(reached, goal))) >= 12
 
 
-def test_a_buffer_refuses_a_read_of_info_and_warns_of_a_default():
+def test_a_buffer_refuses_a_read_of_info_and_a_default_that_gives_other_rewards():
     with pytest.raises(ValueError, match=r"reads info\['cost'\]"):
         HindsightReplayBuffer(SPEC, 1, compute_reward=lambda a, _, info: a[:, 0] - info["cost"])
-    with pytest.warns(UserWarning, match=r"info\['cost'\]"):
-        HindsightReplayBuffer(SPEC, 1, compute_reward=lambda a, _, i: a[:, 0] - i.get("cost", 0))
+    buffer = HindsightReplayBuffer(
+        SPEC, 1, compute_reward=lambda a, _, i: a[:, 0] - i.get("cost", 0)
+    )
+    for step in R.episode(3):
+        buffer.add_batch(with_goals([step]))
+    with pytest.raises((ValueError, tf.errors.OpError), match=r"reads info\['cost'\]"):
+        buffer.sample(50, 2)
 
 
 class Costly(gymnasium.Wrapper):
@@ -55,7 +61,7 @@ class Costly(gymnasium.Wrapper):
 def test_a_run_refuses_once_the_environment_gives_an_entry_that_is_looked_for():
     def step(key):
         run = Run("ddpg", lambda: Costly(key), her=True, buffer_size=100, hidden_sizes=(4,))
-        env = run._live.components.env
+        env = run._live.components.adapter.env
         env.reset()
         return env.step(np.zeros((1, 3), np.float32))
 

@@ -140,6 +140,18 @@ def test_an_update_that_xla_refuses_late_leaves_no_false_transition():
     assert rows.observation[0, :, 0].numpy().tolist() == [0, 0, 1, 0, 0, 1]
 
 
+def test_an_update_that_draws_from_tf_random_follows_the_seed():
+    def noisy(rows):
+        return rows._replace(reward=rows.reward + tf.random.normal(tf.shape(rows.reward)))
+
+    losses = []
+    for _ in range(2):
+        loop, *_ = loop_on(environments.load(tensor_envs.Counter, 2), prepare=noisy)
+        losses.append(loop.run(20).mean_loss)
+    assert losses[0] == losses[1]
+    assert loop.compiles.startswith("nothing") and "tf.random" in loop.compiles
+
+
 def test_a_wrapped_python_environment_is_a_tf_environment_too():
     loop, *_ = loop_on(TFPyEnvironment(environments.load("Alternation-v0", max_episode_steps=5)))
     assert loop.run(20)[::2] == (4, 5)
@@ -177,7 +189,7 @@ def test_the_twin_of_a_stock_policy_explores_as_often_and_only_legally():
 
 
 def recurrent_dqn(time_step, action):
-    network = networks.RecurrentQNetwork(time_step.observation, action, rnn_size=4)
+    network = networks.RecurrentQNetwork(time_step.observation, action, cell="lstm", rnn_size=4)
     return agents.RecurrentDqnAgent(time_step, action, network, burn_in=2)
 
 
@@ -211,7 +223,9 @@ def test_an_update_under_the_users_xla_equals_the_plain_one(build):
                 now = after
         # TRPO's sample and PPO's batches have one size here, as no episode has ended.
         assert not np.any(buffer.gather_all().is_boundary())
-        loss = tf.function(agent.train, jit_compile=jit_compile)(buffer.gather_all()).loss
+        loss = tf.function(agent.train, jit_compile=jit_compile, autograph=False)(
+            buffer.gather_all()
+        ).loss
         results.append([loss, *agent.policy.variables()])
     for plain, compiled in zip(*results, strict=True):
         np.testing.assert_allclose(compiled, plain, rtol=1e-3, atol=3e-4)
@@ -251,7 +265,7 @@ def test_every_op_of_acting_and_updating_has_a_gpu_kernel(build):
     def step(time_step, rows):
         return policy.action(time_step, policy.get_initial_state(4)), agent.train(rows)
 
-    function = tf.function(step).get_concrete_function(
+    function = tf.function(step, autograph=False).get_concrete_function(
         tensor_spec.add_outer_dims_nest(agent.time_step_spec, [4]),
         tensor_spec.add_outer_dims_nest(agent.collect_data_spec, [4, 8]),
     )

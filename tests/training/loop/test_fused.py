@@ -23,7 +23,7 @@ def dqn_loop(env, kind=replay_buffers.SequenceReplayBuffer, **options):
         time_step,
         action,
         QNetwork(time_step.observation, action, fc_layer_params=(8,)),
-        tf.keras.optimizers.Adam(),
+        tf.keras.optimizers.legacy.Adam(),
         td_errors_loss_fn=tf.math.squared_difference,
         train_step_counter=tf.Variable(0, dtype=tf.int64),
     )
@@ -50,7 +50,7 @@ def test_steps_updates_and_episodes_are_counted(jit_compile):
 
 def test_policy_state_carries_over_between_calls():
     env = environments.load("Alternation-v0")
-    agent = RecurrentDqnAgent(*specs(env))
+    agent = RecurrentDqnAgent(*specs(env), normalize_observations=False)
     buffer = replay_buffers.SequenceReplayBuffer(agent.collect_data_spec, 1)
     loop = FusedLoop(env, agent, buffer, num_steps=4)
     for _ in range(3):
@@ -60,6 +60,28 @@ def test_policy_state_carries_over_between_calls():
     np.testing.assert_allclose(rows.policy_info.policy_state[0][:, 8], state[0], atol=1e-6)
 
 
+def test_a_stock_n_step_agent_is_kept_from_the_padding():
+    env = environments.load("Alternation-v0", max_episode_steps=1)
+    time_step, action = specs(env)
+    network = QNetwork(time_step.observation, action, fc_layer_params=None)
+    agent = DqnAgent(
+        time_step,
+        action,
+        network,
+        tf.keras.optimizers.legacy.SGD(0.0),
+        n_step_update=3,
+        gamma=0.5,
+        reward_scale_factor=0.0,
+        td_errors_loss_fn=tf.math.squared_difference,
+        train_step_counter=tf.Variable(0, dtype=tf.int64),
+    )
+    network.set_weights([np.zeros((1, 2)), np.full(2, 8.0)])
+    agent.initialize()
+    buffer = replay_buffers.SequenceReplayBuffer(agent.collect_data_spec, 1)
+    # One step, and then the time limit: the target is 0.5 * 8.
+    assert FusedLoop(env, agent, buffer, warmup_steps=4).run(8).mean_loss == pytest.approx(16)
+
+
 def test_a_stock_continuous_agent_trains():
     env = environments.load("Pendulum-v1", seed=0)
     time_step, action = specs(env)
@@ -67,7 +89,7 @@ def test_a_stock_continuous_agent_trains():
         ActorNetwork(time_step.observation, action),
         CriticNetwork((time_step.observation, action)),
     )
-    adam = tf.keras.optimizers.Adam
+    adam = tf.keras.optimizers.legacy.Adam
     agent = Td3Agent(
         time_step,
         action,

@@ -31,7 +31,7 @@ def test_it_learns_resumes_and_never_trains_on_a_boundary_row(agent, settings, t
     result = run.evaluate(30)
     assert result.mean > -0.2
     assert result.success_rate is None
-    assert Run.load(tmp_path).evaluate(30) == result
+    assert Run.load(tmp_path, AIM).evaluate(30) == result
     rows = run.buffer.gather_all()
     assert np.mean(rows.is_boundary()) > 0.49
     assert not np.any(run.buffer.sample(2000, 2)[0].is_boundary()[:, 0])

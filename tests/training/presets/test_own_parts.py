@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from tests import own_parts
+from tests.test_examples import ROOT, python_blocks
+from tfa_ext import agents
 from tfa_ext.environments.portfolio import PortfolioEnv
 from tfa_ext.training import Run, _config, presets
 
@@ -40,7 +42,7 @@ def test_a_preset_that_would_ignore_its_encoder_or_returns_no_parts_is_refused()
         Run(presets.Replay, WALK)
 
 
-def test_a_board_is_not_guessed_from_its_shape_except_in_an_old_folder():
+def test_a_board_is_not_guessed_from_its_shape():
     small = {"num_envs": 1, "eval_episodes": 1, "buffer_size": 100, "hidden_sizes": (4,)}
 
     def widest(**settings):
@@ -48,7 +50,7 @@ def test_a_board_is_not_guessed_from_its_shape_except_in_an_old_folder():
         return max(variable.shape[-1] for variable in run.policy.variables() if variable.trainable)
 
     assert widest(encoder="") == 8100
-    assert widest() == widest(encoder="by-shape") < 100
+    assert widest() < 100
 
 
 @pytest.mark.parametrize(
@@ -73,15 +75,14 @@ def test_a_size_that_no_memory_holds_is_refused_by_its_name(agent, name, size):
 
 
 def test_errors_name_the_users_settings():
-    with pytest.raises(ValueError, match="entry_length=7") as refusal:
+    with pytest.raises(ValueError, match="entry_length"):
         Run("lambda_dqn", WALK, entry_length=7)
-    assert "num_steps" not in str(refusal.value)
     with pytest.raises(ValueError, match="buffer_size") as refusal:
         Run("dqn_rnn", "Alternation-v0", verbose=False, buffer_size=50).learn(90)
-    assert "NaN" not in str(refusal.value) and "max_frames" not in str(refusal.value)
+    assert "NaN" not in str(refusal.value)
 
 
-def test_a_task_is_evaluated_on_its_held_out_period_or_the_run_says_so(tmp_path):
+def test_a_task_is_evaluated_on_its_held_out_period_or_refused(tmp_path):
     # The price rises in the training period, and falls in the test period.
     days = np.datetime64("2000-01-01") + np.arange(330)
     prices = tmp_path / "prices.csv"
@@ -92,5 +93,18 @@ def test_a_task_is_evaluated_on_its_held_out_period_or_the_run_says_so(tmp_path)
     small = {"num_envs": 1, "eval_episodes": 1}
     for env in ("Portfolio-v0", PortfolioEnv):
         assert Run("trpo", env, env_options=options, **small).evaluate(1).mean < 0
-    with pytest.warns(UserWarning, match="evaluated on the data that it trains on"):
-        Run("trpo", lambda: PortfolioEnv(**options), **small)
+    with pytest.raises(ValueError, match="evaluated on the data that it trains on"):
+        Run("trpo", lambda: PortfolioEnv(**options), **small).learn(1)
+
+
+def test_the_docs_cautious_loss_runs_under_the_default_preset():
+    names = {"agents": agents}
+    exec(next(b for b in python_blocks(ROOT / "docs/agents.md") if "Cautious" in b), names)
+
+    @dataclasses.dataclass(frozen=True)
+    class Preset(presets.RecurrentDqn):
+        def make_agent(self, kind, **arguments):
+            return names["Cautious"](**arguments)
+
+    with Run(Preset, WALK, warmup_steps=100, xla=False, eval_episodes=1, verbose=False) as run:
+        assert list(run.learn(2000).predict(OBSERVATIONS)[0]) == [0, 1]

@@ -1,11 +1,16 @@
-"""What the recurrent presets make of the settings that a command names."""
+"""The recurrent presets' defaults that follow from other settings, and what they learn."""
 
 import dataclasses
+import itertools
 
+import gymnasium
+import numpy as np
 import pytest
 
+from tfa_ext import environments
 from tfa_ext.training import Run, _config, presets
 
+STEPS = itertools.count()
 SEQUENCES = ("packed", "batch_size", "sequence_length", "burn_in", "stride")
 
 
@@ -27,30 +32,49 @@ def chosen(agent="recurrent_dqn", **given):
         ({"buffer_size": 1000, "num_envs": 10}, (True, 1, 49, 0, 49)),
     ],
 )
-def test_sequences_follow_the_flags_that_were_given(given, expected):
+def test_sequences_follow_the_other_settings(given, expected):
     assert tuple(getattr(chosen(**given), name) for name in SEQUENCES) == expected
 
 
 @pytest.mark.parametrize("agent", ["recurrent_dqn", "recurrent_sac"])
-def test_no_new_default_overrules_a_released_flag(agent):
+def test_targets_follow_the_other_settings(agent):
     plain = chosen(agent)
     assert plain.shorter_gammas and plain.lambda_ and plain.normalize_values
-    assert chosen(agent, gamma=0.5).shorter_gammas == ()
+    assert chosen(agent, gamma=0.5).shorter_gammas == (0,)
     assert chosen(agent, n_step=3).lambda_ is None
     assert not chosen(agent, reward_scale=10).normalize_values
     assert chosen(agent, rnn_sizes=(32,)).cell == plain.cell
-    assert chosen(agent, gamma=0.5, shorter_gammas=(0,)).shorter_gammas == (0,)
+    assert chosen(agent, gamma=0.5, shorter_gammas=()).shorter_gammas == ()
 
 
 def test_a_subclass_keeps_its_own_sequences():
     @dataclasses.dataclass(frozen=True)
     class Short(presets.RecurrentDqn):
         sequence_length: int = 40
+        packed: bool = True
 
     assert (chosen(Short).sequence_length, chosen(Short).stride) == (40, 40)
 
 
-def test_the_defaults_hold_a_cue_for_fifty_steps():
+class Glitching(gymnasium.Env):
+    """A memory chain with tiny observations, and once a huge one and a huge reward."""
+
+    def __init__(self):
+        self.env = environments.load("MemoryChain-50").members[0]
+        self.action_space = gymnasium.spaces.Discrete(2)
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        seen, info = self.env.reset(seed=seed)
+        return seen * 1e-6, info
+
+    def step(self, action):
+        seen, reward, *rest = self.env.step(action)
+        glitch = 1e6 * (next(STEPS) == 3000)
+        return seen * 1e-6 + glitch, reward + glitch, *rest
+
+
+def test_the_defaults_hold_a_tiny_cue_for_fifty_steps_despite_a_glitch():
     options = {"previous_action_reward": False, "seed": 100, "verbose": False}
-    with Run("recurrent_dqn", "MemoryChain-50", **options) as run:
+    with Run("recurrent_dqn", Glitching, **options) as run:
         assert run.learn(15_000).evaluate(30).mean == 1

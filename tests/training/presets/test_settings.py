@@ -13,15 +13,16 @@ from tfa_ext._system import _imports
 from tfa_ext.environments.janggi import JanggiEnv
 from tfa_ext.training import _config, presets
 from tfa_ext.training._storage import files
+from tfa_ext.training.presets._setting import settings_of
 
 frozen = dataclasses.dataclass(frozen=True)
 
 
 def settings(agent, env=None, stored=None, **given):
-    return _config.choose(agent, env, given, stored).settings
+    return _config.choose(agent, env, given, stored, trust=True).settings
 
 
-def stored_run(folder, agent, env="CartPole-v1", version=2, lacking=(), **given):
+def stored_run(folder, agent, env="CartPole-v1", version=3, lacking=(), **given):
     choice = _config.choose(agent, env, given)
     values = {name: value for name, value in choice.as_json().items() if name not in lacking}
     return files.StoredConfig(folder, version, choice.agent, json.loads(json.dumps(values)))
@@ -103,34 +104,61 @@ def test_a_task_may_name_a_users_preset():
 
 def test_a_stored_run_fills_in_what_the_command_leaves_out(tmp_path):
     stored = stored_run(tmp_path, Plain, width=7, seed=3, env_options={"a": 1})
-    choice = _config.choose(None, None, {"eval_episodes": 2}, stored)
+    choice = _config.choose(None, None, {"eval_episodes": 2}, stored, trust=True)
     assert choice.settings == Plain(
         env="CartPole-v1", width=7, seed=3, env_options={"a": 1}, eval_episodes=2
     )
     assert choice.changes_from(stored) == {"eval_episodes": [10, 2]}
     for given, message in (({"width": 8}, "width is 7"), ({"env_options": {"b": 1}}, "env_opt")):
         with pytest.raises(ValueError, match=message):
-            _config.choose(None, None, given, stored).changes_from(stored)
+            _config.choose(None, None, given, stored, trust=True).changes_from(stored)
     with pytest.raises(ValueError, match="agent is 'tests.own_parts:Plain' there, not 'dqn'"):
         settings("dqn", stored=stored)
 
 
 def test_a_setting_that_a_folder_lacks_gives_the_old_behaviour(tmp_path):
-    stored = stored_run(tmp_path, "lambda_dqn", "Janggi-v0", 1, lacking=("encoder", "init_from"))
-    choice = _config.choose("lambda_dqn", "Janggi-v0", {}, stored)
-    assert (choice.settings.encoder, choice.changes_from(stored)) == ("by-shape", {})
+    stored = stored_run(tmp_path, "lambda_dqn", version=1, lacking=("layer_norm", "init_from"))
+    choice = _config.choose("lambda_dqn", None, {}, stored)
+    assert (choice.settings.layer_norm, choice.changes_from(stored)) == (False, {})
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Janggi-v0", "Pong-v5", "FetchReach-v4"])
+@pytest.mark.parametrize("agent", _config.BUILT_IN)
+def test_naming_a_default_changes_nothing(agent, env):
+    plain = settings(agent, env)
+    for name in settings_of(type(plain)).keys() - {"env"}:
+        assert settings(agent, env, **{name: getattr(plain, name)}) == plain, name
+
+
+@pytest.mark.parametrize(
+    ("agent", "given", "message"),
+    [
+        ("ddpg", {"her_goals": 2}, "her_goals has no effect.*her"),
+        ("recurrent_dqn", {"rnn_sizes": (), "cell": "gru"}, "cell has no effect"),
+        ("recurrent_dqn", {"sequence_length": 0, "burn_in": 3}, "burn_in has no effect"),
+        ("recurrent_sac", {"n_step": 3, "lambda_": 0.5}, "Give one of them"),
+        ("dqn", {"action_mask": "q-only"}, "action_mask must be one of"),
+        ("dqn", {"most_joint_actions": 0}, "most_joint_actions must be"),
+        ("dqn", {"buffer_size": 10**400}, "buffer_size must be a finite number"),
+    ],
+)
+def test_a_setting_that_could_do_nothing_is_refused(agent, given, message):
+    with pytest.raises(ValueError, match=message):
+        settings(agent, **given)
 
 
 def test_a_partial_is_stored_with_its_arguments(tmp_path):
     env = functools.partial(Walk, None, reward=2.0)
     stored = stored_run(tmp_path, "dqn", env, encoder=Probe)
-    again = _config.choose(None, None, {}, stored)
+    again = _config.choose(None, None, {}, stored, trust=True)
     assert (again.env.func, again.env.args, again.env.keywords) == (Walk, (None,), {"reward": 2.0})
     assert again.settings.encoder == "tests.own_parts:Probe"
     with pytest.raises(ValueError, match="reward=2.0.* there, not .*reward=3.0"):
-        _config.choose("dqn", functools.partial(env, reward=3.0), {}, stored).changes_from(stored)
+        _config.choose(
+            "dqn", functools.partial(env, reward=3.0), {}, stored, trust=True
+        ).changes_from(stored)
     older = stored_run(tmp_path, "dqn", Walk, version=1)
-    assert _config.choose("dqn", env, {}, older).changes_from(older) == {}
+    assert (choice := _config.choose("dqn", env, {}, older)).changes_from(choice.stored) == {}
 
 
 class Maker:

@@ -42,10 +42,18 @@ def test_a_resumed_run_takes_new_rates_from_its_present_step(source, folder):
 
     # As after a kill, which leaves only a checkpoint from before the change.
     shutil.rmtree(folder / "checkpoints/step-000000000500")
-    run = Run.load(folder, verbose=False).learn(450, diary)
+    run = Run.load(folder, verbose=False, trust=True).learn(450, diary)
     assert int(run.agent.train_step_counter) - before == 100
     assert diary.metrics["rate"] == pytest.approx(0.002)
     assert files.read_config(folder).changes == record
+
+
+def test_behind_a_damaged_checkpoint_the_newest_rate_holds(folder):
+    Run(Plain, WALK, folder, verbose=False, learning_rate=1e-4).learn(410)
+    (folder / "checkpoints/step-000000000410/variables.index").write_bytes(b"")
+    with pytest.warns(UserWarning, match="damaged"):
+        run = Run(Plain, WALK, folder, verbose=False)
+    assert (run.steps, float(run.agent._optimizer.learning_rate)) == (400, pytest.approx(1e-4))
 
 
 def test_exports_know_their_step(source):

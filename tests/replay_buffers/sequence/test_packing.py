@@ -1,0 +1,59 @@
+"""Packed sequences: what they hold, and what each transition weighs in a loss over them."""
+
+import collections
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import rows as R
+from tests.replay_buffers.core.test_models import PLANS
+from tfa_ext import shapes
+from tfa_ext.replay_buffers import SequenceReplayBuffer
+
+LENGTH = 16
+
+
+@functools.cache
+def shared(envs, max_length):
+    return SequenceReplayBuffer(
+        R.SPEC, envs, max_length, episode_ends="pack", stride=LENGTH - 1, seed=0, thread_safe=False
+    )
+
+
+def filled(plans, count, max_length=400):
+    buffer = shared(len(plans), max_length)
+    buffer.clear()
+    R.fill(buffer, plans, count)
+    return buffer
+
+
+@given(plans=PLANS, count=st.integers(8, 70))
+def test_a_sequence_is_stored_rows_from_an_episodes_start_and_then_padding(plans, count):
+    buffer = filled(plans, count, max_length=40)
+    stored = R.to_rows(buffer.gather_all())
+    for sequence in set(R.to_rows(buffer.sample(200, LENGTH)[0])):
+        assert sequence[0].step == 0
+        rows = stored[sequence[0].env]
+        rows = rows[rows.index(sequence[0]) :]
+        forms = [R.padded(rows[:n], LENGTH, c) for n in range(1, LENGTH + 1) for c in (False, True)]
+        assert sequence in forms
+
+
+@pytest.mark.parametrize(
+    ("plan", "count"),
+    [([2] * 30 + [150], 241), ([100] + [1] * 40, 181), ([4], 25), ([4], 125), ([9, 3, 40], 330)],
+    ids=["long after short", "short after long", "two sequences", "a small file", "mixed"],
+)
+def test_no_transition_weighs_over_twice_as_much_as_another(plan, count):
+    buffer = filled([plan], count)
+    # One at a time, since a sequence's odds depend on the size of its batch.
+    draws = buffer.as_dataset(1, LENGTH).map(lambda rows, _: rows).unbatch().batch(12_000)
+    rows, weights = next(iter(draws)), collections.Counter()
+    for places, valid in zip(rows.observation.numpy(), shapes.valid_mask(rows).numpy()):
+        weights.update(dict.fromkeys(map(tuple, places[valid]), 1 / valid.sum()))
+    assert len(weights) == np.sum(shapes.valid_mask(buffer.gather_all()))
+    # The margin is for the noise of the draws.
+    assert max(weights.values()) < 2.4 * min(weights.values())
