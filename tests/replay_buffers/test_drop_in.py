@@ -63,6 +63,20 @@ def test_every_call_that_stock_accepts_binds_to_the_same_names(ours):
         assert all(extra.default is not extra.empty for extra in given.values()), name
 
 
+def test_windows_of_the_episodic_buffer_hold_no_padding_unless_that_is_asked_for():
+    def windows(**options):
+        buffer = rb.EpisodicReplayBuffer(R.SPEC, seed=0, **options)
+        R.fill(buffer, [[1, 4]], 7)
+        drawn = R.to_rows(next(iter(buffer.as_dataset(100, 4)))[0])
+        passed = buffer.as_dataset(None, 4, single_deterministic_pass=True)
+        return {*drawn, *map(R.to_rows, passed)}
+
+    stored = [row for (row,) in R.columns([[1, 4]], 7)]
+    as_stock = {tuple(stored[start : start + 4]) for start in (0, 2, 3)}
+    assert windows() == as_stock
+    assert R.padded(stored[:2], 4, closed=True) in windows(pad_windows=True)
+
+
 def test_a_bool_in_the_fourth_place_of_as_dataset_asks_for_the_pass():
     buffer = rb.TFUniformReplayBuffer(SCALAR, 1, jit_compile=False)
     buffer.add_batch(np.ones(1))

@@ -16,6 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tests import rows as R
+from tests.stored import probes
 from tfa_ext import replay_buffers
 from tfa_ext.training import Run
 
@@ -73,11 +74,14 @@ if __name__ == "__main__":
             rows, info = buffer.sample(200, 2)
             buffer.update_priorities(info.keys, 1 + rows.observation[:, 0, 2])
         tf.train.Checkpoint(buffer=buffer).write(str(folder / "buffers" / name))
+    behaviour = {}
     for agent in sys.argv[2:] or RUNS:
         env, settings = RUNS[agent]
         run = Run(agent, env, folder / agent, verbose=False, **settings).learn(70)
         (folder / agent / "fingerprint.json").write_text(json.dumps(fingerprint(run)) + "\n")
+        behaviour[agent] = probes.of_run(run)
         # The exports under pretrained/ stand for that format.
         for bulky in ("policy", "best_policy", "tensorboard"):
             shutil.rmtree(folder / agent / bulky)
         (folder / agent / ".lock").unlink(missing_ok=True)
+    (folder / "behaviour.json").write_text(json.dumps(behaviour) + "\n")

@@ -73,7 +73,10 @@ def test_episodes_mix_with_rows_from_a_driver(kind):
     for step, column in enumerate(columns):
         if step == 3:
             assert held(buffer) == [R.episode(2)]
-            buffer.add_episodes([R.to_trajectory(given)])
+            if kind == "ring":
+                with pytest.raises(ValueError, match="1 of .* in the middle .* end_running=True"):
+                    buffer.add_episodes([R.to_trajectory(given)])
+            buffer.add_episodes([R.to_trajectory(given)], end_running=kind == "ring")
         buffer.add_batch(R.to_trajectory(column))
     long = closed(R.episode(5, env=1)[:3]) if kind == "ring" else R.episode(5, env=1)
     assert held(buffer) == [R.episode(2), long, given, *(R.episode(2, number=n) for n in (1, 2))]
