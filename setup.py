@@ -47,6 +47,7 @@ setup(
         "gin-config>=0.5",
         "filelock>=3.12",
         "lazy-loader>=0.4",
+        "loky>=3.4",
         "pillow>=9.1",
         "psutil>=5.9",
         "tqdm>=4.60",

@@ -1,7 +1,7 @@
 """Runs each test file in a process of its own, two at a time: python -m tests [pytest's options]
 
 TensorFlow never frees what it has traced and compiled, so one long process would grow past 5 GB.
-The processes are forked after TensorFlow is imported, and so start at once.
+On Linux the processes are forked after TensorFlow is imported, and so start at once.
 """
 
 import gc
@@ -18,8 +18,11 @@ import tests.tensorflow_setup  # noqa: F401
 import pytest
 import tf_agents  # noqa: F401
 
+from tests.one_file import run_file
+
 ROOT = Path(__file__).parents[1]
 JOBS = 2
+START = "fork" if sys.platform == "linux" else "spawn"
 # The longest go first, so that short ones fill the gaps. The actors' four processes and the other
 # commands' stay apart, to spread the memory.
 FIRST = (
@@ -29,14 +32,6 @@ FIRST = (
 )
 
 
-def run_file(path, options, scratch):
-    with (scratch / "output").open("w") as output:
-        os.dup2(output.fileno(), 1)
-        os.dup2(output.fileno(), 2)
-    own = ["-q", "-p", "no:cacheprovider", f"--basetemp={scratch / 'tmp'}"]
-    sys.exit(int(pytest.main([path, *own, *options])))
-
-
 def run_all(paths, options, folder):
     """Yields each file's path, exit status and output as it ends."""
     waiting, running = list(enumerate(paths)), {}
@@ -44,7 +39,7 @@ def run_all(paths, options, folder):
         while waiting and len(running) < JOBS:
             number, path = waiting.pop(0)
             (scratch := folder / str(number)).mkdir()
-            process = multiprocessing.get_context("fork").Process(
+            process = multiprocessing.get_context(START).Process(
                 target=run_file, args=(path, options, scratch)
             )
             process.start()

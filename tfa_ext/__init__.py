@@ -5,7 +5,7 @@ Subpackages load on first use, so importing `tfa_ext` does not import TensorFlow
 
 import lazy_loader
 
-from tfa_ext._system import _versions
+from tfa_ext._system import _threads, _versions
 
 __version__ = "0.2.0"
 
@@ -25,6 +25,7 @@ _SUBMODULES = (
 _versions.check_numpy()
 _versions.select_keras_2()
 _versions.select_python_wrapt()
+_threads.keep_a_second_thread()
 
 
 __getattr__, __dir__, _ = lazy_loader.attach(__name__, _SUBMODULES)

@@ -102,6 +102,69 @@ def test_rlds(form):
         list(datasets.from_rlds([{"steps": [{"observation": 1}]}]))
 
 
+def returns(episodes):
+    return [float(each.reward.sum()) for each in episodes]
+
+
+def rlds(rewards, **flags):
+    rows = np.arange(len(rewards))
+    marks = {name: np.isin(rows, marked) for name, marked in flags.items()}
+    return {"steps": {"observation": rows, "action": rows + 5, "reward": rewards, **marks}}
+
+
+def test_rlds_ends_where_its_flags_say():
+    ended = [(0, 5, 1, 1), (1, 6, 1, None)]
+    episodes = [
+        rlds([1, 1, 0, 0, 0], is_last=[2], is_terminal=[2]),
+        rlds([1, 1, 0, 0, 0], is_last=[4], is_terminal=[2, 3, 4]),
+        rlds([1, 1, 0, 0], is_last=[2]),
+        rlds([1, 1, 0], is_last=[2]) | {"invalid": tf.constant(True)},
+    ]
+    assert transitions(datasets.from_rlds(episodes)) == [ended, ended, [ended[0], (1, 6, 1, 2)]]
+
+
+@pytest.mark.parametrize("rewards", [[0, 0, 1], [-1, -1, 1], [0.25, 0, 8]])
+def test_a_reward_that_matters_is_not_lost_with_a_last_step(rewards):
+    rows, last = np.arange(6), np.arange(6) % 3 == 2
+    flat = {"observations": rows, "actions": rows, "rewards": rewards * 2}
+    flat |= {"terminals": rows < 0, "timeouts": last}
+    for read, data in (
+        (datasets.from_rlds, [rlds(rewards, is_terminal=[2])] * 2),
+        (datasets.from_d4rl, flat),
+    ):
+        with pytest.raises(ValueError, match="would be lost. Pass last_reward='keep'"):
+            list(read(data))
+        assert returns(read(data, last_reward="drop")) == [sum(rewards[:2])] * 2
+        kept = list(read(data, last_reward="keep"))
+        assert returns(kept) == [sum(rewards)] * 2
+        assert kept[0].discount.tolist() == [1, 1, 0, 1]
+        with pytest.raises(ValueError, match="must be 'keep' or 'drop'"):
+            read(data, last_reward=True)
+    with pytest.raises(ValueError, match="pays on its last step"):
+        datasets.episode([1, 2, 3], [0, 0, 0], rewards, terminated=False)
+
+
+@pytest.mark.parametrize("dtypes", [("f4", "f8"), ("f8", "f4"), ("f2", "f4"), ("f8", "f8")])
+def test_d4rl_takes_no_rounding_for_a_reset(dtypes):
+    path = np.random.default_rng(0).uniform(1, 2, (21, 3))
+    arrays = {"actions": np.zeros(20), "rewards": np.ones(20), "terminals": np.zeros(20)}
+    arrays["observations"] = path[:-1].astype("f4").astype(dtypes[0])
+    arrays |= {"next_observations": path[1:].astype(dtypes[1]), "timeouts": np.arange(20) == 19}
+    (episode,) = datasets.from_d4rl(arrays)
+    assert (episode.observation.shape, episode.observation.dtype) == ((21, 3), dtypes[0])
+
+
+@pytest.mark.parametrize("terminals", [FLAT["terminals"], np.zeros(7)])
+def test_d4rl_refuses_shifted_observations_without_timeouts(terminals):
+    shifted = FLAT | {
+        "next_observations": np.roll(FLAT["observations"], -1),
+        "terminals": terminals,
+    }
+    del shifted["timeouts"]
+    with pytest.raises(ValueError, match="Give `timeouts`"):
+        datasets.from_d4rl(shifted)
+
+
 def test_the_stock_buffers_give_their_whole_episodes():
     uniform = tf_uniform_replay_buffer.TFUniformReplayBuffer(R.SPEC, 2, 9)
     episodic = episodic_replay_buffer.EpisodicReplayBuffer(R.SPEC)

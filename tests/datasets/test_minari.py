@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tf_agents.specs import BoundedArraySpec
 
 from tests import rows as R
-from tests.datasets import record
+from tests.datasets import record, record_frames
 from tfa_ext import datasets
 
 pytestmark = pytest.mark.quick
@@ -65,7 +65,7 @@ def test_every_dtype_and_picture_comes_back_bit_for_bit(tmp_path):
         (7, 7, 3),
         (4, 40, 40),
         (40, 33),
-        *((40, 33, depth) for depth in (1, 3, 4, 6)),
+        *((40, 33, depth) for depth in (1, 2, 3, 4, 6)),
     ]
     observations = {
         "bytes": tuple(rng.integers(256, size=(4, *shape), dtype=np.uint8) for shape in shapes),
@@ -79,7 +79,8 @@ def test_every_dtype_and_picture_comes_back_bit_for_bit(tmp_path):
     assert_same(list(datasets.read(tmp_path)), [episode])
     theirs = minari.MinariDataset(tmp_path / "data")
     assert theirs.action_space == spaces.Discrete(3)
-    np.testing.assert_array_equal(theirs[0].observations["bytes"][5], observations["bytes"][5])
+    assert_same(theirs[0].observations["bytes"], observations["bytes"])
+    assert theirs.observation_space["bytes"].contains([rows[0] for rows in observations["bytes"]])
 
 
 def test_a_write_replaces_nothing_unasked_and_leaves_nothing_half_done(tmp_path):
@@ -114,6 +115,10 @@ def test_a_write_replaces_nothing_unasked_and_leaves_nothing_half_done(tmp_path)
         (EPISODES[0], r"pass \[episode\]"),
         ([{"observations": 1}], "Episode 0.*a dict.*datasets.episode"),
         ([R.to_trajectory(R.episode(2) * 2)], "FIRST in row 0 and nowhere else"),
+        ([EPISODES[0]._replace(observation=np.array([["a", "b"]] * 4))], "one UTF-8 string a step"),
+        ([EPISODES[0]._replace(observation=np.array([b"\xff"] * 4, object))], "one UTF-8 string"),
+        ([EPISODES[0]._replace(observation={"x": np.zeros(4), "y": {}})], "an empty dict"),
+        ([EPISODES[0]._replace(observation=np.zeros(4, complex))], "cannot hold complex"),
         ([EPISODES[0]._replace(action=np.zeros(3))], "must have 4 rows"),
         ([EPISODES[0]._replace(observation={"a/b": np.zeros(4)})], "named 'a/b'"),
         (
@@ -152,7 +157,9 @@ DAMAGE = {
     "an episode lost": changed(total_episodes=3),
     "steps lost": changed(total_steps=9),
     "never named": changed(dataset_id=None),
-    "no space": changed(action_space=None, env_spec='{"id": "A-v0", "entry_point": "this:s"}'),
+    "a bound": lambda data: (file := data / "metadata.json").write_text(
+        file.read_text().replace("807", "806")
+    ),
 }
 
 
@@ -165,3 +172,87 @@ def test_a_damaged_dataset_is_refused_by_name(damage, tmp_path, capsys):
     assert not capsys.readouterr().out
     with pytest.raises(FileNotFoundError, match="other holds no Minari dataset"):
         datasets.read(tmp_path / "other")
+
+
+def test_no_flipped_bit_is_read_as_data(tmp_path):
+    datasets.write(tmp_path, EPISODES)
+    wanted, random, refused = list(datasets.read(tmp_path)), np.random.default_rng(0), 0
+    for file in (tmp_path / "data").iterdir():
+        good = file.read_bytes()
+        for place in random.choice(np.flatnonzero(np.frombuffer(good, np.uint8)), 200):
+            flipped = bytearray(good)
+            flipped[place] ^= 1 << random.integers(8)
+            file.write_bytes(flipped)
+            try:
+                found = list(datasets.read(tmp_path))
+            except ValueError:
+                refused += 1
+                continue
+            assert_same(found, wanted)
+        file.write_bytes(good)
+    assert refused > 200
+
+
+def test_a_dataset_without_spaces_imports_nothing_that_it_names(tmp_path, capsys):
+    datasets.write(tmp_path, EPISODES)
+    changed(action_space=None, env_spec='{"id": "A-v0", "entry_point": "this:s"}')(
+        tmp_path / "data"
+    )
+    with pytest.raises(ValueError, match="cannot be read: it has no action_space"):
+        datasets.read(tmp_path)
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("folder", sorted(RECORDED.glob("frames/*")), ids=lambda path: path.name)
+def test_frames_are_read_whichever_release_stored_them(folder):
+    (episode,) = datasets.read(folder)
+    for name, found in episode.observation.items():
+        wanted = record_frames.FRAMES[name]
+        assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+        assert np.abs(found - wanted.astype(int)).max() <= (8 if "jpeg" in folder.name else 0)
+    if folder.name.startswith("ours-beside"):
+        assert_same(minari.MinariDataset(folder / "data")[0].observations, record_frames.FRAMES)
+
+
+def test_numbers_that_minari_stored_as_jpeg_are_refused_for_that():
+    with pytest.raises(ValueError, match="cannot be read: .* stored as JPEG.* datasets.write"):
+        list(datasets.read(RECORDED / "codes-as-jpeg-v0"))
+
+
+def test_minari_lists_a_dataset_in_a_namespace(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    datasets.write(tmp_path / "team/door/mine-v0", EPISODES)
+    assert list(minari.list_local_datasets()) == ["team/door/mine-v0"]
+    assert minari.load_dataset("team/door/mine-v0").total_episodes == 2
+
+
+def test_a_full_disk_is_one_error_and_keeps_the_old_dataset(tmp_path):
+    resource = pytest.importorskip("resource")
+    datasets.write(tmp_path, EPISODES)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, before[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            datasets.write(tmp_path, EPISODES * 300, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert len(list(datasets.read(tmp_path))) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_what_a_killed_writer_leaves_is_read_and_then_cleared_but_a_live_draft_stays(tmp_path):
+    def meanwhile():
+        yield EPISODES[0]
+        datasets.write(tmp_path, EPISODES * 2, overwrite=True)
+        yield from EPISODES
+
+    datasets.write(tmp_path, EPISODES)
+    shutil.copytree(tmp_path / "data", tmp_path / ".partial-0/data")
+    (tmp_path / "data").rename(tmp_path / ".replaced")
+    assert len(datasets.read(tmp_path)) == 2
+    with pytest.raises(FileExistsError):
+        datasets.write(tmp_path, EPISODES)
+    assert (
+        datasets.write(tmp_path, meanwhile(), overwrite=True) == len(datasets.read(tmp_path)) == 3
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]

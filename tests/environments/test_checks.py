@@ -226,10 +226,11 @@ def test_atari_trains_on_lives_and_is_scored_on_games():
     run = Run("dqn", "Pong-v5", buffer_size=100, eval_episodes=1, eval_env_options=options)
     for env, wanted in [
         (run._live.components.adapter.batch, [True, True, 30, 27_000]),
-        (run._live.judge._envs[0], [False, False, 5, 900]),
+        (run._live.judge._envs[0], [True, False, 5, 900]),
     ]:
         names = "episodic_life", "reward_clip", *options
         assert [env._pool.config[name] for name in names] == wanted
+    assert run._live.judge._envs[0]._joins_lives
     shapes = [tuple(v.shape) for v in run.agent._q_network.trainable_variables[::2]]
     assert shapes == [(8, 8, 4, 32), (4, 4, 32, 64), (3, 3, 64, 64), (3136, 512), (512, 6)]
 

@@ -175,9 +175,9 @@ def load(name, seed=0):
     return environments.load(BACK_ENDS[name], 2, seed)
 
 
-def run_on(name, fault=None):
+def run_on(name, fault=None, **settings):
     small = {"hidden_sizes": (), "num_envs": 4, "eval_episodes": 1, "xla": False}
-    return Run("dqn", functools.partial(BACK_ENDS[name], fault), verbose=False, **small)
+    return Run("dqn", functools.partial(BACK_ENDS[name], fault), verbose=False, **small | settings)
 
 
 @pytest.mark.quick
@@ -225,7 +225,10 @@ def test_a_run_trains_and_evaluates(name):
 @pytest.mark.parametrize("name", BACK_ENDS)
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("shape", r"observation.*\b2"), ("bounds", "in `observation.age`.*category")],
+    [
+        ("shape", r"observation.*[(,] ?2\b|, 2\) as its observation"),
+        ("bounds", "in `observation.age`.*category"),
+    ],
 )
 def test_an_observation_that_breaks_its_spec_is_refused_by_name(name, fault, message):
     with pytest.raises(ValueError, match=message):
@@ -241,7 +244,8 @@ def test_an_environment_that_is_stuck_on_first_is_refused(name):
 @pytest.mark.parametrize("name", ["gymnasium", "PyEnvironment", "TFEnvironment"])
 def test_members_that_ignore_their_seeds_get_a_warning(name):
     with pytest.warns(UserWarning, match="ignore their seeds"):
-        run_on(name, "seed").learn(100)
+        run = run_on(name, "seed", eval_episodes=10)
+        run.evaluate(), run.evaluate()
 
 
 def test_an_index_that_xla_would_clamp_is_refused():

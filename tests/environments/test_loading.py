@@ -25,7 +25,13 @@ LIBRARIES = ["gym", "gymnasium", pytest.param("envpool", marks=needs("envpool"))
 def play(env, steps, act=lambda t: t // 3 % 2):
     spec, results = env.action_spec(), [env.reset()]
     for t in range(steps):
-        results.append(env.step(np.full((env.batch_size, *spec.shape), act(t), spec.dtype)))
+        results.append(
+            env.step(
+                np.full(
+                    (env.batch_size, *spec.shape), act(t), tf.as_dtype(spec.dtype).as_numpy_dtype
+                )
+            )
+        )
     return tf.nest.map_structure(lambda *fields: np.stack(fields, 1), *results)
 
 

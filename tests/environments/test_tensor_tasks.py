@@ -16,7 +16,7 @@ def start_alike(python, tensor, restarted):
     """The two draw other random numbers, so the Python form is given the other's first state."""
     state = tensor._read()
     for index in np.flatnonzero(restarted):
-        core = python._members[index].env.unwrapped
+        core = python.members[index].unwrapped
         if hasattr(state, "cue"):
             core._cue = int(state.cue[index])
         elif isinstance(state, tuple):

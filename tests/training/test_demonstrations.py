@@ -1,9 +1,11 @@
 """Runs that learn from recorded episodes."""
 
 import gymnasium
+import minari
 import numpy as np
 import pytest
 import tensorflow as tf
+from minari.data_collector import EpisodeBuffer
 
 from tests import rows as R
 from tests.commands import output_of
@@ -93,6 +95,33 @@ def test_a_run_supplies_history_scale_and_recurrent_state(agent, copied):
             np.testing.assert_allclose(recorded, np.concatenate(tf.nest.flatten(state)), atol=1e-5)
             assert recorded.any()
         state = run.agent.policy.action(now, state).state
+
+
+@pytest.mark.parametrize("settings", [{}, {"rnn_sizes": (8,), "entry_length": 5, "xla": False}])
+def test_lambda_dqn_learns_from_them_before_it_acts_and_beside_its_own_cache(copied, settings):
+    sizes = {"cache_size": 400, "block_size": 10, "batch_size": 16, "refresh_period": 100}
+    shown = {"demonstrations": copied, "pretrain_updates": 110, "learning_rate": 0.02}
+    run = Run("lambda_dqn", Copy, **SMALL, **sizes, **shown, **settings, warmup_steps=0).learn(0)
+    assert (run.agent.train_step_counter, run.evaluations[0].return_mean) == (110, 9)
+    assert run.learn(300).evaluations[-1].return_mean == 9
+    assert run.agent.train_step_counter == 110 + 3 * 400 // (16 * run.settings.entry_length)
+    assert run._live.components.demonstrations._drawn.count == 4
+
+
+def test_masks_in_a_datasets_infos_serve_a_run(tmp_path, monkeypatch):
+    name = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
+    env = gymnasium.make(name)
+    seen, info = env.reset(seed=0)
+    action = info["action_mask"].argmax()
+    after, reward, *_, later = env.step(action)
+    masks = np.stack([info["action_mask"], later["action_mask"]])
+    ends = {"terminations": [False], "truncations": [True], "infos": {"action_mask": masks}}
+    steps = EpisodeBuffer(observations=[seen, after], actions=[action], rewards=[reward], **ends)
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    minari.create_dataset_from_buffers("taxi-v0", [steps], env=env)
+    run = Run("dqn", f"gymnasium/{name}", demonstrations=tmp_path / "taxi-v0", eval_episodes=1)
+    (stored,) = run._live.components.demonstrations.buffer.episodes()
+    np.testing.assert_array_equal(stored.observation["action_mask"], masks)
 
 
 def test_the_stock_recurrent_agent_mixes_whole_episodes(copied):

@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-_PATTERN_CHARACTERS = set("[]*?\\")
+# A backslash escapes, except where it separates folders.
+_PATTERN_CHARACTERS = set("[]*?\\") - {os.sep}
 
 
 def absolute(path: Any) -> Any:
@@ -27,5 +28,11 @@ def literal(folder: Path) -> Path:
 @functools.cache
 def _holder_of_link(folder: Path) -> "tempfile.TemporaryDirectory[str]":
     holder = tempfile.TemporaryDirectory(prefix="tfa_ext-")
-    Path(holder.name, "link").symlink_to(folder, target_is_directory=True)
+    try:
+        Path(holder.name, "link").symlink_to(folder, target_is_directory=True)
+    except OSError as error:
+        raise OSError(
+            f"TensorFlow would read {folder} as a pattern, and no link to it could be made "
+            f"({error}). Choose a folder without [, ], * or ? in its path."
+        ) from error
     return holder

@@ -2,9 +2,24 @@
 
 import contextlib
 import signal
+import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+STOPS = (signal.SIGTERM, *filter(None, [getattr(signal, "SIGBREAK", None)]))
+"""The requests to save and end. On Windows another process can only send Ctrl-Break."""
+
+
+def start_stoppable(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """Starts a process that `ask_to_stop` can reach."""
+    own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    return subprocess.Popen(command, creationflags=own_group, **options)
+
+
+def ask_to_stop(process: "subprocess.Popen[bytes]") -> None:
+    """Windows' SIGTERM would kill it unsaved."""
+    process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
 
 
 @contextlib.contextmanager
@@ -21,7 +36,7 @@ def deferred() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, *STOPS)}
     try:
         yield received
     finally:

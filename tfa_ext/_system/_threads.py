@@ -1,4 +1,4 @@
-"""Threads whose calls may never return, and a safe exit beside them."""
+"""How many threads to use, those whose calls may never return, and a safe exit beside them."""
 
 import atexit
 import concurrent.futures
@@ -9,8 +9,21 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import loky
+
 _Result = TypeVar("_Result")
 _NAME = "tfa_ext background call"
+
+
+def usable_cpus() -> int:
+    """Within the process's affinity and its container's quota."""
+    return loky.cpu_count()
+
+
+def keep_a_second_thread() -> None:
+    """An environment steps on one of TensorFlow's threads, and its own call would wait for that."""
+    if usable_cpus() == 1:
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
 
 
 def in_background(function: Callable[[], _Result]) -> "concurrent.futures.Future[_Result]":

@@ -67,7 +67,7 @@ def by_part(values: tf.Tensor, sizes: Sequence[int], fill: Any) -> tf.Tensor:
     most, outer = max(sizes), _graph.dimensions(values)[:-1]
     if min(sizes) == most:
         return tf.reshape(values, [*outer, len(sizes), most])
-    exists = np.arange(most) < np.array(sizes)[:, None]
+    exists = np.arange(most, dtype=np.int64) < np.array(sizes)[:, None]
     places = np.cumsum(exists).reshape(exists.shape) - 1
     return tf.where(exists, tf.gather(values, places, axis=len(outer)), fill)
 

@@ -91,6 +91,12 @@ def compiled(function: Callable[..., Any], enabled: bool = True) -> Any:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
+def current_device() -> str:
+    """Where the caller's `tf.device`, or else the default, puts a new tensor."""
+    with tf.init_scope():
+        return tf.identity(0.0).device
+
+
 def dimension(tensor: tf.Tensor, axis: int) -> Any:
     """The size of an axis: an int where it is known, otherwise a tensor."""
     size = tensor.shape[axis]

@@ -1,6 +1,9 @@
 """Whether code is being compiled by XLA, and whether a graph may be."""
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +20,34 @@ _OBSTACLES = {
     ),
 }
 _CHECKS = {"makes checks, which XLA drops": ("Assert", "CheckNumerics", "CheckNumericsV2")}
+_IS_WANTED = contextvars.ContextVar("is_wanted", default=True)
+
+
+@contextlib.contextmanager
+def allowed(is_wanted: bool) -> Iterator[None]:
+    """Without `is_wanted`, what is traced inside does not compile any part of itself."""
+    token = _IS_WANTED.set(is_wanted)
+    try:
+        yield
+    finally:
+        _IS_WANTED.reset(token)
+
+
+def is_allowed() -> bool:
+    """Whether a part that compiles by itself, such as a buffer's draw, may do so."""
+    return _IS_WANTED.get() and _works()
+
+
+@functools.cache
+def _works() -> bool:
+    """Some devices' plug-ins have no XLA."""
+    with tf.init_scope():
+        trial = tf.function(lambda value: value + 1, jit_compile=True, autograph=False)
+        try:
+            trial.get_concrete_function(tf.TensorSpec([]))(tf.constant(0.0))
+        except tf.errors.OpError:
+            return False
+    return True
 
 
 def is_compiling() -> bool:

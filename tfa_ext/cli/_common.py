@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import re
 import signal
@@ -16,7 +17,7 @@ from typing import Any, NoReturn
 from absl import flags
 
 import tfa_ext
-from tfa_ext._system import _stderr
+from tfa_ext._system import _signals, _stderr, _threads
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, FloatingPointError)
 
@@ -33,7 +34,11 @@ def run(
     """
     arguments = ["tfa", *(word for word in sys.argv[1:] if word not in ("-h", "-help", "--help"))]
     flag_values.set_gnu_getopt()
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in _signals.STOPS:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows a pipe has the local encoding, which lacks many of a user's own characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         if "--version" in arguments:
@@ -97,13 +102,18 @@ def folder_name(text: str) -> str:
 
 
 def import_tensorflow(threads: int = 0, env_may_call_it: bool = False) -> None:
-    """Imports TensorFlow and TF-Agents without their notices. 0 threads means all cores.
+    """Imports TensorFlow and TF-Agents without their notices. 0 threads means all usable CPUs.
 
     Only the first call counts, since the threads are fixed from then on.
     """
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Otherwise the first process takes nearly all of a GPU's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if not threads and (_threads.usable_cpus() == 1 or _threads.usable_cpus() != os.cpu_count()):
+        # TensorFlow does not know of a container's quota.
+        threads = _threads.usable_cpus()
     if threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(threads)
     with _held_stderr(), _no_collection():
@@ -112,13 +122,20 @@ def import_tensorflow(threads: int = 0, env_may_call_it: bool = False) -> None:
         tf.get_logger().setLevel("ERROR")
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
-        if threads or os.cpu_count() == 1:
             # An environment steps on one of these threads, and its own call would wait for it.
             tf.config.threading.set_inter_op_parallelism_threads(max(threads, 1 + env_may_call_it))
-        # Looking for devices, and the first compilation, each print a line on some versions.
-        tf.function(lambda value: value + 1, jit_compile=True, autograph=False)(tf.constant(0.0))
+        # This prints a line on some versions.
+        tf.config.list_logical_devices()
     warnings.filterwarnings("ignore", category=DeprecationWarning)
     warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
+
+
+def start_xla_quietly() -> None:
+    """The first compilation prints a line on some versions."""
+    from tfa_ext._tf import _xla
+
+    with _held_stderr():
+        _xla.is_allowed()
 
 
 @contextlib.contextmanager

@@ -6,16 +6,17 @@ may be given too, and goes to the agents that have it.
 
 import concurrent.futures
 import itertools
-import os
 import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from absl import flags
 
+from tfa_ext._system import _signals, _threads
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.training import _config
 from tfa_ext.training._storage import files, records
@@ -44,10 +45,12 @@ flags.DEFINE_multi_string(
 )
 flags.DEFINE_string("root_dir", "runs", "holds ENV/AGENT/seed-N", flag_values=_FLAGS)
 flags.DEFINE_integer(
-    "jobs", None, "runs at a time; by default one a core", lower_bound=1, flag_values=_FLAGS
+    "jobs", None, "runs at a time; by default one a usable CPU", lower_bound=1, flag_values=_FLAGS
 )
 _OWN_FLAGS = list(_FLAGS)
 _SETTINGS = _setting_flags.SettingFlags(_FLAGS, skip=("env", "seed"))
+
+_Future = concurrent.futures.Future[tuple[bool, str]]
 
 
 class _Job(NamedTuple):
@@ -168,7 +171,7 @@ class _Pool:
         with self._lock:
             self._stopping = True
             for process in self._processes:
-                process.send_signal(signal.SIGTERM)
+                _signals.ask_to_stop(process)
 
     def _run(self, job: _Job, log: Path) -> int:
         # One thread for every run, so that results do not depend on the size of the sweep.
@@ -181,28 +184,33 @@ class _Pool:
         with log.open("ab") as output, self._lock:
             if self._stopping:
                 return -signal.SIGTERM
-            process = subprocess.Popen(
+            process = _signals.start_stoppable(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
             self._processes.append(process)
         return process.wait()
 
 
+def _as_they_end(futures: Iterable[_Future]) -> Iterator[_Future]:
+    """In short waits, since on Windows Ctrl-C does not end one."""
+    pending = set(futures)
+    while pending:
+        done, pending = concurrent.futures.wait(pending, 0.2, concurrent.futures.FIRST_COMPLETED)
+        yield from done
+
+
 def _main(rest: list[str]) -> int:
     if rest:
         raise flags.Error(f"Unexpected argument {rest[0]!r}: lists are written --seeds=0,1,2")
     jobs = _jobs()
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
     pool = _Pool()
-    workers = min(_FLAGS.jobs or cores, len(jobs))
+    workers = min(_FLAGS.jobs or _threads.usable_cpus(), len(jobs))
     print(f"Runs: {len(jobs)}, {workers} at a time, in {_FLAGS.root_dir}", flush=True)
     failures = 0
     with concurrent.futures.ThreadPoolExecutor(workers) as executor:
         try:
             futures = {executor.submit(pool.train, job): job for job in jobs}
-            for count, future in enumerate(concurrent.futures.as_completed(futures), 1):
+            for count, future in enumerate(_as_they_end(futures), 1):
                 succeeded, line = future.result()
                 failures += not succeeded
                 print(f"[{count}/{len(jobs)}] {futures[future].folder}: {line}", flush=True)

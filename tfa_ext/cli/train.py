@@ -176,6 +176,8 @@ def _main(rest: list[str]) -> int | None:
     _launcher.end_with_launcher()
     # Any option may be the path of a policy that the environment plays.
     _import_tensorflow(bool(config.settings.env_options or config.settings.self_play))
+    if config.allows_xla:
+        _common.start_xla_quietly()
     if not role:
         from tfa_ext.training._trainer import Trainer
 

@@ -5,29 +5,26 @@ its own writer turns images into JPEG, and in 0.5.3 any other uint8 array of two
 """
 
 import contextlib
-import io
 import itertools
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext._system import _versions
 from tfa_ext._tf._graph import Nest
-from tfa_ext.datasets import _spaces
-from tfa_ext.datasets._reading import DATA, DISCOUNTS, DRAFT_PREFIX, METADATA, storage_module
+from tfa_ext.datasets import _draft, _pictures, _reading, _spaces
 from tfa_ext.replay_buffers._core import episodes as whole
 
-# Of the layout that is written. Minari refuses a version that is newer than itself.
-_MINARI_VERSION = "0.5.3"
+# Minari refuses a version that is newer than itself, and reads picture files from 0.5.3 on.
+_PLAIN_VERSION, _PICTURES_VERSION = "0.5.0", "0.5.3"
+# From this format on, HDF5 has checksums on its own structures.
+_HDF5_FORMAT = ("v110", "v110")
 
 
 def write(
@@ -56,12 +53,13 @@ def write(
 
     Raises:
       FileExistsError: If a dataset is there and `overwrite` is not set, or something else is.
-      ValueError: If there is no episode, or one has other fields, shapes or dtypes than the first.
+      ValueError: If there is no episode, or one has other fields, shapes or dtypes than the first,
+        or a field that Minari cannot hold.
+      OSError: If the disk is full. A dataset that was there stays.
       ImportError: If the `minari` extra is not installed.
     """
-    folder, h5py = Path(path).expanduser(), _versions.require("h5py", "minari")
-    storages = storage_module().MinariStorage
-    _check_free(folder, overwrite)
+    folder, storages = Path(path).expanduser(), _reading.storage_module().MinariStorage
+    _draft.check_free(folder, overwrite)
     closed = _closed(episodes)
     first = next(closed, None)
     if first is None:
@@ -73,23 +71,66 @@ def write(
             (first.action, action_spec, "action_space"),
         )
     ]
-    with _draft(folder, overwrite) as draft:
-        storage, count, steps = storages.new(draft.absolute(), *spaces), 0, 0
-        with h5py.File(draft / "main_data.hdf5", "w", track_order=True) as file:
-            for count, episode in enumerate(itertools.chain([first], closed), 1):
-                with _naming(count - 1):
-                    steps += _write_episode(file, count - 1, episode, *spaces)
-        name = re.sub(r"[^-\w]", "_", folder.resolve().name)
+    declared = list(map(_spaces.for_minari, spaces))
+    texts = list(map(_versions.require("minari.serialization", "minari").serialize_space, spaces))
+    with _draft.drafting(folder, overwrite) as draft:
+        storage = storages.new(draft.absolute(), *declared)
+        count, steps = _write_all(
+            draft / _draft.ARRAYS, itertools.chain([first], closed), spaces, texts
+        )
+        leaves = [leaf for pair in zip(spaces, first[1:3]) for leaf in _spaces.leaves(*pair, "")]
+        has_pictures = any(_pictures.is_picture_to_all(space) for _, space, _ in leaves)
         storage.update_metadata(
             {
-                "dataset_id": name if re.search(r".-v\d+$", name) else f"{name}-v0",
-                "minari_version": _MINARI_VERSION,
+                "dataset_id": _dataset_id(folder),
+                "minari_version": _PICTURES_VERSION if has_pictures else _PLAIN_VERSION,
                 "total_episodes": count,
                 "total_steps": steps,
                 "dataset_size": storage.get_size(),
+                **({} if declared == spaces else {_reading.TRUE_SPACES: texts}),
             }
         )
+        # The first episode shows whether the layout can be read. To replace a dataset, all must.
+        for _ in itertools.islice(
+            _reading.read(draft), count if _draft.holds_dataset(folder) else 1
+        ):
+            pass
     return count
+
+
+def _dataset_id(folder: Path) -> str:
+    """Inside Minari's own folder, its path there, since Minari lists it only under that name."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    folder = folder.resolve()
+    parts = folder.relative_to(root).parts if root in folder.parents else (folder.name,)
+    name = "/".join(re.sub(r"[^-\w]", "_", part) for part in parts)
+    return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+
+
+def _write_all(
+    path: Path, episodes: Iterable[Trajectory], spaces: list[Any], texts: list[str]
+) -> tuple[int, int]:
+    """Returns the episodes and the steps."""
+    h5py, count, steps = _versions.require("h5py", "minari"), 0, 0
+    with _draft.PatientFile(path, "w+") as disk:
+        try:
+            with h5py.File(disk, "w", libver=_HDF5_FORMAT, track_order=True) as file:
+                for count, episode in enumerate(episodes, 1):
+                    group, length = (
+                        file.create_group(f"episode_{count - 1}"),
+                        len(episode.reward) - 1,
+                    )
+                    with _naming(count - 1):
+                        _write_episode(group, episode, *spaces)
+                    total = _reading.checksum(episode, texts)
+                    group.attrs.update(
+                        {"id": count - 1, "total_steps": length, _reading.CHECKSUM: total}
+                    )
+                    steps += length
+                    disk.check()
+        finally:
+            disk.check()
+    return count, steps
 
 
 def _space(values: Nest, spec: Nest, known: Any) -> Any:
@@ -115,9 +156,8 @@ def _closed(episodes: Iterable[Any]) -> Iterator[Trajectory]:
             yield episode
 
 
-def _write_episode(file: Any, number: int, episode: Trajectory, *spaces: Any) -> int:
-    group, steps = file.create_group(f"episode_{number}"), len(episode.step_type) - 1
-    group.attrs.update(id=number, total_steps=steps)
+def _write_episode(group: Any, episode: Trajectory, *spaces: Any) -> None:
+    steps = len(episode.step_type) - 1
     for name, space, leaf in _spaces.leaves(spaces[0], episode.observation, "observations"):
         _write_field(group, name, space, leaf)
     for name, space, leaf in _spaces.leaves(spaces[1], episode.action, "actions"):
@@ -127,36 +167,36 @@ def _write_episode(file: Any, number: int, episode: Trajectory, *spaces: Any) ->
     arrays = {"rewards": episode.reward[:-1], "terminations": terminations}
     arrays["truncations"] = last & ~terminations
     if (discounts != ~terminations).any():
-        arrays[f"infos/{DISCOUNTS}"] = np.insert(discounts, 0, 1)
+        arrays[f"infos/{_reading.DISCOUNTS}"] = np.insert(discounts, 0, 1)
     for name, values in arrays.items():
-        group.create_dataset(name, data=values, fletcher32=True)
-    return steps
+        group.create_dataset(name, data=values)
 
 
 def _write_field(group: Any, name: str, space: Any, values: np.ndarray) -> None:
     h5py = _versions.require("h5py", "minari")
     if space.shape is None:
-        group.create_dataset(name, data=values.tolist(), dtype=h5py.string_dtype())
+        group.create_dataset(name, data=_texts(values, name), dtype=h5py.string_dtype())
     elif (values.shape[1:], values.dtype) != (space.shape, space.dtype):
         raise ValueError(
             f"`{name}` is {values.dtype}{list(values.shape[1:])}, but in the first episode it is "
             f"{space.dtype}{list(space.shape)}."
         )
-    elif storage_module().is_image_space(space):
+    elif _pictures.is_picture_to_all(space):
         pictures = group.create_dataset(name, len(values), h5py.vlen_dtype(np.uint8))
         for row, pixels in enumerate(values):
-            pictures[row] = _png(pixels)
+            pictures[row] = _pictures.as_png(pixels)
     else:
-        group.create_dataset(name, data=values, fletcher32=bool(values.size))
+        packing = "gzip" if _pictures.is_picture_to_some(space) else None
+        group.create_dataset(name, data=values, compression=packing, compression_opts=packing and 1)
 
 
-def _png(pixels: np.ndarray) -> np.ndarray:
-    """Minari expects a picture file here, and reads a lossless one just as well."""
-    if pixels.shape[2:] not in ((2,), (3,), (4,)):
-        pixels = pixels.reshape(len(pixels), -1)
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return np.frombuffer(file.getvalue(), np.uint8)
+def _texts(values: np.ndarray, name: str) -> list[str]:
+    if values.ndim == 1 and all(isinstance(text, str | bytes) for text in values):
+        with contextlib.suppress(UnicodeError):
+            return [_spaces.as_bytes(text).decode() for text in values]
+    raise ValueError(
+        f"Minari holds one UTF-8 string a step, and `{name}` is not that. Store it as uint8."
+    )
 
 
 @contextlib.contextmanager
@@ -165,35 +205,3 @@ def _naming(number: int) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"Episode {number} cannot be written. {error}") from None
-
-
-def _check_free(folder: Path, overwrite: bool) -> None:
-    is_dataset = (folder / DATA / METADATA).is_file()
-    if is_dataset and not overwrite:
-        raise FileExistsError(f"{folder} holds a dataset. Choose another path, or set overwrite.")
-    if not is_dataset and (folder.is_file() or (folder / DATA).exists()):
-        raise FileExistsError(f"{folder} holds something that is no dataset. Choose another path.")
-
-
-@contextlib.contextmanager
-def _draft(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """A new directory, which becomes the dataset's `data` if nothing goes wrong."""
-    is_new, data = not folder.exists(), folder / DATA
-    draft, old = (folder / f"{DRAFT_PREFIX}{uuid.uuid4().hex}" for _ in range(2))
-    draft.mkdir(parents=True)
-    try:
-        yield draft
-        for path in draft.iterdir():
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-        _check_free(folder, overwrite)
-        if overwrite and data.exists():
-            data.rename(old)
-        draft.rename(data)
-    finally:
-        if old.exists() and not data.exists():
-            old.rename(data)
-        for path in (draft, old):
-            shutil.rmtree(path, ignore_errors=True)
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()

@@ -104,7 +104,7 @@ class Memory(tf.keras.layers.Layer):
         if not (isinstance(encoder, Encoder) and action_spec is not None):
             return []
         spec, *others = tf.nest.flatten(action_spec)
-        if others or not spec.dtype.is_integer:
+        if others or not tf.as_dtype(spec.dtype).is_integer:
             return []
         count = _actions.count(spec)
         head = encoder.action_head(count, tuple(sizes or ()))

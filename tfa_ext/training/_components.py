@@ -1,5 +1,6 @@
 """Builds what a process needs from a run's settings: environments, agent and policies."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from tf_agents.trajectories import Trajectory
 
 from tfa_ext import agents, networks, shapes
 from tfa_ext._system import _memory
-from tfa_ext._tf import _actions
+from tfa_ext._tf import _actions, _xla
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common import schedules
 from tfa_ext.agents._common.base import SequenceAgent
@@ -97,6 +98,10 @@ class RunComponents:
         normalizer.update(experience, shapes.valid_mask(experience))
         return as_seen or normalizer.apply(rows)
 
+    def xla_rule(self) -> contextlib.AbstractContextManager[None]:
+        """Trace inside it, so that `xla=False` holds for every part."""
+        return _xla.allowed(self.config.allows_xla)
+
     def seed(self, purpose: int, *more: int) -> int:
         return _randomness.derive(self.settings.seed, purpose, *more)
 
@@ -123,7 +128,9 @@ class RunComponents:
         adapter = TaskAdapter(batch, settings, config.recodes_actions)
         if isinstance(settings, Compiled):
             on_cpu = not tf.config.list_logical_devices("GPU")
-            settings = settings.with_xla(adapter.convolves and on_cpu)
+            # On a CPU, XLA's convolutions cost more than the rest of compiling saves.
+            pays = settings.xla is None and not (adapter.convolves and on_cpu) and _xla.is_allowed()
+            settings = settings.with_xla(pays)
         if settings.encoder and not config.stored:
             self._check_encoder(adapter)
         self.config, self.settings = dataclasses.replace(config, settings=settings), settings

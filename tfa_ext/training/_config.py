@@ -17,6 +17,8 @@ from tfa_ext.environments import _registry
 from tfa_ext.training import _trust, presets
 from tfa_ext.training._storage import migrations
 from tfa_ext.training._storage.files import StoredConfig
+from tfa_ext.training.presets._base import Compiled
+from tfa_ext.training.presets._off_policy import OffPolicy
 from tfa_ext.training.presets._setting import settings_of
 
 DEFAULT_AGENT = "recurrent_dqn"
@@ -73,7 +75,11 @@ class RunConfig:
 
     @property
     def pretrain_updates(self) -> int:
-        return self.settings.pretrain_updates if isinstance(self.settings, presets.Replay) else 0
+        return self.settings.pretrain_updates if isinstance(self.settings, OffPolicy) else 0
+
+    @property
+    def allows_xla(self) -> bool:
+        return not (isinstance(self.settings, Compiled) and self.settings.xla is False)
 
     def as_json(self) -> dict[str, Any]:
         values = {}

@@ -29,7 +29,8 @@ from tfa_ext.training._loop.progress import Progress
 from tfa_ext.training._reading import trial
 from tfa_ext.training._storage import records
 from tfa_ext.training._storage.store import RunStore
-from tfa_ext.training.presets import Replay, _limits
+from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets._off_policy import OffPolicy
 
 if TYPE_CHECKING:
     from tfa_ext.training._run import Run
@@ -63,6 +64,7 @@ class Trainer:
             raise ValueError("pretrain_updates needs demonstrations: give a dataset's folder.")
         store, folder = self.store, self._folder
         with contextlib.ExitStack() as stack:
+            stack.enter_context(self.components.xla_rule())
             signals = stack.enter_context(_signals.deferred())
             if folder:
                 stack.enter_context(store.holding(folder))
@@ -93,7 +95,7 @@ class Trainer:
     def save(self, folder: Path) -> None:
         self._check_may_train()
         store = self.store
-        with store.holding(folder):
+        with store.holding(folder), self.components.xla_rule():
             if store.is_behind(folder):
                 raise ValueError(f"{folder} holds a later checkpoint. Save to another folder.")
             store.save(folder, self.goal or store.evaluated_until)
@@ -112,7 +114,7 @@ class Trainer:
             parts.loop_options, prepare=None if parts.cache else components.prepare
         )
         buffer: Any = parts.cache or parts.buffer
-        if components.demonstrations and isinstance(settings, Replay):
+        if components.demonstrations and isinstance(settings, OffPolicy):
             buffer = components.demonstrations.mixed_with(buffer, settings.demonstration_share)
         return FusedLoop(
             components.adapter.env,

@@ -68,7 +68,7 @@ def naive_bands(rows, values, lambda_):
     return np.diff(whole, axis=0, prepend=0)
 
 
-def test_sizes_errors_and_actions_match_a_naive_loop():
+def test_sizes_errors_and_actions_match_a_naive_loop(eagerly):
     agent, data = shared("dqn"), with_state([PACKED], 0.5)
     valid = np.array([row.step_type != R.LAST for row in PACKED[:-1]])
     sums = naive_bands(PACKED, np.zeros((3, len(PACKED))), 1.0)[:, valid]

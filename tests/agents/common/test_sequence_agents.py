@@ -78,7 +78,7 @@ def after_one_update(agent, data):
 
 @each_agent
 @pytest.mark.parametrize("end", ["terminal", "limit", "cut"])
-def test_padding_changes_neither_loss_nor_update(name, end):
+def test_padding_changes_neither_loss_nor_update(name, end, eagerly):
     agent, rows = shared(name), R.episode(4, end)
     bare, padded = experience(name, rows), experience(name, [R.padded(rows, 9, closed=False)])
     (reported, after), (reported_padded, after_padded) = (
@@ -90,7 +90,7 @@ def test_padding_changes_neither_loss_nor_update(name, end):
 
 
 @pytest.mark.parametrize("name", ["dqn", "discrete_sac"])
-def test_the_loss_is_a_weighted_mean_over_real_transitions(name):
+def test_the_loss_is_a_weighted_mean_over_real_transitions(name, eagerly):
     agent, episodes = shared(name), [experience(name, R.episode(n)) for n in (2, 6)]
     short, long = (loss(agent, episode) for episode in episodes)
     assert loss(agent, episodes) == pytest.approx((2 * short + 6 * long) / 8, rel=1e-5)
@@ -104,7 +104,7 @@ def test_the_loss_is_a_weighted_mean_over_real_transitions(name):
 
 
 @each_agent
-def test_only_a_time_limit_bootstraps_from_the_final_observation(name):
+def test_only_a_time_limit_bootstraps_from_the_final_observation(name, eagerly):
     def moves(end):
         data = experience(name, R.episode(3, end))
         other = data._replace(observation=data.observation + 5 * np.eye(4, 1, -3, np.float32))
@@ -115,7 +115,7 @@ def test_only_a_time_limit_bootstraps_from_the_final_observation(name):
 
 
 @each_agent
-def test_burn_in_rows_warm_the_state_but_carry_no_loss(name):
+def test_burn_in_rows_warm_the_state_but_carry_no_loss(name, eagerly):
     agent = shared(name)
 
     def change(rows, field):
@@ -208,7 +208,7 @@ def test_with_running_statistics_loss_gives_what_train_reports_and_moves_nothing
     assert float(agent.train(data).loss) == pytest.approx(expected)
 
 
-def test_sac_takes_a_feed_forward_critic_at_any_length_and_refuses_a_leaky_one():
+def test_sac_takes_a_feed_forward_critic_at_any_length_and_refuses_a_leaky_one(eagerly):
     specs = R.SPEC.observation, ACTIONS["sac"]
     agent = build("sac", critic=CriticNetwork(specs, joint_fc_layer_params=(8,)))
     assert np.isfinite([agent.train(experience("sac", R.episode(n))).loss for n in (2, 7)]).all()
@@ -216,7 +216,7 @@ def test_sac_takes_a_feed_forward_critic_at_any_length_and_refuses_a_leaky_one()
         build("sac", critic=CriticRnnNetwork(specs, lstm_size=(4,)))
 
 
-def test_discrete_sac_matches_a_naive_loop():
+def test_discrete_sac_matches_a_naive_loop(eagerly):
     soft = {"initial_log_alpha": -0.5, "entropy_in_targets": True, "n_step_update": 1}
     agent, rows = build("discrete_sac", gamma=0.9, **soft, **PLAIN), R.episode(4, "limit")
     data = experience("discrete_sac", [rows])

@@ -40,7 +40,7 @@ def weights_of(network):
     return np.concatenate([np.ravel(variable) for variable in network.trainable_variables])
 
 
-def test_advantages_match_a_naive_loop_at_every_kind_of_edge():
+def test_advantages_match_a_naive_loop_at_every_kind_of_edge(eagerly):
     critic = ValueNetwork(SEEN, fc_layer_params=(4,))
     agent = build(
         agents.A2cAgent,

@@ -252,6 +252,13 @@ def test_a_run_trains_on_a_second_device(agent, settings, compiles, exact_placem
         assert {variable.device[-5:] for variable in run.agent.policy.variables()} == {"CPU:1"}
 
 
+def test_a_python_environment_trains_on_the_device_that_the_run_was_built_for():
+    with tf.device("cpu:1"):
+        run = Run("dqn", "CartPole-v1", warmup_steps=50, buffer_device="cpu:1", verbose=False)
+    assert np.isfinite(run._live.loop.run(100).mean_loss)
+    assert run._live.loop.compiles.startswith("all but the environment")
+
+
 def test_a_buffer_device_that_is_not_there_is_refused():
     with pytest.raises(ValueError, match="buffer_device must be one of CPU:0, CPU:1"):
         Run("dqn", "CartPole-v1", buffer_device="gpu:3")

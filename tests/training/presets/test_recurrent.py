@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 
-import gymnasium
+import gym
 import numpy as np
 import pytest
 
@@ -56,17 +56,16 @@ def test_a_subclass_keeps_its_own_sequences():
     assert (chosen(Short).sequence_length, chosen(Short).stride) == (40, 40)
 
 
-class Glitching(gymnasium.Env):
+class Glitching(gym.Env):
     """A memory chain with tiny observations, and once a huge one and a huge reward."""
 
     def __init__(self):
         self.env = environments.load("MemoryChain-50").members[0]
-        self.action_space = gymnasium.spaces.Discrete(2)
-        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+        self.action_space = gym.spaces.Discrete(2)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (2,))
 
     def reset(self, *, seed=None, options=None):
-        seen, info = self.env.reset(seed=seed)
-        return seen * 1e-6, info
+        return self.env.reset(seed=seed) * 1e-6
 
     def step(self, action):
         seen, reward, *rest = self.env.step(action)

@@ -24,7 +24,7 @@ def test_a_checkpoint_holds_the_rows_that_exist_or_none(tmp_path):
     first = Run(Plain, WALK, tmp_path, verbose=False, buffer_size=10**6, priority_exponent=0.5)
     first.learn(100)
     assert size_of(newest(tmp_path)) < 300_000
-    run = Run.load(tmp_path, verbose=False, checkpoint_buffer=False)
+    run = Run.load(tmp_path, trust=True, verbose=False, checkpoint_buffer=False)
     for draw in (lambda buffer: buffer.gather_all(), lambda buffer: buffer.sample(64, 2)):
         np.testing.assert_equal(
             *(tf.nest.map_structure(np.asarray, draw(r.buffer)) for r in (run, first))
@@ -33,17 +33,17 @@ def test_a_checkpoint_holds_the_rows_that_exist_or_none(tmp_path):
     assert size_of(newest(tmp_path)) < 30_000
 
     # The warm-up takes 50 steps, and no later resume makes up for their updates.
-    run = Run.load(tmp_path, verbose=False, checkpoint_buffer=True)
+    run = Run.load(tmp_path, trust=True, verbose=False, checkpoint_buffer=True)
     updates = int(run.agent.train_step_counter)
     assert run.buffer.num_frames() == 0
     assert run.learn(260).agent.train_step_counter == updates + 5
-    run = Run.load(tmp_path, verbose=False)
+    run = Run.load(tmp_path, trust=True, verbose=False)
     assert run.buffer.num_frames() >= 60
     assert run.learn(280).agent.train_step_counter == updates + 15
 
     (rows := next(newest(tmp_path).glob("buffer.*"))).write_bytes(rows.read_bytes()[:-4])
     with pytest.warns(UserWarning, match="is damaged"):
-        assert Run.load(tmp_path).steps == 260
+        assert Run.load(tmp_path, trust=True).steps == 260
 
 
 def test_a_run_stores_each_frame_once_by_itself(tmp_path):
@@ -52,7 +52,7 @@ def test_a_run_stores_each_frame_once_by_itself(tmp_path):
     recurrent = Run("recurrent_dqn", toy_envs.stacked, buffer_size=200, num_envs=2)
     for each, field in ((run, "observation"), (recurrent, "observation.observation")):
         assert each.buffer._header.layout["frame_stacks"] == {field: 4}
-    rows = Run.load(tmp_path).buffer.gather_all()
+    rows = Run.load(tmp_path, trust=True).buffer.gather_all()
     stacks, first = rows.observation.numpy(), rows.is_first().numpy()
     assert (stacks[first] == stacks[first][:, -1:]).all()
     assert (stacks[:, 1:, :-1] == stacks[:, :-1, 1:])[~first[:, 1:]].all()

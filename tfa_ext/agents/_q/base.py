@@ -13,7 +13,7 @@ from tf_agents.utils import common
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base, schedules
+from tfa_ext.agents._common import base, imitation, schedules
 from tfa_ext.agents._common.discounts import MultiDiscountTargets, SummedNetwork
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
@@ -44,6 +44,7 @@ class QAgent(ValueAgent):
 
     _DEFAULTS: type[_defaults.RecurrentDqn | _defaults.LambdaDqn]
     _horizons: MultiDiscountTargets
+    _cloning: imitation.Cloning
 
     def __init__(
         self,
@@ -193,6 +194,12 @@ class QAgent(ValueAgent):
         """Of `[..., B, T, A]` values, those of the rows' actions."""
         chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
         return _actions.select(values, chosen, self._sizes)
+
+    def _cloning_losses(self, values: tf.Tensor, rows: Trajectory) -> tf.Tensor:
+        """`[B, T]`, from `[B, T, A]` values."""
+        chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
+        losses = imitation.conservative(values, self._mask(rows), chosen, self._sizes)
+        return imitation.weighted(self._cloning, losses)
 
 
 def _rates_and_clock(epsilon: Epsilon, updates: tf.Variable) -> tuple[Any, tf.Variable | None]:

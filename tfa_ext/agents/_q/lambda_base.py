@@ -11,7 +11,7 @@ from tfa_ext import returns, shapes
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base
+from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
@@ -29,6 +29,7 @@ class LambdaAgent(QAgent):
         gamma: float,
         reward_scale_factor: float,
         name: str | None,
+        cloning: imitation.Cloning = 0.0,
         **shared: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
@@ -39,6 +40,7 @@ class LambdaAgent(QAgent):
         if estimator not in ("peng", "watkins"):
             raise ValueError(f"estimator must be 'peng' or 'watkins', not {estimator!r}.")
         base.check_range("max_td_error", max_td_error, 0)
+        self._cloning = imitation.checked(cloning)
         self._lambda = lambda_
         self._estimator = estimator
         self._max_td_error = max_td_error
@@ -95,7 +97,11 @@ class LambdaAgent(QAgent):
         errors = tf.where(valid, targets - taken, 0.0)
         if training:
             self._report(valid, taken, errors)
-        return self._loss_info(targets, taken, errors, valid, weights)
+        info = self._loss_info(targets, taken, errors, valid, weights)
+        if not self._cloning:
+            return info
+        cloning = _replicas.masked_mean(self._cloning_losses(values, rows), valid, weights)
+        return info._replace(loss=info.loss + cloning)
 
     def _loss_info(
         self,

@@ -12,7 +12,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base
+from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QLossInfo
@@ -58,6 +58,8 @@ class LambdaDqnAgent(LambdaAgent):
       gamma: The discount.
       reward_scale_factor: Multiplies rewards.
       gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
+      cloning: The weight of a loss that raises the values of the data's actions over the others,
+        for learning from demonstrations. A function maps the batch size to `[B]` weights.
       normalize_observations: Scales float fields by their moments in the batches that were trained
         on. By default it does, unless an encoder needs them raw. The policies do the
         same, and `_loss` gets the scaled rows.
@@ -102,12 +104,14 @@ class LambdaDqnAgent(LambdaAgent):
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
+        cloning: imitation.Cloning = 0.0,
     ) -> None:
         super().__init__(
             time_step_spec,
             action_spec,
             q_network,
             optimizer,
+            cloning=cloning,
             lambda_=lambda_,
             estimator=estimator,
             max_td_error=max_td_error,
@@ -192,7 +196,7 @@ class LambdaDqnAgent(LambdaAgent):
             (0, 0.0),
             parallel_iterations=1,
         )
-        return total / cache.updates_per_refresh
+        return total / tf.cast(cache.updates_per_refresh, tf.float32)
 
     def _spec_for(self, experience: Trajectory) -> Nest:
         if not isinstance(cached := experience.policy_info, CachedReturns):
@@ -226,6 +230,8 @@ class LambdaDqnAgent(LambdaAgent):
         target_values = tf.stop_gradient(self._window_values(self._target_q_network, window, state))
         targets = self._returns(window.rows, target_values, window.valid)
         loss = window.mean(self._td_errors_loss_fn(targets, taken))
+        if self._cloning:
+            loss += window.mean(self._cloning_losses(values, window.rows)[:, :-1])
         errors = targets - taken
         if training:
             self._report(window.valid, taken, errors)

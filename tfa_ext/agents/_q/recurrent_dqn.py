@@ -10,7 +10,7 @@ from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics
@@ -171,7 +171,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         pairs = zip(tf.unstack(targets, horizons.count), tf.unstack(taken, horizons.count))
         loss = window.mean(tf.add_n([self._td_errors_loss_fn(*pair) for pair in pairs]))
         if self._cloning:
-            loss += window.mean(self._cloning_losses(values, rows)[:, :-1])
+            # Like the TD errors, they are in the units that the network learns.
+            total, unit = (tf.reduce_sum(horizons.sized(v), 0) for v in (values, 0 * values + 1))
+            loss += window.mean(self._cloning_losses(total / tf.stop_gradient(unit), rows)[:, :-1])
         errors = tf.reduce_sum(horizons.sized(targets - taken), axis=0)
         if training:
             self._report(window.valid, horizons.total(taken), errors)
@@ -180,11 +182,3 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             loss + base.regularization(self._q_network),
             QLossInfo(window.in_place(errors), priorities),
         )
-
-    def _cloning_losses(self, values: tf.Tensor, rows: Trajectory) -> tf.Tensor:
-        """`[B, L]`. Like the TD errors, they are in the units that the network learns."""
-        total, unit = (tf.reduce_sum(self._horizons.sized(v), 0) for v in (values, 0 * values + 1))
-        chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
-        logits = total / tf.stop_gradient(unit)
-        losses = imitation.conservative(logits, self._mask(rows), chosen, self._sizes)
-        return imitation.weighted(self._cloning, losses)

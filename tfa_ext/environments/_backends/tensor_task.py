@@ -111,7 +111,7 @@ class TaskBatch(TensorBatch):
     def seed(self, seed: int | None) -> None:
         """Seeds environment `i` with `seed + i`."""
         if seed is not None:
-            self._key.assign(_draws.key(int(seed) + np.arange(self.batch_size)))
+            self._key.assign(_draws.key(int(seed) + np.arange(self.batch_size, dtype=np.int64)))
 
     def first_successes(self) -> list[bool | None]:
         return [None if flag == _NOT_ENDED else bool(flag) for flag in self._first_success.numpy()]

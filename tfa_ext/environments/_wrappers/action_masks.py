@@ -94,9 +94,11 @@ def splitter(path: tuple[str, ...], spec: Nest, sizes: tuple[int, ...], joint: b
     kind, specs = layout(spec, sizes), tf.nest.flatten(spec)
     places: Any = None
     if kind == PADDED:
-        places = np.concatenate([row * max(sizes) + np.arange(n) for row, n in enumerate(sizes)])
+        places = np.concatenate(
+            [row * max(sizes) + np.arange(n, dtype=np.int64) for row, n in enumerate(sizes)]
+        )
     if kind != JOINT and joint:
-        each = np.arange(sum(sizes)) if places is None else places
+        each = np.arange(sum(sizes), dtype=np.int64) if places is None else places
         starts = np.cumsum((0, *sizes[:-1]))[:, None]
         places = each[starts + np.indices(sizes).reshape(len(sizes), -1)]
 
@@ -227,3 +229,15 @@ class InfoMaskWrapper(PyEnvironmentBaseWrapper):
 def with_mask(observation: Nest, mask: Any) -> Nest:
     fields = observation if isinstance(observation, Mapping) else {"observation": observation}
     return {**fields, FIELD: mask}
+
+
+def from_infos(stored: Nest, rows: int) -> np.ndarray:
+    """`[rows, ...]` masks, from a dataset's entry of `infos`."""
+    if isinstance(stored, tuple):
+        parts = [np.reshape(part, (len(part), -1)) for part in tf.nest.flatten(stored)]
+        stored = np.concatenate(parts, axis=1)
+    if len(stored) != rows:
+        raise ValueError(
+            f"its masks have {len(stored)} rows, but need one for each of {rows} observations."
+        )
+    return np.asarray(stored, bool)

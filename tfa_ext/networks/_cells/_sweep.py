@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _graph, _xla
 
 Number = list[tf.Tensor]
 """`[real]` or `[real, imaginary]`."""
@@ -107,7 +107,7 @@ def _shared(
         tuple(map(_any_size, argument)) if isinstance(argument, list) else _any_size(argument)
         for argument in arguments
     )
-    results = _traced(function, kinds, compiled)(*arguments)
+    results = _traced(function, kinds, compiled and _xla.is_allowed())(*arguments)
     return [tf.ensure_shape(result, model.shape) for result, model in zip(results, like)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets, inline, storage
 from tfa_ext.replay_buffers._core.access import Access
@@ -320,7 +320,7 @@ class Buffer(Checkpointed):
         return batch_size, num_steps
 
     def _compiles(self, batch_size: Any, num_steps: int | None) -> bool:
-        if not (self._jit_compile and isinstance(batch_size, int)):
+        if not (self._jit_compile and isinstance(batch_size, int) and _xla.is_allowed()):
             return False
         return not inline.is_tracing() or batch_size * (num_steps or 1) >= _FEWEST_COMPILED_ROWS
 

@@ -36,7 +36,7 @@ def closed(rows: Trajectory) -> Trajectory:
     """
     if rows.step_type[-1] == LAST and (rows.next_step_type[-2:-1] == LAST).all():
         return rows
-    steps = np.arange(len(rows.step_type))
+    steps = np.arange(len(rows.step_type), dtype=np.int64)
     stopped = not any(discount[-1].any() for discount in tf.nest.flatten(rows.discount))
     if rows.step_type[-1] != LAST and rows.next_step_type[-1] == LAST and stopped:
         steps = np.append(steps, steps[-1])
@@ -73,7 +73,7 @@ def split(rows: Trajectory, lengths: Sequence[int] | np.ndarray) -> Iterator[Tra
 def groups(lengths: np.ndarray, rows: int) -> list[np.ndarray]:
     """The indices of neighbouring episodes that have about `rows` rows together."""
     cuts = 1 + np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // rows))
-    return np.split(np.arange(len(lengths)), cuts) if len(lengths) else []
+    return np.split(np.arange(len(lengths), dtype=np.int64), cuts) if len(lengths) else []
 
 
 def checked(spec: RowSpec, episodes: Iterable[Any], most_rows: int, limit: str) -> Iterator[Fields]:

@@ -30,13 +30,21 @@ def optional_positive_int(name: str, value: Any) -> int | None:
     return None if value is None else positive_int(name, value)
 
 
+def _is_on_gpu() -> bool:
+    """Whether a variable that is made here would be."""
+    return "GPU" in _graph.current_device()
+
+
 def rows_that_fit(row_bytes: int) -> int:
     """How many rows the memory that is free now can hold."""
     return min(_memory.available() // max(row_bytes, 1), _MAX_ROWS)
 
 
-def check_fits(rows: int, row_bytes: int, argument: str) -> None:
-    _memory.check_fits(rows * max(row_bytes, 1), f"{rows:,} rows of {row_bytes:,} bytes", argument)
+def check_fits(rows: int, row_bytes: int, argument: str, on_device: bool = False) -> None:
+    """`on_device` is for rows in the caller's `tf.device`. On a GPU, only `Storage` can judge."""
+    if not (on_device and _is_on_gpu()):
+        what = f"{rows:,} rows of {row_bytes:,} bytes"
+        _memory.check_fits(rows * max(row_bytes, 1), what, argument)
     if rows > _MAX_ROWS:
         raise _memory.TooLargeError(f"{rows:,} rows are more than {_MAX_ROWS:,}.", argument)
 
@@ -71,8 +79,12 @@ class Storage:
         for spec in stored:
             dtype = tf.uint32 if spec.dtype == tf.int32 else spec.dtype
             shape = [None if resizable else rows, *spec.shape]
-            zeros = tf.zeros([rows, *spec.shape], spec.dtype)
-            self.variables.append(variable("field", same_bits(zeros, dtype), dtype, shape))
+            try:
+                zeros = tf.zeros([rows, *spec.shape], spec.dtype)
+                self.variables.append(variable("field", same_bits(zeros, dtype), dtype, shape))
+            except tf.errors.ResourceExhaustedError:
+                problem = f"The buffer's device cannot hold {rows:,} rows."
+                raise _memory.TooLargeError(problem, "its size") from None
 
     def write(self, rows: tf.Tensor, fields: Sequence[tf.Tensor]) -> None:
         for index, values in enumerate(fields):

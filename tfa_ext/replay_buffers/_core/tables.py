@@ -80,7 +80,7 @@ class Table:
         return [self.variable.assign(tf.zeros(self.variable.shape, self.dtype), read_value=False)]
 
     def _rows(self, count: tf.Tensor) -> tf.Tensor:
-        origins = np.arange(self._lanes)[:, None] * self._length
+        origins = np.arange(self._lanes, dtype=np.int64)[:, None] * self._length
         return tf.reshape(origins + tf.range(count), [-1])
 
     def _row_bytes(self) -> int:
@@ -90,7 +90,7 @@ class Table:
         count = min(int(self._filled()), self._length)
         total, size = count * self._lanes, max(_BYTES_AT_ONCE // (self._row_bytes() + 8), 1)
         for start in range(0, total, size):
-            ranks = np.arange(start, min(start + size, total))
+            ranks = np.arange(start, min(start + size, total), dtype=np.int64)
             yield ranks // count * self._length + ranks % count
 
 

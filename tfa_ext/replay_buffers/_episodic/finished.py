@@ -83,7 +83,7 @@ class FinishedEpisodes:
 
     def empty(self, numbers: tf.Tensor, weigh: Callable[[tf.Tensor], tf.Tensor]) -> None:
         """Sets the length of the given records to 0. This sums the whole queue anew."""
-        keep = (np.arange(RECORD_SIZE) != LENGTH).astype(np.int64)
+        keep = (np.arange(RECORD_SIZE, dtype=np.int64) != LENGTH).astype(np.int64)
         storage.scatter(self._records, numbers % self._capacity, self.records(numbers) * keep)
         held = self.held()
         self._add_to_sums(held % self._capacity, weigh(self.records(held)))
@@ -144,7 +144,7 @@ class FinishedEpisodes:
         found = tf.reshape(start, [1, 1])
         for level in reversed(range(levels)):
             step = fanout**level
-            numbers = found + step * np.arange(1, fanout)
+            numbers = found + step * np.arange(1, fanout, dtype=np.int64)
             values = storage.gather(rising, numbers % self._capacity)
             passed = tf.cast((numbers < count) & (values <= targets), tf.int64)
             found += step * tf.reduce_sum(passed, axis=1, keepdims=True)

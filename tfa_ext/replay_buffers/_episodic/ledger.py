@@ -256,7 +256,9 @@ class Ledger:
 
     def empty_open(self, mask: Any) -> None:
         """Forgets the rows of open episodes. Their ids stay valid."""
-        kept = (np.arange(RECORD_SIZE) != LENGTH) & (np.arange(RECORD_SIZE) != COMPLETE)
+        kept = (np.arange(RECORD_SIZE, dtype=np.int64) != LENGTH) & (
+            np.arange(RECORD_SIZE, dtype=np.int64) != COMPLETE
+        )
         table = self.table.read_value()
         self.table.assign(tf.where(tf.expand_dims(mask, -1), table * kept.astype(np.int64), table))
         self.limit.assign(0)

@@ -31,7 +31,7 @@ class Log:
         self.max_frames = max_frames
         row_bytes = storage.bytes_per_row(spec.specs) + 4
         if max_frames:
-            storage.check_fits(max_frames, row_bytes, "max_frames")
+            storage.check_fits(max_frames, row_bytes, "max_frames", on_device=True)
         # Growing holds the old rows and the new at once.
         self.most_rows = max_frames or storage.rows_that_fit(2 * row_bytes)
         size = max_frames or min(SMALLEST_SIZE, self.most_rows)
@@ -187,14 +187,14 @@ class Index:
 
 def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Numbers the members of groups of these sizes: each one's group, and its rank in it."""
-    groups = np.repeat(np.arange(len(counts)), counts)
-    return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
+    groups = np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+    return groups, np.arange(len(groups), dtype=np.int64) - (np.cumsum(counts) - counts)[groups]
 
 
 def go_back(positions: np.ndarray, steps: np.ndarray, links: np.ndarray, head: Any) -> np.ndarray:
     """The rows `steps` before `positions`, given the links of the rows up to `head`."""
     earliest = head - len(links)
-    at, jumps = positions - earliest, np.maximum(np.arange(len(links)) - links, 0)
+    at, jumps = positions - earliest, np.maximum(np.arange(len(links), dtype=np.int64) - links, 0)
     while steps.any():
         # Each pass follows twice the links of the last.
         at, steps, jumps = np.where(steps % 2, jumps[at], at), steps // 2, jumps[jumps]

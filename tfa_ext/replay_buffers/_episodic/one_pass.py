@@ -49,7 +49,11 @@ class EpisodePass:
                 offsets, lengths = offsets + starts.flat_values, lengths - starts.flat_values
 
             def locate(offsets: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Any:
-                steps = np.arange(num_steps) if num_steps else tf.range(tf.reduce_max(lengths))
+                steps = (
+                    np.arange(num_steps, dtype=np.int64)
+                    if num_steps
+                    else tf.range(tf.reduce_max(lengths))
+                )
                 steps = tf.minimum(steps, lengths[:, None] - 1)
                 return tf.gather(positions, offsets[:, None] + steps), lengths, closed
 

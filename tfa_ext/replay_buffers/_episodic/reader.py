@@ -52,7 +52,11 @@ class EpisodeReader:
             if not self._ledger.pad_ends:
                 choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
                 starts = self._random.below(choices, batch_size)
-            return self._rows(records, starts, np.arange(num_steps), indexed), records[:, ID], total
+            return (
+                self._rows(records, starts, np.arange(num_steps, dtype=np.int64), indexed),
+                records[:, ID],
+                total,
+            )
 
         return self._checked(draw, by, xla and self._pad and num_steps is not None)
 
@@ -62,7 +66,9 @@ class EpisodeReader:
 
         def stretches(total: tf.Tensor) -> tf.Tensor:
             starts = tf.expand_dims(self._random.below(total, batch_size), 1)
-            return tf.reshape((starts + np.arange(num_steps)) % tf.maximum(total, 1), [-1])
+            return tf.reshape(
+                (starts + np.arange(num_steps, dtype=np.int64)) % tf.maximum(total, 1), [-1]
+            )
 
         def draw() -> tuple[Nest, tf.Tensor, tf.Tensor]:
             records, steps, _ = self._locate(stretches, ROWS)
@@ -78,7 +84,11 @@ class EpisodeReader:
             # Nothing may carry over to a neighbour, also where an episode lacks an end or a start.
             true_end = _padding.is_true_end(rows.next_step_type, rows.discount)
             blank = (steps >= columns[LENGTH] - 1) & ~(true_end & (columns[COMPLETE] > 0))
-            opens = (steps < 1) & (np.arange(num_steps) > 0) & (rows.step_type < _padding.LAST)
+            opens = (
+                (steps < 1)
+                & (np.arange(num_steps, dtype=np.int64) > 0)
+                & (rows.step_type < _padding.LAST)
+            )
             rows = rows._replace(step_type=_graph.where(opens, _padding.FIRST, rows.step_type))
             return _padding.as_boundary_rows(rows, blank), columns[ID], ledger.total(TRANSITIONS)
 

@@ -196,7 +196,7 @@ class EpisodeWriter:
             if ids is not None:
                 return self._cursor.read_value()
             # With ensure_shape, the graph optimiser would take the variable to have that size.
-            return storage.gather(ledger.lanes, np.arange(batch_size))
+            return storage.gather(ledger.lanes, np.arange(batch_size, dtype=np.int64))
 
         def claim() -> Claim:
             if ids is not None:
@@ -233,7 +233,9 @@ class EpisodeWriter:
         # `links` exists only once the ledger has accepted the rows. The positions also come from
         # `commit`, which reads the log: otherwise XLA would copy what it read.
         with tf.control_dependencies([links]):
-            offsets = np.arange(count) if isinstance(count, int) else tf.range(count)
+            offsets = (
+                np.arange(count, dtype=np.int64) if isinstance(count, int) else tf.range(count)
+            )
             ledger.log.write(start + offsets, fields, links)
         return tf.ensure_shape(new_ids, begins.shape)
 

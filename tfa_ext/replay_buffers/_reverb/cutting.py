@@ -31,7 +31,9 @@ class Padder:
         if stored >= length:
             return fields
         blank = stored if self.is_true_end([field[-1] for field in fields]) else stored - 1
-        fields = [field[np.minimum(np.arange(length), stored - 1)] for field in fields]
+        fields = [
+            field[np.minimum(np.arange(length, dtype=np.int64), stored - 1)] for field in fields
+        ]
         fields[self.step_type][blank:] = LAST
         fields[self._next_step_type][blank:] = FIRST
         for index in self._rewards:

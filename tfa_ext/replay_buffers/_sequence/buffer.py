@@ -304,7 +304,7 @@ class SequenceReplayBuffer(base.Buffer):
         if self._episode_ends in PADDED and num_steps > 1:
             pack = self._episode_ends == "pack"
             return self._ring.padded_windows(origins, starts, num_steps, head, pack)
-        columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
+        columns = tf.expand_dims(starts, 1) + np.arange(num_steps, dtype=np.int64)
         return self._ring.read(tf.expand_dims(origins, 1), columns), columns
 
     def _check_starts(

@@ -44,9 +44,9 @@ class EpisodeBounds:
 
     def _number(self, column: tf.Tensor, head: tf.Tensor) -> None:
         ring, length = self._ring, starts.block_length(self._ring)
-        rows = ring.rows_at(column + np.arange(-1, length))
+        rows = ring.rows_at(column + np.arange(-1, length, dtype=np.int64))
         step_type = ring.field("step_type", rows)
-        columns = tf.expand_dims(column + np.arange(length), 1) + 0 * ring.origins
+        columns = tf.expand_dims(column + np.arange(length, dtype=np.int64), 1) + 0 * ring.origins
         begins = _padding.episode_breaks(step_type[:-1], step_type[1:])
         begins = (begins | tf.equal(columns, ring.oldest(head))) & (columns < head)
         episodes = (self._newest + tf.cumsum(tf.cast(begins, tf.int64))) % ring.max_length

@@ -26,7 +26,7 @@ class Frames:
         self._name, self._spec, self._depth = name, spec, depth
         self._batch_size = batch_size
         self._length = self.frames_kept(depth, max_length)
-        self._origins = np.arange(batch_size)[:, None] * self._length
+        self._origins = np.arange(batch_size, dtype=np.int64)[:, None] * self._length
         # Two more: a frame of zeros, and one that takes the writes that are to have no effect.
         self._zeros = np.int64(batch_size * self._length)
         self._frame = self.frame_spec(name, spec, depth)

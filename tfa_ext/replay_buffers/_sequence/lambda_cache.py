@@ -269,7 +269,9 @@ class LambdaReturnCache(tf.Module):
         with tf.control_dependencies([has_block]):
             places = self._random.below((head - oldest - length) * ring.batch_size, blocks)
         origins = (places % ring.batch_size * ring.max_length)[:, None]
-        columns = (oldest + places // ring.batch_size)[:, None] + np.arange(length + 1)
+        columns = (oldest + places // ring.batch_size)[:, None] + np.arange(
+            length + 1, dtype=np.int64
+        )
 
         returns, errors, valid = (
             tf.reshape(part, [-1, self._num_steps]) for part in self._evaluate(origins, columns)
@@ -324,5 +326,7 @@ class LambdaReturnCache(tf.Module):
 
     def _sample(self, batch_size: Any) -> CacheSample:
         origins, columns, returns, valid = self._entries.draw(batch_size, self._random)
-        rows = self._ring.read(origins[:, None], columns[:, None] + np.arange(self._num_steps))
+        rows = self._ring.read(
+            origins[:, None], columns[:, None] + np.arange(self._num_steps, dtype=np.int64)
+        )
         return CacheSample(self._prepare(rows), returns, valid)

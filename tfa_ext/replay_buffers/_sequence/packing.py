@@ -86,10 +86,10 @@ class Packing:
         self, origins: tf.Tensor, starts: tf.Tensor, left: tf.Tensor, stop: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The next link of each chain that has one, and has `left` links to go."""
-        columns = starts[:, None] + np.arange(1, self._length + 1)
+        columns = starts[:, None] + np.arange(1, self._length + 1, dtype=np.int64)
         may_start = self._may_start(origins, columns)
         # Inside an episode, the next link's first row must be in this one too.
-        may_start &= (np.arange(1, self._length + 1) < self._length) | self._opens(
+        may_start &= (np.arange(1, self._length + 1, dtype=np.int64) < self._length) | self._opens(
             origins, columns[:, -1]
         )[:, None]
         last = tf.reduce_max(tf.where(may_start, columns, np.int64(-1)), axis=1)
@@ -99,7 +99,7 @@ class Packing:
 
     def _first_start(self, origins: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         """From `columns` on, or else the head. Only a run of boundary rows has none in reach."""
-        ahead = columns[:, None] + np.arange(self._length)
+        ahead = columns[:, None] + np.arange(self._length, dtype=np.int64)
         none = tf.minimum(columns + self._length, self._head)[:, None]
         return storage.lowest(tf.where(self._may_start(origins, ahead), ahead, none), axis=1)
 

@@ -202,7 +202,7 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         head, length = ring.checked_head(), starts.block_length(ring)
 
         def weigh(column: tf.Tensor) -> None:
-            columns = tf.expand_dims(column + np.arange(length), 1)
+            columns = tf.expand_dims(column + np.arange(length, dtype=np.int64), 1)
             permitted = ring.may_start(column, length, 2, "pad") & (columns < head - 1)
             rows = tf.where(columns < head, ring.rows_at(columns[:, 0]), ring.size)
             weights = tf.where(permitted, self._saved["highest_weight"], 0.0)

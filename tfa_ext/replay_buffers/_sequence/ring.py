@@ -69,7 +69,7 @@ class Ring:
         dense, sparse = ([stored[index] for index in part] for part in (self._dense, self._sparse))
         row_bytes = storage.bytes_per_row(dense) + storage.bytes_per_row(sparse) // stride
         row_bytes += frame_bytes // max_length + _INDEX_BYTES
-        storage.check_fits(self.size, row_bytes, "max_length or batch_size")
+        storage.check_fits(self.size, row_bytes, "max_length or batch_size", on_device=True)
 
         self.origins = np.arange(batch_size, dtype=np.int64) * max_length
         self.head = storage.variable("head")
@@ -157,14 +157,14 @@ class Ring:
 
     def running(self) -> tf.Tensor:
         """How many environments are in the middle of an episode."""
-        rows = self.rows_at(self.head - np.array([1]))
+        rows = self.rows_at(self.head - np.ones(1, np.int64))
         step_type, *end = (self.field(n, rows) for n in ("step_type", "next_step_type", "discount"))
         is_open = tf.not_equal(step_type, _padding.LAST) & ~_padding.is_true_end(*end)
         return tf.math.count_nonzero(is_open & (self.head > self.oldest(self.head)))
 
     def end_episodes(self) -> None:
         """Makes each running episode's newest row its boundary, so that any row may follow."""
-        columns = self.head - np.array([2, 1])
+        columns = self.head - np.array([2, 1], np.int64)
         rows, names = self.rows_at(columns), ("step_type", "next_step_type", "discount")
         step_type, next_step_type, discount = (self.field(name, rows) for name in names)
         # A FIRST row that becomes a boundary no longer ends the episode before it.
@@ -228,7 +228,7 @@ class Ring:
 
         The answer holds for columns whose next `span - 1` columns have been written.
         """
-        rows = self.rows_at(column + np.arange(count + span - 1))
+        rows = self.rows_at(column + np.arange(count + span - 1, dtype=np.int64))
         permitted = tf.ones([count, self.batch_size], tf.bool)
         if episode_ends != "cross":
             step_type = self.field("step_type", rows)
@@ -258,13 +258,15 @@ class Ring:
         its episode's end.
         """
         origins = tf.expand_dims(origins, 1)
-        columns = tf.expand_dims(starts, 1) + np.arange(num_steps)
+        columns = tf.expand_dims(starts, 1) + np.arange(num_steps, dtype=np.int64)
         written = head - starts
         lengths = tf.minimum(written, num_steps)
         if not pack:
             step_type = self.field("step_type", origins + columns % self.max_length)
             ends = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
-            until_end = storage.lowest(tf.where(ends, np.arange(1, num_steps), num_steps), axis=1)
+            until_end = storage.lowest(
+                tf.where(ends, np.arange(1, num_steps, dtype=np.int64), num_steps), axis=1
+            )
             lengths = tf.minimum(lengths, until_end)
         columns = tf.minimum(columns, tf.expand_dims(starts + lengths - 1, 1))
         rows = self.read(origins, columns)

@@ -49,7 +49,7 @@ class StartList:
 
     def _list(self, column: tf.Tensor, stop: tf.Tensor) -> None:
         ring, length = self._ring, block_length(self._ring)
-        columns = column + np.arange(length)
+        columns = column + np.arange(length, dtype=np.int64)
         known = columns < stop
         permitted = ring.may_start(column, length, self._span, self._episode_ends)
         permitted = tf.reshape(permitted & tf.expand_dims(known, 1), [-1])

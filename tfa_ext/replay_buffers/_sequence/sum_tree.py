@@ -24,7 +24,7 @@ class SumTree:
         while not self.levels or size > 1:
             size = math.ceil(size / _FANOUT)
             self.levels.append(storage.variable("sums", tf.zeros(size * _FANOUT), tf.float32))
-        self._children = np.arange(_FANOUT)
+        self._children = np.arange(_FANOUT, dtype=np.int64)
 
     def total(self) -> tf.Tensor:
         return tf.reduce_sum(storage.gather(self.levels[-1], self._children))

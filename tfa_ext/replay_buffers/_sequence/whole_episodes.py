@@ -113,7 +113,9 @@ def read(ring: Ring, access: Access) -> Iterator[Trajectory]:
     order = np.argsort(starts, kind="stable")
     origins, lengths, starts = origins[order], (stops - starts)[order], first + starts[order]
     for group in whole.groups(lengths, whole.rows_at_once(ring.spec)):
-        columns = np.concatenate([starts[at] + np.arange(lengths[at]) for at in group])
+        columns = np.concatenate(
+            [starts[at] + np.arange(lengths[at], dtype=np.int64) for at in group]
+        )
         lanes = np.repeat(origins[group], lengths[group])
         rows, oldest, present = access.run(gather, lanes, columns, key="gather", writes=False)
         if oldest > columns[0] or present != generation:

@@ -9,11 +9,12 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext import datasets
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._wrappers import history
+from tfa_ext.environments._wrappers import action_masks, history
 from tfa_ext.replay_buffers._core.rows import RowSpec
 from tfa_ext.shapes import _batching
 from tfa_ext.training._reading.adapter import TaskAdapter
-from tfa_ext.training.presets import Preset, Replay
+from tfa_ext.training.presets import Preset
+from tfa_ext.training.presets._off_policy import OffPolicy
 
 # Of the bound's size: what a recorder's rounding may add to a float action.
 _TOLERANCE = 1e-5
@@ -21,7 +22,7 @@ _TOLERANCE = 1e-5
 
 def opened(settings: Preset, adapter: TaskAdapter, has_actors: bool) -> "Fitted | None":
     """The run's demonstrations, if it has any."""
-    if not (isinstance(settings, Replay) and settings.demonstrations):
+    if not (isinstance(settings, OffPolicy) and settings.demonstrations):
         return None
     if has_actors:
         raise ValueError("A run that actors feed cannot take demonstrations. Leave out --actors.")
@@ -34,7 +35,7 @@ def opened(settings: Preset, adapter: TaskAdapter, has_actors: bool) -> "Fitted 
 class Fitted:
     """The episodes of the `demonstrations`, as `adapter.env` would have given them."""
 
-    def __init__(self, settings: Replay, adapter: TaskAdapter) -> None:
+    def __init__(self, settings: OffPolicy, adapter: TaskAdapter) -> None:
         self._dataset, self.cloning = datasets.read(settings.demonstrations), settings.cloning
         with_history = settings.previous_action_reward
         self._adapter, self._with_history = adapter, with_history
@@ -43,9 +44,11 @@ class Fitted:
         self._spec = RowSpec({"observation": observation, "action": adapter.code.outer_spec})
 
     def __iter__(self) -> Iterator[Trajectory]:
-        for number, episode in enumerate(self._dataset):
+        for number, (episode, masks) in enumerate(
+            self._dataset._with_info(self._adapter.mask_in_info)
+        ):
             try:
-                fitted = self._fit(episode)
+                fitted = self._fit(episode if masks is None else _with_masks(episode, masks))
             except ValueError as error:
                 raise ValueError(
                     f"The dataset {self._dataset.path} does not fit this task. In episode "
@@ -85,6 +88,11 @@ class Fitted:
         legal = np.take_along_axis(flags, places, axis=1).all(axis=1)[:-1]
         if not legal.all():
             raise ValueError(f"step {legal.argmin()} takes an action that its mask forbids.")
+
+
+def _with_masks(episode: Trajectory, stored: Nest) -> Trajectory:
+    masks = action_masks.from_infos(stored, len(episode.reward))
+    return episode._replace(observation=action_masks.with_mask(episode.observation, masks))
 
 
 def _check(name: str, values: np.ndarray, spec: tf.TensorSpec) -> None:

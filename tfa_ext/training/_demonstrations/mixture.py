@@ -59,7 +59,7 @@ class Mixture:
         shown = self._demonstrations.sample(most, num_steps)[0]
         if num_steps is None:
             shown, own = _as_wide_as(shown, own), _as_wide_as(own, shown)
-        places = np.arange(batch_size)
+        places = np.arange(batch_size, dtype=np.int64)
         places = tf.where(places < count, places, places + most - fewest)
 
         def mixed(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -11,7 +11,9 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext._tf import _graph
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.replay_buffers._core.rows import STATE_FIELD
+from tfa_ext.shapes._padding import LAST
 from tfa_ext.training._demonstrations.fitting import Fitted
+from tfa_ext.training._demonstrations.mixed_cache import MixedCache
 from tfa_ext.training._demonstrations.mixture import Mixture, Share
 from tfa_ext.training.presets import Parts
 
@@ -47,12 +49,20 @@ class Demonstrations:
         # The policy goes through all lanes at once.
         lanes = min(max(self._rows // (4 * longest), 1), _MOST_LANES) if self._state_fields else 1
         length = max(math.ceil(self._rows / lanes) + longest * (lanes > 1), num_steps or 0)
-        self.buffer: Any = parts.new_buffer(lanes, length)
+        # A cache draws blocks, of which the rows at a lane's two ends would lie in too few.
+        margin = parts.cache._block_size if parts.cache else 0
+        self.buffer: Any = parts.new_buffer(lanes, length + 2 * margin)
+        self._add_boundary_rows(lanes, margin)
         self.buffer.add_episodes(self._with_blank_info())
+        self._add_boundary_rows(lanes, margin)
+        self.cache = parts.new_cache(self.buffer) if parts.new_cache else None
         self._refreshed_at = -math.inf
         self._replay = tf.function(self._replay_policy, autograph=False)
 
-    def mixed_with(self, experience: Any, share: float) -> Mixture:
+    def mixed_with(self, experience: Any, share: float) -> Mixture | MixedCache:
+        """`experience` is the run's cache if it has one, and else its buffer; or `None`."""
+        if self.cache:
+            return MixedCache(self._agent, experience, self.cache, share, self._drawn)
         return Mixture(experience, self.buffer, share, self._drawn)
 
     def refresh_states_if_due(self) -> None:
@@ -61,6 +71,14 @@ class Demonstrations:
         if self._state_fields and passes >= _PASSES_BETWEEN_REFRESHES:
             self._replay()
             self._refreshed_at = updates
+
+    def _add_boundary_rows(self, lanes: int, count: int) -> None:
+        blank = tf.nest.map_structure(
+            lambda spec: np.zeros((lanes, *spec.shape), spec.dtype.as_numpy_dtype),
+            _graph.plain(self._agent.collect_data_spec),
+        )
+        for _ in range(count):
+            self.buffer.add_batch(blank._replace(step_type=blank.step_type + LAST))
 
     def _with_blank_info(self) -> Iterator[Trajectory]:
         spec = _graph.plain(self._agent.collect_data_spec.policy_info)

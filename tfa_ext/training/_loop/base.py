@@ -91,6 +91,8 @@ class SteppingLoop(Loop):
         seed = _graph.pick_seed(seed)
         self._step = LoopStep(keyed_twin(policy), observe, learner, self.steps, self.updates, seed)
         self._jit_compile = jit_compile
+        # XLA reaches only the variables of the device that it runs on.
+        self._device = _graph.current_device()
         self._memo = _Memo(2**62 if bridge.is_interruptible else _FIRST_SLICE * bridge.batch_size)
         self._rewind = _Rewind()
 
@@ -149,7 +151,10 @@ class SteppingLoop(Loop):
             None,
         )
         try:
-            carry, tally = bridge.call(self._graph().run_until, tf.constant(stop, tf.int64), carry)
+            with tf.device(self._device):
+                carry, tally = bridge.call(
+                    self._graph().run_until, tf.constant(stop, tf.int64), carry
+                )
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
             is_refusal = isinstance(memo.graph, CompiledLoop) and _XLA_REFUSED.search(error.message)
             if memo.has_run or not is_refusal:

@@ -165,7 +165,13 @@ class _PythonBridge(Bridge):
         # Traced here, where the caller's device scope and summary writer hold.
         eager = tf.config.functions_run_eagerly()
         graph = function if eager else function.get_concrete_function(*args)
-        pending = _threads.in_background(lambda: graph(*args))
+        device = _graph.current_device()
+
+        def call_there() -> Any:
+            with tf.device(device):
+                return graph(*args)
+
+        pending = _threads.in_background(call_there)
         try:
             _wait_for(pending)
         except BaseException:

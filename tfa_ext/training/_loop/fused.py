@@ -79,7 +79,7 @@ class FusedLoop(SteppingLoop):
         if jit_compile and is_locked:
             raise ValueError("XLA cannot compile a lock: build the buffer with thread_safe=False.")
         learner: learners.Learner
-        if isinstance(buffer, LambdaReturnCache):
+        if isinstance(buffer, learners.Cache):
             if prepare is not None:
                 raise ValueError("A cache takes `prepare` itself: give it to LambdaReturnCache.")
             learner = learners.CacheLearner(buffer, warmup_steps)

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import tensorflow as tf
 from tf_agents.agents import TFAgent
@@ -11,7 +11,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
-from tfa_ext.replay_buffers import LambdaReturnCache, PrioritizedInfo, SequenceReplayBuffer
+from tfa_ext.replay_buffers import PrioritizedInfo, SequenceReplayBuffer
 
 
 class Learner(abc.ABC):
@@ -158,10 +158,24 @@ def train_on(agent: TFAgent, experience: Nest, weights: Any) -> tuple[tf.Tensor,
     return loss, tf.reduce_max(tf.reshape(tf.abs(extra.td_error), [weights.shape[0], -1]), 1)
 
 
+@runtime_checkable
+class Cache(Protocol):
+    """What a loop asks of a `LambdaReturnCache`."""
+
+    @property
+    def updates_per_refresh(self) -> int: ...
+
+    def add_batch(self, items: Trajectory) -> Any: ...
+
+    def refresh_due(self) -> tf.Tensor: ...
+
+    def train(self) -> tf.Tensor: ...
+
+
 class CacheLearner(Learner):
     """Follows a `LambdaReturnCache`'s own schedule."""
 
-    def __init__(self, cache: LambdaReturnCache, warmup_steps: int) -> None:
+    def __init__(self, cache: Cache, warmup_steps: int) -> None:
         self._cache = cache
         self._warmup_steps = warmup_steps
 

@@ -87,6 +87,11 @@ class TaskAdapter:
         self.convolves = any(plan.height_axis is not None for plan in self._plans.values())
         self._tell_validator(batch)
 
+    @property
+    def mask_in_info(self) -> str | None:
+        """The mask's name, if it comes from `info`."""
+        return self._mask.info_key if self._mask else None
+
     def splitter_under(self, *path: str) -> Callable[[Nest], tuple[Nest, Nest]] | None:
         """For observations that hold those of `bare_env` at `path`."""
         if self._mask is None:
@@ -185,7 +190,7 @@ class TaskAdapter:
                 batch.validator.pictures.update([name] * (side < _plans.SMALLEST_PICTURE))
 
     def _with_mask(self, batch: Batch) -> Environment:
-        key = self._mask.info_key if self._mask else None
+        key = self.mask_in_info
         return environments.InfoMaskWrapper(batch, key) if key else batch
 
 

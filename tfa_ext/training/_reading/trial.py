@@ -18,7 +18,7 @@ def step_at_random(task: TaskAdapter) -> None:
 
     @tf.function(autograph=False)
     def step(before: TimeStep, number: tf.Tensor) -> TimeStep:
-        random = _draws.Draws(_draws.key(number, np.arange(batch.batch_size)))
+        random = _draws.Draws(_draws.key(number, np.arange(batch.batch_size, dtype=np.int64)))
 
         def draw(leaf: tf.TensorSpec) -> Nest:
             if not leaf.dtype.is_integer:

@@ -1,5 +1,6 @@
 """The files of a run folder that training writes and reports read. Needs no TensorFlow."""
 
+import contextlib
 import csv
 import io
 import json
@@ -12,6 +13,7 @@ FORMAT_VERSION = 3
 """Of a run's folder and a server's. A checkpoint's manifest has a version of its own."""
 CONFIG = "config.json"
 EVALUATIONS = "eval.csv"
+_WAITING = "eval.newer.csv"
 
 
 class EvalRow(NamedTuple):
@@ -70,14 +72,22 @@ def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_V
 def write_evaluations(folder: Path, rows: Iterable[EvalRow]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([EvalRow._fields, *rows])
-    write_atomically(folder / EVALUATIONS, text.getvalue())
+    try:
+        write_atomically(folder / EVALUATIONS, text.getvalue())
+    except PermissionError:
+        # Windows cannot replace a file that a spreadsheet has open.
+        write_atomically(folder / _WAITING, text.getvalue())
+    else:
+        with contextlib.suppress(PermissionError):
+            (folder / _WAITING).unlink(missing_ok=True)
 
 
 def read_evaluations(folder: Path) -> list[EvalRow]:
     """The rows of `eval.csv` by step, or none if the run has not written it yet."""
-    path = folder / EVALUATIONS
-    if not path.exists():
+    paths = [path for name in (_WAITING, EVALUATIONS) if (path := folder / name).exists()]
+    if not paths:
         return []
+    path = max(paths, key=lambda path: path.stat().st_mtime_ns)
     # A crash can leave a file longer than what was written, and the rest reads as NUL. The line
     # that it touches may be cut short, so that goes too.
     text = path.read_text(encoding="utf-8-sig", errors="replace")

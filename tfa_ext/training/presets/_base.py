@@ -171,19 +171,20 @@ class Compiled(Preset):
 
     xla: bool | None = setting(
         None,
-        "compile the loop with XLA; by default it does, but not convolutions on a CPU",
+        "compile with XLA; by default it does, but not for convolutions on a CPU",
         may_change=True,
         topic=RUNNING,
     )
 
-    def with_xla(self, convolves_on_cpu: bool) -> "Compiled":
+    def with_xla(self, pays: bool) -> "Compiled":
         """Decides whether the loop compiles, once the task is known.
 
         Args:
-          convolves_on_cpu: There, XLA's convolutions cost more than the rest of compiling saves.
+          pays: Whether it should by default.
 
         Returns:
-          The preset, with `True` or `False` for `xla`.
+          The preset, with `True` or `False` for `xla`. Where another setting keeps the loop from
+          compiling, `None` stays, and the buffer's draws and the memory's sweeps still compile.
 
         Raises:
           ValueError: If `xla` is asked for, and another setting rules it out.
@@ -191,7 +192,7 @@ class Compiled(Preset):
         obstacle = self._xla_obstacle()
         if self.xla and obstacle:
             raise ValueError(f"xla has no effect with {obstacle}. Leave one of them out.")
-        return self._or_else(xla=not (convolves_on_cpu or obstacle))
+        return self if obstacle else self._or_else(xla=pays)
 
     def _xla_obstacle(self) -> str | None:
         return None

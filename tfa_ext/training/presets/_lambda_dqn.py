@@ -136,19 +136,42 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
 
         assert self.entry_length
         _memory.check_fits(self.cache_size * _BYTES_A_CACHED_STEP, "The cache", "cache_size")
-        agent = self._agent(agents.LambdaDqnAgent, context)
+        agent = self._agent(agents.LambdaDqnAgent, context, **self._cloning(context))
         rows = self.batch_size * self.entry_length
         _limits.check_batch(self, agent.collect_data_spec, rows, "batch_size or entry_length")
+
+        def new_buffer(num_envs: int, length: int) -> Any:
+            sized = dataclasses.replace(self, num_envs=num_envs, buffer_size=num_envs * length)
+            return sized._ring(replay_buffers.SequenceReplayBuffer, agent, context)
+
         buffer = self._ring(replay_buffers.SequenceReplayBuffer, agent, context)
+        return Parts(
+            agent,
+            buffer,
+            LoopOptions(
+                self.batch_size,
+                self.entry_length,
+                warmup_steps=self.warmup_steps,
+                jit_compile=bool(self.xla),
+            ),
+            self._cache(buffer, agent, context, self.refresh_period),
+            metrics={**self._metrics(context, buffer), "epsilon": self._epsilon(context)},
+            new_buffer=new_buffer,
+            new_cache=lambda other: self._cache(other, agent, context, refresh_period=1),
+        )
+
+    def _cache(self, buffer: Any, agent: Any, context: Context, refresh_period: int) -> Any:
+        from tfa_ext import replay_buffers
+
         with _limits.sized_by(self, "cache_size"):
-            cache = replay_buffers.LambdaReturnCache(
+            return replay_buffers.LambdaReturnCache(
                 buffer,
                 agent,
                 cache_size=self.cache_size,
                 block_size=self.block_size,
                 batch_size=self.batch_size,
-                num_steps=self.entry_length,
-                refresh_period=self.refresh_period,
+                num_steps=self.entry_length or 1,
+                refresh_period=refresh_period,
                 refresh_unit=self.refresh_unit,
                 updates_per_refresh=self.updates_per_refresh or None,
                 priorities=self.priorities,
@@ -156,9 +179,6 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
                 priority_steps=self.priority_steps,
                 seed=context.new_seed(),
             )
-        metrics = {**self._metrics(context, buffer), "epsilon": self._epsilon(context)}
-        options = LoopOptions(warmup_steps=self.warmup_steps, jit_compile=bool(self.xla))
-        return Parts(agent, buffer, options, cache, metrics=metrics)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,6 +50,27 @@ class OffPolicy(ValueLearning):
     warmup_steps: int = setting(
         _defaults.Loop.warmup_steps, "steps before the first update", low=0, topic=REPLAY
     )
+    demonstrations: str = setting(
+        "",
+        "a Minari dataset's folder, to learn from too",
+        may_change=True,
+        convert=absolute,
+        topic=SHOWN,
+    )
+    demonstration_share: float = setting(
+        0.25, "their share of each batch", low=0, high=1, needs=_SHOWN, may_change=True, topic=SHOWN
+    )
+    cloning: float = setting(
+        1.0,
+        "the weight of the loss that imitates their actions",
+        low=0,
+        needs=_SHOWN,
+        may_change=True,
+        topic=SHOWN,
+    )
+    pretrain_updates: int = setting(
+        0, "updates on them alone, before the first step", low=0, needs=_SHOWN, topic=SHOWN
+    )
 
     inner_names: ClassVar[Mapping[str, str]] = {
         "max_length": "buffer_size/num_envs",
@@ -83,6 +104,10 @@ class OffPolicy(ValueLearning):
         if buffer is not None:
             metrics["buffer_fill"] = lambda: min(int(buffer.num_frames()) / self.buffer_size, 1)
         return metrics
+
+    def _cloning(self, context: Context) -> dict[str, Any]:
+        """The agent's argument, where it is needed, so that any other agent can take its place."""
+        return {"cloning": context.cloning} if context.cloning else {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,27 +143,6 @@ class Replay(OffPolicy):
     )
     her_goals: int = setting(
         4, "relabelled windows for each real one", low=0, needs=_HER, topic=SHOWN
-    )
-    demonstrations: str = setting(
-        "",
-        "a Minari dataset's folder, to learn from too",
-        may_change=True,
-        convert=absolute,
-        topic=SHOWN,
-    )
-    demonstration_share: float = setting(
-        0.25, "their share of each batch", low=0, high=1, needs=_SHOWN, may_change=True, topic=SHOWN
-    )
-    cloning: float = setting(
-        1.0,
-        "the weight of the loss that imitates their actions",
-        low=0,
-        needs=_SHOWN,
-        may_change=True,
-        topic=SHOWN,
-    )
-    pretrain_updates: int = setting(
-        0, "updates on them alone, before the first step", low=0, needs=_SHOWN, topic=SHOWN
     )
 
     def replay(
@@ -211,10 +215,6 @@ class Replay(OffPolicy):
             episode_ends=buffer_options.get("episode_ends", "pad"),
             new_buffer=new_buffer,
         )
-
-    def _cloning(self, context: Context) -> dict[str, Any]:
-        """The agent's argument, where it is needed, so that any other agent can take its place."""
-        return {"cloning": context.cloning} if context.cloning else {}
 
     def _windows(self, agent: Any, context: Context, **options: Any) -> Any:
         from tfa_ext import replay_buffers

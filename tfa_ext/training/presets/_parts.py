@@ -99,6 +99,7 @@ class Parts:
       schedules: Float variables of the agent that a warm start leaves as they are.
       new_buffer: Makes an empty buffer like `buffer` for demonstrations, from its number of
         environments and the rows of each.
+      new_cache: Makes a cache like `cache` on such a buffer.
     """
 
     agent: "TFAgent"
@@ -112,6 +113,7 @@ class Parts:
     episode_ends: Literal["pad", "pack"] = "pad"
     schedules: Sequence["tf.Variable"] = ()
     new_buffer: Callable[[int, int], "Buffer"] | None = None
+    new_cache: Callable[["Buffer"], "LambdaReturnCache"] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.loop_options, Mapping):
