@@ -245,7 +245,7 @@ def test_an_environment_that_is_stuck_on_first_is_refused(name):
 def test_members_that_ignore_their_seeds_get_a_warning(name):
     with pytest.warns(UserWarning, match="ignore their seeds"):
         run = run_on(name, "seed", eval_episodes=10)
-        run.evaluate(), run.evaluate()
+        run.learn(1).evaluate()
 
 
 def test_an_index_that_xla_would_clamp_is_refused():

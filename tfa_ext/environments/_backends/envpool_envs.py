@@ -138,19 +138,25 @@ class EnvPoolBatch(Batch, PyEnvironment):
             action = gym_spaces.in_space(space, action)
         lives = self._info.get("lives")
         observation, reward, terminated, truncated, self._info = self._pool.step(action)
-        restarts, stops = self._cut, terminated.copy()
+        stops = terminated.copy()
+
+        def start_again(seen: Any, info: dict[str, Any]) -> None:
+            rows = info["env_id"]
+            for field, new in zip(*map(tf.nest.flatten, ((observation, self._info), (seen, info)))):
+                field[rows] = new
+            terminated[rows] = truncated[rows] = stops[rows] = False
+
         if self._options.get("zero_discount_on_life_loss"):
             # Only the pool's own discount shows it, and its gymnasium interface drops that.
             stops |= (self._info["lives"] < lives) & ~self._ended
+        if self._cut.size:
+            start_again(*self._pool.reset(self._cut))
         if self._joins_lives:
-            goes_on = terminated & ~truncated & (self._info["terminated"] == 0)
-            restarts = np.union1d(restarts, np.flatnonzero(goes_on)).astype(np.int32)
-        if restarts.size:
-            fresh = self._pool.reset(restarts)
-            rows = fresh[1]["env_id"]
-            for field, new in zip(*map(tf.nest.flatten, ((observation, self._info), fresh))):
-                field[rows] = new
-            terminated[rows] = truncated[rows] = stops[rows] = False
+            rows = np.flatnonzero(terminated & ~truncated & (self._info["terminated"] == 0))
+            if rows.size:
+                # A step starts the next life, where a reset would start a new game.
+                seen, *_, info = self._pool.step(action[rows], rows.astype(np.int32))
+                start_again(seen, info)
         return self._time_step(observation, reward, terminated, truncated, stops)
 
     def _time_step(

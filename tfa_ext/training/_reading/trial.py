@@ -10,6 +10,9 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._backends.validator import CAREFUL_STEPS
 from tfa_ext.training._reading.adapter import TaskAdapter
 
+# Enough to show members that ignore their seeds.
+_RESETS = 10
+
 
 def step_at_random(task: TaskAdapter) -> None:
     """Uncompiled, an index out of range is an error, where XLA would clamp it without a word."""
@@ -30,9 +33,13 @@ def step_at_random(task: TaskAdapter) -> None:
 
         return batch.step(task.code.decode(tf.nest.map_structure(draw, spec)))
 
-    time_step = batch.reset()
-    for number in range(CAREFUL_STEPS):
+    def checked(time_step: TimeStep) -> TimeStep:
         batch.validator.see(tf.nest.map_structure(np.asarray, time_step), batch.member_infos)
+        return time_step
+
+    for _ in range(_RESETS):
+        time_step = checked(batch.reset())
+    for number in range(CAREFUL_STEPS):
         try:
             time_step = step(time_step, tf.constant(number, tf.int64))
         except tf.errors.InvalidArgumentError as error:
@@ -41,3 +48,4 @@ def step_at_random(task: TaskAdapter) -> None:
                 f"The task fails on a random action within its bounds: {cause}"
             ) from error
         batch.raise_for_fault()
+        checked(time_step)
