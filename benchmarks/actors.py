@@ -38,7 +38,7 @@ def serving(
             # Short windows, so that the cost of an item shows, and not that of its bytes.
             values.update(cell="lstm", packed=False)
         flags = {"agent": agent, "root_dir": folder, "address": f"127.0.0.1:{port}", **values}
-        flags.update(samples_per_insert=0, threads=1, steps=10**9)
+        flags.update(samples_per_insert=0, threads=1, steps=10**9, listen_on_network=True)
 
         def start(role: str) -> subprocess.Popen[bytes]:
             arguments = [_setting_flags.as_flag(*flag) for flag in {**flags, "role": role}.items()]

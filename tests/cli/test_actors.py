@@ -19,6 +19,7 @@ pytest.importorskip("reverb")
 SMALL = [
     *("--warmup_steps=100", "--eval_interval=200", "--buffer_size=2000", "--batch_size=16"),
     *("--hidden_sizes=16", "--learning_rate=0.01", "--updates_per_step=0.5", "--threads=1"),
+    "--listen_on_network",
 ]
 
 

@@ -94,6 +94,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--hidden_sizes=wide"], "sizes such as"),
         (["sweep", "--agents=dqn", "--envs=CartPole-P", "--vary=gamma=0.9,2"], "gamma must be"),
         (["train", "--agent=ppo", "--actors=2"], "Actors can feed these agents"),
+        (["train", "--actors=2"], "then pass --listen_on_network"),
         (["train", "--role=actor"], "--role and --address go together"),
         (["train", "--role=actor", "--address=here"], "HOST:PORT"),
         (["train", "--buffer_size=" + "9" * 400], "buffer_size must be"),

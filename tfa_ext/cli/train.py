@@ -54,12 +54,26 @@ flags.DEFINE_float(
     lower_bound=0,
     flag_values=_FLAGS,
 )
+flags.DEFINE_bool(
+    "listen_on_network",
+    False,
+    "let Reverb's server open its port, on every interface and with no authentication",
+    flag_values=_FLAGS,
+)
 _common.define_trust(_FLAGS)
 _OWN_FLAGS = {
     _setting.FIRST: ["agent", "steps", "root_dir"],
     _setting.TASK: list(_registry.file_options()),
     _setting.EVALUATION: ["stop_at_return"],
-    _setting.RUNNING: ["threads", "trust", "actors", "role", "address", "samples_per_insert"],
+    _setting.RUNNING: [
+        "threads",
+        "trust",
+        "actors",
+        "role",
+        "address",
+        "listen_on_network",
+        "samples_per_insert",
+    ],
 }
 _SETTINGS = _setting_flags.SettingFlags(_FLAGS)
 
@@ -158,6 +172,12 @@ def _check_flags(settings: presets.Preset) -> None:
         raise ValueError(
             f"Actors can feed these agents, without --her or --demonstrations: {', '.join(served)}"
             ", and any subclass of presets.Replay."
+        )
+    elif _FLAGS.role in (None, "server") and not _FLAGS.listen_on_network:
+        raise ValueError(
+            "Reverb's server listens on every network interface, and whoever reaches its port can "
+            "read and replace the experience and the weights. Close the port to untrusted hosts, "
+            "and then pass --listen_on_network."
         )
 
 
