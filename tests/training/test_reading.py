@@ -102,7 +102,7 @@ def task(observation_space, action_space):
 
 def reading(observation_space, action_space, agent="dqn", **settings):
     env = environments.load(lambda: task(observation_space, action_space))
-    return adapter.TaskAdapter(env, _config.BUILT_IN[agent](**settings))
+    return adapter.TaskAdapter(env, _config.BUILT_IN[agent](**settings), recodes_actions=True)
 
 
 @pytest.mark.parametrize("most_joint", [1, 10_000])

@@ -98,7 +98,7 @@ def test_self_play_alone_finds_the_winning_strategy():
     with Run(
         "pqn", Nim, verbose=False, self_play=1, epsilon=0.2, epsilon_steps=2000, **SMALL
     ) as run:
-        assert {env.opponent for env in run._live.components.bare_env.envs} == {None}
+        assert {env.opponent for env in run._live.components.adapter.bare_env.envs} == {None}
         assert run.learn(15_000).evaluate(20).mean == 1
 
 
@@ -113,7 +113,7 @@ def test_the_pool_holds_past_policies_repeats_and_resumes(tmp_path):
         )
 
     with start(tmp_path) as run:
-        opponents = [env.opponent for env in run._live.components.bare_env.envs]
+        opponents = [env.opponent for env in run._live.components.adapter.bare_env.envs]
         assert opponents == [None] * 8 + ["random"] * 4 + ["best"] * 4
         first = np.concatenate([np.ravel(variable) for variable in run.policy.variables()])
         assert np.array_equal(pool(run.learn(100))[0][-10:], first[-10:])

@@ -1,5 +1,6 @@
-"""Policies for recurrent agents."""
+"""Policies for recurrent agents, and the export of any policy."""
 
+from tfa_ext.policies._export import export
 from tfa_ext.policies._state_recording import StateRecordingPolicy
 
-__all__ = ["StateRecordingPolicy"]
+__all__ = ["StateRecordingPolicy", "export"]

@@ -9,7 +9,6 @@ from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
-from tfa_ext.replay_buffers._core import inline
 from tfa_ext.replay_buffers._episodic.finished import EPISODES, ROWS, TRANSITIONS
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import COMPLETE, ID, LENGTH
@@ -17,6 +16,8 @@ from tfa_ext.shapes import _padding
 
 # Finding the episodes that are long enough takes work in proportion to all.
 _MOST_REDRAWS = 16
+# That search goes by pages, since XLA needs fixed shapes.
+_PAGE = 256
 
 
 class EpisodeReader:
@@ -30,35 +31,49 @@ class EpisodeReader:
     def can_sample(self, num_steps: int | None) -> tf.Tensor:
         if self._pad or (num_steps or 1) == 1:
             return self._ledger.total(self._weighed_by(num_steps)) > 0
-        return tf.reduce_any(self.readable()[:, LENGTH] >= num_steps)
+
+        def has_one(_: Any, lengths: tf.Tensor, found: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_any(lengths >= num_steps)
+
+        return self._through_records(has_one, tf.constant(False), is_done=lambda found: found)
 
     def sample(self, batch_size: Any, num_steps: int | None, xla: bool) -> tuple[Nest, tf.Tensor]:
         """Whole episodes, which are equally likely, or windows, which go by length."""
         by, indexed = self._weighed_by(num_steps), self._update_index()
 
-        def draw() -> tuple[Nest, tf.Tensor, tf.Tensor]:
+        def draw() -> tuple[Any, tf.Tensor, tf.Tensor]:
             records, starts, total = self._locate(
                 lambda end: self._random.below(end, batch_size), by
             )
-            if num_steps is None or not self._pad:
+            if num_steps is None:
                 # What follows cannot run on the records of an empty buffer.
                 with tf.control_dependencies([self._check_not_empty(total, by)]):
                     records = tf.identity(records)
-            if num_steps is None:
                 longest = tf.reduce_max(records[:, LENGTH])
-                return self._rows(records, 0, tf.range(longest), indexed), records[:, ID], total
+                rows = self._rows(records, 0, tf.range(longest), indexed)
+                return (rows, longest), records[:, ID], total
+            longest = tf.constant(num_steps, tf.int64)
             if not self._pad:
-                records = self._redraw_short(records, num_steps, by)
+                records, longest = self._redraw_short(records, num_steps, by)
             if not self._ledger.pad_ends:
                 choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
                 starts = self._random.below(choices, batch_size)
-            return (
-                self._rows(records, starts, np.arange(num_steps, dtype=np.int64), indexed),
-                records[:, ID],
-                total,
-            )
+            rows = self._rows(records, starts, np.arange(num_steps, dtype=np.int64), indexed)
+            return (rows, longest), records[:, ID], total
 
-        return self._checked(draw, by, xla and self._pad and num_steps is not None)
+        (rows, longest), ids = self._checked(draw, by, xla and num_steps is not None)
+        if self._pad or num_steps is None:
+            return rows, ids
+        # An empty buffer has a message of its own, which comes first.
+        with tf.control_dependencies([ids]):
+            fits = _graph.check(
+                longest >= num_steps,
+                f"No episode has num_steps={num_steps} rows. Lower num_steps, or store "
+                "trajectories with pad_windows=True. The longest has",
+                longest,
+            )
+        with tf.control_dependencies([fits]):
+            return rows, tf.identity(ids)
 
     def sample_packed(self, batch_size: Any, num_steps: int, xla: bool) -> tuple[Nest, tf.Tensor]:
         """Stretches of a circular tape that holds every episode, each from a uniform row."""
@@ -183,11 +198,18 @@ class EpisodeReader:
             f"This sample needs {needs}; can_sample() tells when it is there.",
         )
 
-    def _redraw_short(self, records: tf.Tensor, num_steps: int, by: int) -> tf.Tensor:
-        """Replaces episodes that are too short: by a few more draws, and then among the others."""
+    def _redraw_short(
+        self, records: tf.Tensor, num_steps: int, by: int
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Replaces episodes that are too short: by a few more draws, and then among the others.
+
+        Returns:
+          The records, and a length that is below `num_steps` only if it is the longest there is.
+        """
+        count, zero = _graph.dimension(records, 0), tf.constant(0, tf.int64)
 
         def draw_again(before: tf.Tensor) -> list[tf.Tensor]:
-            drawn, *_ = self._locate(lambda end: self._random.below(end, tf.shape(before)[0]), by)
+            drawn, *_ = self._locate(lambda end: self._random.below(end, count), by)
             drawn = tf.where(before[:, LENGTH, None] < num_steps, drawn, before)
             return [tf.ensure_shape(drawn, before.shape)]
 
@@ -199,20 +221,41 @@ class EpisodeReader:
         )
         short = records[:, LENGTH] < num_steps
 
-        def redraw() -> tf.Tensor:
-            candidates = self.readable()
-            lengths = candidates[:, LENGTH]
-            sums = tf.cumsum(tf.where(lengths >= num_steps, lengths, 0))
-            fits = _graph.check(
-                sums[-1] > 0,
-                f"No episode has num_steps={num_steps} rows. Lower num_steps, or store "
-                "trajectories with pad_windows=True. The longest has",
-                tf.reduce_max(lengths),
-            )
-            with tf.control_dependencies([fits]):
-                points = self._random.below(sums[-1], tf.size(short))
-            drawn = tf.gather(candidates, tf.searchsorted(sums, points, side="right"))
-            return tf.where(short[:, None], drawn, records)
+        def draw_from_page(page: tf.Tensor, lengths: tf.Tensor, so_far: Any) -> Any:
+            """A page takes a draw over as often as its share of the weight seen so far."""
+            drawn, weight, longest = so_far
+            sums = tf.cumsum(tf.where(lengths >= num_steps, lengths, zero))
+            points = self._random.below(weight + sums[-1], count)
+            places = tf.reduce_sum(tf.cast(sums <= points[:, None], tf.int32), axis=1)
+            of_page = tf.gather(page, tf.minimum(places, tf.size(sums) - 1))
+            drawn = tf.where((short & (points < sums[-1]))[:, None], of_page, drawn)
+            longest = tf.maximum(longest, tf.reduce_max(lengths))
+            return tf.ensure_shape(drawn, records.shape), weight + sums[-1], longest
 
-        drawn = inline.when(tf.reduce_any(short), inline.in_pool(redraw), records)
-        return tf.ensure_shape(drawn, records.shape)
+        drawn, _, longest = _xla.once(
+            tf.reduce_any(short),
+            lambda: self._through_records(draw_from_page, (records, zero, zero)),
+            (records, zero, zero + num_steps),
+        )
+        return drawn, longest
+
+    def _through_records(
+        self, visit: Callable[..., Any], state: Any, is_done: Callable[[Any], Any] = lambda _: False
+    ) -> Any:
+        """Folds `visit(records, readable_lengths, state)` over all episodes, newest first."""
+        ledger, oldest = self._ledger, self._ledger.oldest()
+        table = ledger.table.read_value()
+
+        def turn(end: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any]:
+            numbers = end - np.arange(1, _PAGE + 1, dtype=np.int64)
+            page = ledger.finished.records(tf.maximum(numbers, oldest))
+            columns = tf.unstack(page, axis=1)
+            lengths = ledger.weigh(columns, ROWS, columns[COMPLETE] > 0)
+            return end - _PAGE, visit(page, lengths * tf.cast(numbers >= oldest, tf.int64), state)
+
+        state = visit(table, ledger.weigh(tf.unstack(table, axis=1), ROWS), state)
+        return tf.while_loop(
+            lambda end, state: (end > oldest) & tf.logical_not(is_done(state)),
+            turn,
+            (ledger.finished.count.read_value(), state),
+        )[1]

@@ -34,6 +34,10 @@ class CategoricalDqn(base.Adapter):
 
     _q_network: Any
 
+    def _loss_on_sequences(self, experience: Trajectory, **options: Any) -> LossInfo:
+        # Stock's `loss` calls the `_loss` that the agent had when it was built.
+        return self._loss(experience, **options)
+
     @_graph.no_autograph
     def _loss(self, experience: Trajectory, **options: Any) -> LossInfo:
         if self._batch_in_hand() is None:

@@ -1,19 +1,18 @@
 """Keeps the best policy's weights, and exports policies that need only TensorFlow."""
 
 import contextlib
-import logging
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.policies import PolicySaver, TFPolicy
+from tf_agents.policies import TFPolicy
 
-from tfa_ext._system import _paths, _versions
+from tfa_ext._system import _paths
 from tfa_ext._tf._checkpoints import StoredGraph
+from tfa_ext.policies._export import Exporter
 from tfa_ext.training._storage import files
 
 
@@ -46,14 +45,13 @@ def export(
     folder: Path, policy: TFPolicy, step: int, best: BestWeights, best_step: int | None
 ) -> None:
     """Writes the policy as it is now and, if there was an evaluation, at its best."""
-    with _quiet():
-        train_step = tf.Variable(step, dtype=tf.int64, trainable=False)
-        saver = PolicySaver(policy, train_step=train_step)
-        _save(saver, folder / files.EXPORTS["final"])
-        if best_step is not None:
-            train_step.assign(best_step)
-            with best.in_use():
-                _save(saver, folder / files.EXPORTS["best"])
+    train_step = tf.Variable(step, dtype=tf.int64, trainable=False)
+    exporter = Exporter(policy, train_step)
+    files.replace_directory(folder / files.EXPORTS["final"], exporter.write)
+    if best_step is not None:
+        train_step.assign(best_step)
+        with best.in_use():
+            files.replace_directory(folder / files.EXPORTS["best"], exporter.write)
 
 
 def stored_weights(export: Path) -> list[np.ndarray]:
@@ -69,28 +67,6 @@ def stored_weights(export: Path) -> list[np.ndarray]:
 
 def twin(policy: TFPolicy) -> Any:
     """A policy of any kind again, with variables of its own: `model_variables`, in their order."""
-    _versions.check_export()
-    with _quiet(), tempfile.TemporaryDirectory() as folder:
-        PolicySaver(policy).save(folder)
+    with tempfile.TemporaryDirectory() as folder:
+        Exporter(policy).write(Path(folder))
         return tf.saved_model.load(folder)
-
-
-def _save(saver: PolicySaver, target: Path) -> None:
-    parent = _paths.literal(target.parent)
-    try:
-        files.replace_directory(target, lambda draft: saver.save(str(parent / draft.name)))
-    except tf.errors.OpError as error:
-        raise OSError(f"Could not export to {target}: {error.message}.") from error
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """SavedModel warns of renamed inputs and of `distribution`, which exports leave out."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)

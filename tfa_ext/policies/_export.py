@@ -1,0 +1,88 @@
+"""Any policy as a SavedModel that needs only TensorFlow."""
+
+import contextlib
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tf_agents.policies import PolicySaver, TFPolicy
+from tf_agents.trajectories import PolicyStep, TimeStep
+
+from tfa_ext._system import _paths, _versions
+from tfa_ext._tf._graph import Nest
+
+
+def export(policy: TFPolicy, folder: str | os.PathLike[str]) -> None:
+    """Writes a SavedModel with `action` and `get_initial_state`, as a run's `policy/` is.
+
+    What `PolicySaver` writes by itself loads only beside TensorFlow Probability, for the sake of
+    its `distribution`. An export has none.
+
+    Args:
+      policy: Any `TFPolicy`, such as `agent.policy`.
+      folder: Where to write it.
+
+    Raises:
+      ValueError: If `policy` is no `TFPolicy`.
+      OSError: If the folder cannot be written to.
+    """
+    if not isinstance(policy, TFPolicy):
+        raise ValueError(f"export takes a TFPolicy, such as agent.policy, not {policy!r}.")
+    Exporter(policy).write(Path(folder))
+
+
+class Exporter:
+    """Traces a policy once, and writes it with the weights that it has at each call."""
+
+    def __init__(self, policy: TFPolicy, train_step: tf.Variable | None = None) -> None:
+        _versions.check_export()
+        with _quiet():
+            self._saver = PolicySaver(_Actions(policy), train_step=train_step)
+        del self._saver.policy.distribution
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with _quiet():
+                self._saver.save(str(_paths.literal(folder)))
+        except tf.errors.OpError as error:
+            raise OSError(f"Could not export to {folder}: {error.message}.") from error
+
+
+class _Actions(TFPolicy):
+    """Has no distribution to trace."""
+
+    def __init__(self, policy: TFPolicy) -> None:
+        super().__init__(
+            policy.time_step_spec,
+            policy.action_spec,
+            policy.policy_state_spec,
+            policy.info_spec,
+            clip=False,
+            automatic_state_reset=False,
+            validate_args=False,
+        )
+        self._policy = policy
+
+    def _get_initial_state(self, batch_size: Any) -> Nest:
+        return self._policy.get_initial_state(batch_size)
+
+    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+        return self._policy.action(time_step, policy_state, seed)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """SavedModel warns of renamed inputs and of the missing `distribution`."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
