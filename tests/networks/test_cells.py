@@ -14,7 +14,7 @@ from tf_agents.trajectories import TimeStep, Trajectory, time_step_spec
 
 from tfa_ext import networks
 from tfa_ext.networks import RecurrentQNetwork, _cells
-from tfa_ext.networks._cells import _sweep
+from tfa_ext.networks._cells import _delta_sweep, _sweep
 
 VECTOR = BoundedTensorSpec([3], tf.float32, -1, 1)
 DISCRETE = BoundedTensorSpec([], tf.int64, 0, 2)
@@ -62,9 +62,13 @@ EVERY = pytest.mark.parametrize("name", [*BUILT_IN, *OTHERS])
 
 @functools.cache
 def network_of(name):
-    sizes = (7, 8) if name in ("lru", "step_only") else 8
+    sizes = {"lru": (7, 8), "step_only": (7, 8), "delta": 32}.get(name, 8)
     network = RecurrentQNetwork(VECTOR, DISCRETE, None, (4,), sizes, OTHERS.get(name, name), ())
     network.create_variables()
+    for variable in network.trainable_variables:
+        if not variable.numpy().any():
+            # Weights that start at 0 would hide a part.
+            variable.assign(0.03 * tf.random.normal(variable.shape))
     return network
 
 
@@ -105,7 +109,7 @@ def test_a_sequence_gives_the_values_and_gradients_of_its_steps(name):
     assert_all_close(outcome(network, *arguments), stepwise)
 
 
-@pytest.mark.parametrize("name", ["lstm", "gru", "hybrid", "attention", "step_only"])
+@pytest.mark.parametrize("name", ["lstm", "gru", "combined", "attention", "step_only"])
 @pytest.mark.parametrize("mode", ["xla", "unknown_sizes"])
 def test_graphs_give_what_eager_calls_give(name, mode):
     network = network_of(name)
@@ -134,9 +138,11 @@ def test_step_and_sequence_are_what_a_call_runs(name):
     assert_all_close(found, [wanted, wanted[0]])
 
 
-def test_attention_agrees_with_its_steps_across_blocks():
-    network = network_of("short_attention")
-    inputs, step_types = tf.random.normal([1, 67, 3]), 1 - tf.one_hot([40], 67, dtype=tf.int32)
+@pytest.mark.parametrize(("name", "length"), [("short_attention", 67), ("clock", 200)])
+def test_attention_agrees_with_its_steps_across_blocks(name, length):
+    network = network_of(name)
+    inputs = tf.random.normal([1, length, 3])
+    step_types = 1 - tf.one_hot([40], length, dtype=tf.int32)
     stepwise = run_steps(tf.function(network), inputs, step_types, network.get_initial_state(1))
     assert_all_close(tf.nest.flatten(network(inputs, step_types)), tf.nest.flatten(stepwise))
 
@@ -154,7 +160,7 @@ def test_the_past_matters_until_a_reset_and_the_future_never(name):
     ]
 
 
-@pytest.mark.parametrize("name", ["hybrid", "attention", "step_only"])
+@pytest.mark.parametrize("name", ["combined", "attention", "step_only"])
 def test_a_reset_clears_even_a_broken_state(name):
     network, inputs = network_of(name), tf.random.normal([1, 7, 3])
     broken = [s + np.nan if s.dtype.is_floating else s for s in network.get_initial_state(1)]
@@ -162,7 +168,7 @@ def test_a_reset_clears_even_a_broken_state(name):
     np.testing.assert_array_equal(outputs, network(inputs, STEP_TYPES[1:2])[0])
 
 
-@pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "hybrid", "attention"])
+@pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "combined", "attention"])
 def test_ten_thousand_steps_stay_finite(name):
     network = network_of(name)
     inputs = tf.stack([tf.random.normal([10_000, 3]), tf.fill([10_000, 3], 100.0)])
@@ -171,7 +177,7 @@ def test_ten_thousand_steps_stay_finite(name):
     assert all(np.isfinite(result).all() for result in results)
 
 
-@pytest.mark.parametrize("name", ["lstm", "hybrid", "linear", "short_attention"])
+@pytest.mark.parametrize("name", ["lstm", "combined", "linear", "short_attention"])
 def test_second_derivatives_are_those_of_the_steps(name):
     network, inputs = network_of(name), tf.random.normal([3, 7, 3])
     variables, start = network.trainable_variables, warm_state(network)
@@ -247,6 +253,25 @@ def test_the_sweep_follows_a_naive_complex_loop():
     for t in range(9):
         state = decay[t] * state * ~first[t] + drive[t]
         assert_all_close([real[t], imaginary[t]], [state.real, state.imag])
+
+
+def test_the_delta_sweep_follows_the_rule_as_it_is_written():
+    rng = np.random.default_rng(0)
+    query, key, value = rng.normal(size=(3, 9, 2, 4))
+    key /= np.linalg.norm(key, axis=-1, keepdims=True)
+    kept, strength = (
+        rng.random([9, 2, 1]) * (rng.random([9, 2, 1]) > 0.2),
+        2 * rng.random([9, 2, 1]),
+    )
+    matrices = rng.normal(size=(2, 4, 4))
+    steps = (tf.constant(part, tf.float32) for part in (query, key, value, 1 - kept, strength))
+    outputs, last = _delta_sweep.sweep(_delta_sweep.Step(*steps), tf.constant(matrices, tf.float32))
+    for t, n in np.ndindex(9, 2):
+        k, b = key[t, n], strength[t, n]
+        turned = kept[t, n] * (np.eye(4) - b * np.outer(k, k)) @ matrices[n]
+        matrices[n] = turned + b * np.outer(k, value[t, n])
+        assert_all_close([outputs[t, n]], [query[t, n] @ matrices[n]])
+    assert_all_close([last], [matrices])
 
 
 @pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "hybrid"])

@@ -62,7 +62,7 @@ def test_the_shipped_janggi_policy_beats_the_greedy_opponent():
 
 FILM = """
 import pathlib, sys
-from tfa_ext.training._playback import Playback
+from tfa_ext.training._evaluation.playback import Playback
 for name, env in (("halfcheetah", "envpool/HalfCheetah-v4"), ("fetch-reach", "FetchReach-v4")):
     playback = Playback(pathlib.Path(sys.argv[1], name, "policy"), env, {"max_episode_steps": 1})
     playback.evaluate(1, 0)

@@ -91,8 +91,10 @@ def test_a_run_supplies_history_scale_and_recurrent_state(agent, copied):
         now = run.agent.time_step_spec._make([rows.step_type, *rows[-2:], rows.observation])
         assert abs(components.normalizer.apply(now).observation["observation"]["sign"]) < 2
         if step == 2:
-            recorded = np.concatenate(tf.nest.flatten(rows.policy_info.policy_state))
-            np.testing.assert_allclose(recorded, np.concatenate(tf.nest.flatten(state)), atol=1e-5)
+            recorded = np.concatenate(tf.nest.flatten(rows.policy_info.policy_state), 1)
+            np.testing.assert_allclose(
+                recorded, np.concatenate(tf.nest.flatten(state), 1), atol=1e-5
+            )
             assert recorded.any()
         state = run.agent.policy.action(now, state).state
 

@@ -8,14 +8,15 @@ from typing import Literal
 
 
 class Memory:
-    cell = "hybrid"
+    cell = "combined"
     input_sizes = (32,)
     hidden_sizes = (64, 64)
 
     @staticmethod
     def rnn_sizes(cell: object) -> tuple[int, ...]:
-        # A unit of these two costs far more than a float of a linear cell.
-        return (32,) if cell in ("lstm", "gru") else (192,)
+        # A unit of these costs far more than a float of a linear cell.
+        dear: dict[object, int] = {"lstm": 32, "gru": 32, "delta": 32, "clock": 8}
+        return (dear.get(cell, 192) if isinstance(cell, str) else 192,)
 
 
 class Loop:
@@ -41,12 +42,20 @@ class Recurrent:
     batch_size = 1
     rows = 512
     fewest_rows = 128
+    # It grows to hold an episode of 4,096 steps, with room for a few more.
+    most_rows = 4224
 
     @classmethod
     def packed_rows(cls, batch_size: int, rows_of_an_environment: int) -> int:
         """More sequences share the rows of one, and a small buffer gets shorter ones."""
         rows = max(cls.rows // batch_size, cls.fewest_rows)
         return min(rows, max(rows_of_an_environment // 2, 4))
+
+    @classmethod
+    def longest_rows(cls, batch_size: int, rows: int, rows_of_an_environment: int) -> int:
+        """Only the usual shape grows, since another one has been chosen for a reason."""
+        is_usual = (batch_size, rows) == (cls.batch_size, cls.rows)
+        return max(min(cls.most_rows, rows_of_an_environment // 2), rows) if is_usual else rows
 
     @staticmethod
     def normalizes_values(reward_scale: float) -> bool:

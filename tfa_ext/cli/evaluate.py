@@ -65,6 +65,7 @@ def _main(rest: list[str]) -> None:
     from tfa_ext.training._evaluation.playback import Playback
 
     env, options = _config.find_env(name), {"max_episode_steps": limit}
+    options["attempts"] = settings.get("attempts", 1)
     if name == settings.get("env"):
         options.update(settings["env_options"])
         task = _registry.describe(env)
@@ -83,6 +84,8 @@ def _main(rest: list[str]) -> None:
     print(f"Return {result.mean:.5g} +- {result.std:.3g} over {_FLAGS.episodes} episodes of {name}")
     if result.success_rate is not None:
         print(f"Success in {result.success_rate:.0%} of them")
+    if result.attempt_returns:
+        print("By attempt:", ", ".join(f"{value:.4g}" for value in result.attempt_returns))
     if _FLAGS.record:
         print(f"Saved them to {_FLAGS.record}")
     if _FLAGS.gif:

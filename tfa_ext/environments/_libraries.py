@@ -15,6 +15,7 @@ import numpy as np
 from tfa_ext._system import _imports, _versions
 from tfa_ext.environments import _registry
 from tfa_ext.environments._backends import minigrid_views
+from tfa_ext.environments._tasks import mujoco
 
 _LIBRARIES = ("gym", "gymnasium", "envpool")
 # gym 0.23's versions of these need simulators that no longer install.
@@ -89,7 +90,7 @@ def _import_library(library: str) -> Any:
 def _ids(library: str) -> Iterator[str]:
     module = _import_library(library)
     if library == "envpool":
-        yield from module.list_all_envs()
+        yield from (*module.list_all_envs(), *mujoco.PARTS)
     elif library == "gymnasium":
         yield from module.registry
     else:

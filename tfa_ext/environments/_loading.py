@@ -20,6 +20,7 @@ from tfa_ext.environments._backends.envpool_envs import EnvPoolBatch
 from tfa_ext.environments._backends.gym_envs import GymBatch
 from tfa_ext.environments._backends.tensor_task import TaskBatch, TensorTask
 from tfa_ext.environments._backends.tf_agents_envs import AgentsBatch
+from tfa_ext.environments._wrappers.attempts import Attempts
 
 _MOST_ENVS = 2**20
 
@@ -30,6 +31,7 @@ def load(
     seed: int | None = None,
     *,
     max_episode_steps: int | None = None,
+    attempts: int = 1,
     **options: Any,
 ) -> Any:
     """Builds a batch of environments, in which time limits keep their discount.
@@ -43,6 +45,9 @@ def load(
       num_envs: The batch size: at most 1,048,576, and no more than the available memory holds.
       seed: Environment `i` gets `seed + i`. With `None`, none is seeded.
       max_episode_steps: Replaces the environment's own time limit, be it longer or shorter.
+      attempts: Above 1, an episode is that many attempts at one task: the environment resets with
+        the same seed, and the observation's field `new_attempt` tells when. The time limit is an
+        attempt's. It needs a gym, gymnasium or Python TF-Agents environment.
       **options: The arguments of the environment's constructor.
 
     Returns:
@@ -57,7 +62,7 @@ def load(
       TypeError: If `name` builds something other than one environment, or takes no such option.
       ImportError: If the environment needs an extra that is not installed.
     """
-    return open_batch(name, num_envs, seed, max_episode_steps, options, set())
+    return open_batch(name, num_envs, seed, max_episode_steps, options, set(), attempts)
 
 
 def open_batch(
@@ -67,9 +72,14 @@ def open_batch(
     limit: int | None,
     options: Mapping[str, Any],
     said: set[str],
+    attempts: int = 1,
 ) -> Batch:
     """`load`, which gives no warning on a topic in `said`."""
-    for argument, value in (("num_envs", num_envs), ("max_episode_steps", limit)):
+    for argument, value in (
+        ("num_envs", num_envs),
+        ("max_episode_steps", limit),
+        ("attempts", attempts),
+    ):
         if value is not None and value < 1:
             raise ValueError(f"{argument} must be at least 1, not {value}.")
     if num_envs > _MOST_ENVS:
@@ -79,10 +89,12 @@ def open_batch(
         first = make()
         if isinstance(first, TFPyEnvironment) and _holds_one(first):
             first, make = first.pyenv.envs[0], _unwrapping(make)
+        if isinstance(first, TensorTask | TFEnvironment):
+            _check_one_attempt(attempts, name)
         if isinstance(first, TensorTask):
             return TaskBatch(first, num_envs, seed, limit, said)
         if not isinstance(first, TFEnvironment):
-            return _batch(name, _build(first, make, num_envs), seed, limit, said)
+            return _batch(name, _build(first, make, num_envs), seed, limit, said, attempts)
         if limit is not None:
             raise ValueError("A TFEnvironment keeps its own time limit: drop max_episode_steps.")
         return tf_envs.Copies(first, make, num_envs, seed, said)
@@ -90,6 +102,7 @@ def open_batch(
     for library, env_id in _libraries.find(str(name)):
         batch: Batch
         if library == "envpool":
+            _check_one_attempt(attempts, name)
             batch = EnvPoolBatch(env_id, num_envs, seed, limit, said, options)
         else:
             module = importlib.import_module(library)
@@ -101,7 +114,7 @@ def open_batch(
                     raise
                 failures.append(f"{library} cannot build {env_id}: {str(error).splitlines()[0]}")
                 continue
-            batch = _batch(name, envs, seed, limit, said)
+            batch = _batch(name, envs, seed, limit, said, attempts)
         if failures:
             choice = f"Using {library}/{env_id}, which is also the name that ends this warning."
             checks.warn_once(said, "library", f"{choice} {'; '.join(failures)}")
@@ -110,6 +123,14 @@ def open_batch(
     raise ImportError(
         f"{'; '.join(failures)}\nInstall what it lacks, or try envpool/{env_id}.{hint}"
     )
+
+
+def _check_one_attempt(attempts: int, name: Any) -> None:
+    if attempts > 1:
+        raise ValueError(
+            f"attempts resets each environment with a seed of its own, which {name} cannot do. "
+            "Use its gym or gymnasium form."
+        )
 
 
 def _holds_one(env: TFPyEnvironment) -> bool:
@@ -122,7 +143,7 @@ def _unwrapping(make: Callable[[], TFPyEnvironment]) -> Callable[[], PyEnvironme
 
 
 def _batch(
-    name: Any, envs: list[Any], seed: int | None, limit: int | None, said: set[str]
+    name: Any, envs: list[Any], seed: int | None, limit: int | None, said: set[str], attempts: int
 ) -> Batch:
     is_agents = isinstance(envs[0], PyEnvironment)
     if not is_agents and (
@@ -133,6 +154,11 @@ def _batch(
             "TF-Agents environment, or a TensorTask."
         )
     checks.check_distinct(envs)
+    if attempts > 1:
+        batch = AgentsBatch([Attempts(env, attempts, limit) for env in envs], seed, None, said)
+        each = limit or checks.own_limit(envs[0])
+        batch.members, batch.time_limit = envs, each and each * attempts
+        return batch
     return (AgentsBatch if is_agents else GymBatch)(envs, seed, limit, said)
 
 

@@ -35,6 +35,9 @@ BUILT_IN = {
     "Pendulum-V": _Entry("_tasks.memory:pendulum_velocities"),
     "MemoryChain-v0": _Entry("_tasks.memory:MemoryChain"),
     "TMaze-v0": _Entry("_tasks.memory:TMaze"),
+    "ActiveTMaze-v0": _Entry("_tasks.memory:ActiveTMaze"),
+    "LookUp-v0": _Entry("_tasks.recall:LookUp"),
+    "ShellGame-v0": _Entry("_tasks.recall:ShellGame"),
     "tf/Alternation-v0": _Entry("_tasks.tf_memory:Alternation"),
     "tf/CartPole-v1": _Entry("_tasks.tf_control:CartPole"),
     "tf/CartPole-P": _Entry("_tasks.tf_control:cartpole_positions"),
@@ -50,7 +53,7 @@ BUILT_IN = {
     **dict.fromkeys(atari.NAMES, _Entry(None, atari.TASK)),
 }
 # `TMaze-250` is `TMaze-v0` with `length=250`.
-_WITH_LENGTH = re.compile(r"((?:tf/)?(?:MemoryChain|TMaze))-([0-9]+)")
+_WITH_LENGTH = re.compile(r"((?:tf/)?(?:MemoryChain|TMaze)|ActiveTMaze|LookUp|ShellGame)-([0-9]+)")
 
 
 def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:

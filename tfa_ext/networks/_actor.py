@@ -12,7 +12,7 @@ from tf_agents.distributions import utils as distribution_utils
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
-from tfa_ext.networks import _dense
+from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 
 _LOG_STD_RANGE = -10.0, 2.0
@@ -33,14 +33,17 @@ class RecurrentActorNetwork(MemoryNetwork):
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
         a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
-        192, or 32 for an LSTM or a GRU.
-      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
-        `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
-        or an instance, which is copied.
+        192, or less for the cells whose units cost more.
+      cell: `'combined'`, `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'`, `'delta'`,
+        `'tally'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN cell: its class,
+        `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
+      action_record: Whether each discrete action has a record of what followed it, which its output
+        reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
+        actions and no head from the encoder.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -59,6 +62,7 @@ class RecurrentActorNetwork(MemoryNetwork):
         *,
         name: str = "RecurrentActorNetwork",
         encoder: Any = None,
+        action_record: bool = True,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -66,6 +70,7 @@ class RecurrentActorNetwork(MemoryNetwork):
             rnn_size=rnn_size,
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
+            recorded_actions=action_spec if action_record else None,
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
@@ -73,10 +78,10 @@ class RecurrentActorNetwork(MemoryNetwork):
         self._memory = memory
         # Small last weights start the policy wide and centred.
         small = tf.keras.initializers.VarianceScaling(0.01)
-        self._head = memory.encoders_head(spec, output_fc_layer_params) or [
-            *_dense.dense_layers(output_fc_layer_params),
-            tf.keras.layers.Dense(self._width, kernel_initializer=small),
-        ]
+        last = tf.keras.layers.Dense(self._width, kernel_initializer=small)
+        self._head = memory.encoders_head(spec, output_fc_layer_params) or _heads.with_record(
+            [*_dense.dense_layers(output_fc_layer_params), last], memory
+        )
         self._guard_restores()
 
     def call(

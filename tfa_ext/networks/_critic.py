@@ -30,16 +30,19 @@ class RecurrentCriticNetwork(MemoryNetwork):
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
         a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
-        192, or 32 for an LSTM or a GRU.
-      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
-        `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
-        or an instance, which is copied.
+        192, or less for the cells whose units cost more.
+      cell: `'combined'`, `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'`, `'delta'`,
+        `'tally'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN cell: its class,
+        `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
       heads: With a number, the values are `[..., heads]` and start at 0. An agent with
         `shorter_gammas` needs one head for each of its discounts.
+      action_record: Whether each discrete action has a record of what followed it, which its output
+        reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
+        actions and no head from the encoder.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -59,6 +62,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
         name: str = "RecurrentCriticNetwork",
         encoder: Any = None,
         heads: int | None = None,
+        action_record: bool = True,
     ) -> None:
         if action_spec is None:
             if not isinstance(input_tensor_spec, tuple | list) or len(input_tensor_spec) != 2:
@@ -70,6 +74,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
             rnn_size=rnn_size,
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
+            recorded_actions=action_spec if action_record else None,
         )
         super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)

@@ -1,6 +1,6 @@
 """The base of users' feature extractors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import gin
 import tensorflow as tf
@@ -8,10 +8,12 @@ import tensorflow as tf
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 
+HISTORY = ("previous_action", "previous_reward")
+
 
 @gin.configurable(module="tfa_ext.networks")
 class Encoder(tf.keras.layers.Layer):
-    """CompiledLoop observations into features. Give a subclass to any network as `encoder=`.
+    """Turns observations into features. Give a subclass to any network as `encoder=`.
 
     A subclass makes its layers in `__init__`, after `super().__init__(spec)`, and defines `call`.
     Each network builds its own, so that targets and twin critics share no weights.
@@ -26,6 +28,8 @@ class Encoder(tf.keras.layers.Layer):
     """
 
     needs_raw_observations = False
+    # After a call, how many of the last features show the previous action and reward.
+    _history_width = 0
 
     def __init__(self, spec: Nest, name: str | None = None) -> None:
         super().__init__(name=name, autocast=False)
@@ -73,3 +77,8 @@ class Encoder(tf.keras.layers.Layer):
 def needs_raw_observations(*networks: tf.Module) -> bool:
     parts = [part for network in networks for part in network.submodules]
     return any(isinstance(part, Encoder) and part.needs_raw_observations for part in parts)
+
+
+def shows_history(spec: Nest) -> bool:
+    """Whether observations are those of a `PreviousActionRewardWrapper`."""
+    return isinstance(spec, Mapping) and set(spec) == {"observation", *HISTORY}

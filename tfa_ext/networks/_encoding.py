@@ -1,4 +1,4 @@
-"""CompiledLoop any nest of observations into one vector."""
+"""Turns any nest of observations into one vector."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from tf_agents.specs import tensor_spec
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense
+from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._fields import FieldEncoder
 from tfa_ext.networks._parts import own_layer
 from tfa_ext.shapes import _batching
@@ -35,6 +36,11 @@ class Encoding(tf.keras.layers.Layer):
 
     def call(self, observation: Nest) -> tf.Tensor:
         return self.project(self.encode(observation))
+
+    def of_task(self, encoding: tf.Tensor) -> tf.Tensor:
+        """Without the previous action and reward, where the encoder tells them apart."""
+        history = self.encoder._history_width if isinstance(self.encoder, Encoder) else 0
+        return encoding[:, : encoding.shape[1] - history]
 
     def project(self, encoding: tf.Tensor) -> tf.Tensor:
         return _dense.apply(self._dense, encoding)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _plans
-from tfa_ext.networks._encoder import Encoder
+from tfa_ext.networks._encoder import Encoder, shows_history
 
 # Few batches hold a given code, so its vector has to move further in each than other weights do.
 _GAIN = 10.0
@@ -152,6 +152,9 @@ class FieldEncoder(Encoder):
         parts = [field(leaf) for field, leaf in zip(self._fields, tf.nest.flatten(observation))]
         for index, scaler in self._scalers.items():
             parts[int(index)] = scaler(parts[int(index)])
+        if shows_history(self.spec):
+            own = len(tf.nest.flatten(self.spec["observation"]))
+            self._history_width = sum(part.shape[1] for part in parts[own:])
         return tf.concat(parts, axis=1)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfa_ext.networks import _dense
+from tfa_ext.networks._action_head import ActionHead
 from tfa_ext.networks._dense import NormalizedDense
 from tfa_ext.networks._memory import Memory
 
@@ -41,6 +42,12 @@ def value_layers(
     # A head is multiplied by the size of its returns, and so is any noise that it starts with.
     start = "zeros" if heads else "glorot_uniform"
     last = tf.keras.layers.Dense((heads or 1) * (width + dueling), kernel_initializer=start)
-    if layer_norm:
-        return [*map(NormalizedDense, sizes or ()), last]
-    return [*_dense.dense_layers(sizes), last]
+    hidden = map(NormalizedDense, sizes or ()) if layer_norm else _dense.dense_layers(sizes)
+    return with_record([*hidden, last], memory, heads, dueling)
+
+
+def with_record(
+    layers: list[Any], memory: Memory, heads: int | None = None, dueling: bool = False
+) -> list[Any]:
+    """Dense `layers` that give an output for each action, and the reader of any record."""
+    return [ActionHead(layers, memory.record, heads or 1, dueling)] if memory.record else layers

@@ -1,25 +1,23 @@
 """Lets an encoder of a task's observation work where the previous action and reward are added."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _plans
-from tfa_ext.networks._encoder import Encoder
+from tfa_ext.networks._encoder import HISTORY, Encoder, shows_history
 from tfa_ext.networks._encoding import Encoding
 from tfa_ext.networks._fields import Field
 from tfa_ext.networks._parts import new_layer
-
-_HISTORY = ("previous_action", "previous_reward")
 
 
 def beside_history(encoder: Any) -> Callable[[Nest], tf.keras.layers.Layer]:
     """A factory that shows `encoder` only the task's own part of the observation."""
 
     def make(spec: Nest) -> tf.keras.layers.Layer:
-        if isinstance(spec, Mapping) and set(spec) == {"observation", *_HISTORY}:
+        if shows_history(spec):
             return _BesideHistory(spec, encoder)
         return new_layer(encoder, spec, "encoder")
 
@@ -27,7 +25,7 @@ def beside_history(encoder: Any) -> Callable[[Nest], tf.keras.layers.Layer]:
 
 
 def _history_of(observation: Nest) -> list[Any]:
-    return tf.nest.flatten([observation[name] for name in _HISTORY])
+    return tf.nest.flatten([observation[name] for name in HISTORY])
 
 
 def _beside_an_encoder(spec: tf.TensorSpec) -> _plans.Plan:
@@ -47,6 +45,7 @@ class _BesideHistory(Encoder):
         own = self.task(observation["observation"])
         self._own_width = own.shape[1]
         history = [field(leaf) for field, leaf in zip(self.history, _history_of(observation))]
+        self._history_width = sum(part.shape[1] for part in history)
         return tf.concat([own, *history], axis=1)
 
     def action_head(self, num_actions: int, sizes: Sequence[int]) -> tf.keras.layers.Layer | None:

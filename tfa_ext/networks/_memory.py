@@ -12,13 +12,15 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._checkpoints import RestoredWhole
 from tfa_ext._tf._graph import Nest
-from tfa_ext.networks import _cells
+from tfa_ext.networks import _cells, _record
 from tfa_ext.networks._cells._base import as_rows, for_each_row, normalised
 from tfa_ext.networks._cells._classic import ClassicCell, State
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._encoding import Encoding, checked_rows
 from tfa_ext.networks._fields import FieldEncoder
 from tfa_ext.shapes import _batching, _padding
+
+_MOST_PLAIN_FEATURES = 128
 
 
 class _EncodersHead(tf.keras.layers.Layer):
@@ -74,7 +76,9 @@ class Memory(tf.keras.layers.Layer):
         rnn_size: int | Sequence[int] | None,
         cell: Any,
         encoder: Any,
+        recorded_actions: Nest = None,
     ) -> None:
+        """`recorded_actions` is the spec of the actions that are to have a record, if they can."""
         super().__init__(autocast=False)
         _cells.check_name(cell)
         rnn_size = _defaults.Memory.rnn_sizes(cell) if rnn_size is None else rnn_size
@@ -95,6 +99,8 @@ class Memory(tf.keras.layers.Layer):
         self._cells = [_cells.make(cell, size) for size in sizes]
         # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
         self._links = [_Link(c.size) for c in self._cells[1:] if not isinstance(c, ClassicCell)]
+        actions = _record.previous_actions(spec, recorded_actions) if sizes else ()
+        self.record = _record.ActionRecord(spec, actions) if actions else None
 
     def encoders_head(
         self, action_spec: Any, sizes: Sequence[int] | None, dueling: bool = False
@@ -110,11 +116,11 @@ class Memory(tf.keras.layers.Layer):
         head = encoder.action_head(count, tuple(sizes or ()))
         if head is None:
             return []
-        self._shows_encoding = True
+        self._shows_encoding, self.record = True, None
         return [_EncodersHead(head, count, dueling, lambda: self._encoding_width)]
 
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
-        specs = tf.nest.flatten([cell.state_spec for cell in self._cells])
+        specs = tf.nest.flatten([part.state_spec for part in (*self._cells, self.record) if part])
         return tuple(tf.TensorSpec(s.shape, s.dtype, f"state_{i}") for i, s in enumerate(specs))
 
     def recurrent_variables(self) -> list[tf.Variable]:
@@ -128,14 +134,10 @@ class Memory(tf.keras.layers.Layer):
             raise ValueError(
                 f"The observation has {len(outer)} outer dimensions, but must be [B] or [B, T]."
             )
-        if self._shows_encoding:
-            encoding = self._encoder.encode(observation)
-            self._encoding_width = encoding.shape[1]
-            encoded = self._encoder.project(encoding)
-            shown = [encoded, encoding] if self._projects else [encoding]
-        else:
-            encoded = self._encoder(observation)
-            shown = [encoded]
+        encoding = self._encoder.encode(observation)
+        self._encoding_width = encoding.shape[1]
+        encoded = self._encoder.project(encoding)
+        shown = [encoded, encoding] if self._shows_encoding and self._projects else [encoded]
         if not self._cells:
             return tf.concat(shown, axis=1), ()
         batch_size, length = outer if len(outer) == 2 else (outer[0], 1)
@@ -147,11 +149,22 @@ class Memory(tf.keras.layers.Layer):
         parts = tf.nest.flatten(() if state is None else state) or [
             tf.zeros([batch_size, *spec.shape], spec.dtype) for spec in self.state_spec()
         ]
-        inputs = _swap_outer(tf.reshape(encoded, [batch_size, length, encoded.shape[1]]))
-        outputs, state = self._remember(inputs, first, parts)
+        # Counts and keys are linear in the task's own features, and learned far sooner from them.
+        plain = self._encoder.of_task(encoding)
+        plain = plain if 0 < plain.shape[1] <= _MOST_PLAIN_FEATURES else encoded
+        inputs, fields = (
+            _swap_outer(tf.reshape(rows, [batch_size, length, rows.shape[1]]))
+            for rows in (encoded, plain)
+        )
+        outputs, state = self._remember(inputs, fields, first, parts)
+        if self.record:
+            rows, sums = self.record(observation, plain, _swap_outer(first), parts[-1])
+            shown, state = [*shown, rows], (*state, sums)
         return tf.concat([as_rows(_swap_outer(outputs)), *shown], axis=1), state
 
-    def _remember(self, inputs: tf.Tensor, first: tf.Tensor, parts: Any) -> tuple[tf.Tensor, State]:
+    def _remember(
+        self, inputs: tf.Tensor, fields: tf.Tensor, first: tf.Tensor, parts: Any
+    ) -> tuple[tf.Tensor, State]:
         values = inputs
         after: list[tf.Tensor] = []
         for depth, cell in enumerate(self._cells):
@@ -161,6 +174,8 @@ class Memory(tf.keras.layers.Layer):
                 link = self._links[depth - 1]
                 outputs, state = cell(link(values, inputs), first, before)
                 values = link.add(values, outputs)
+            elif isinstance(cell, _cells.Combined):
+                values, state = cell(values, first, before, fields)
             else:
                 values, state = cell(values, first, before)
             after += tf.nest.flatten(state)

@@ -26,10 +26,10 @@ class RecurrentQNetwork(MemoryNetwork):
       input_fc_layer_params: The dense layers between the encoder and the memory.
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
         a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
-        192, or 32 for an LSTM or a GRU.
-      cell: `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'` or `'attention'`. Or a
-        `MemoryCell` or a Keras RNN cell: its class, `'module:Class'`, a function of the size,
-        or an instance, which is copied.
+        192, or less for the cells whose units cost more.
+      cell: `'combined'`, `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'`, `'delta'`,
+        `'tally'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN cell: its class,
+        `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       dueling: Whether values are a state value plus centred advantages.
       name: The network's name.
@@ -39,6 +39,9 @@ class RecurrentQNetwork(MemoryNetwork):
         one band of the value in each: one more than they have `shorter_gammas`.
       layer_norm: Whether the dense layers after the memory normalise their sums. That bounds the
         values of unseen states, which steadies learning without a target network.
+      action_record: Whether each discrete action has a record of what followed it, which its output
+        reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
+        actions and no head from the encoder.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -60,6 +63,7 @@ class RecurrentQNetwork(MemoryNetwork):
         encoder: Any = None,
         heads: int | None = None,
         layer_norm: bool = False,
+        action_record: bool = True,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -67,6 +71,7 @@ class RecurrentQNetwork(MemoryNetwork):
             rnn_size=rnn_size,
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
+            recorded_actions=action_spec if action_record else None,
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)

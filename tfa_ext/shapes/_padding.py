@@ -38,7 +38,7 @@ def is_true_end(next_step_type: tf.Tensor, discount: tf.Tensor) -> tf.Tensor:
 
 
 def mark_padding(rows: Trajectory, lengths: tf.Tensor, closed: tf.Tensor) -> Trajectory:
-    """CompiledLoop the repeats of each sequence's last row into boundary rows.
+    """Turns the repeats of each sequence's last row into boundary rows.
 
     Args:
       rows: `[B, T, ...]`, where rows from `lengths` on repeat the row before them.

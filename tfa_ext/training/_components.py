@@ -198,7 +198,8 @@ class RunComponents:
     def _load(self, num_envs: int, **changes: Any) -> Batch:
         options = {**self.settings.env_options, **changes}
         limit = options.pop("max_episode_steps", self.settings.max_episode_steps) or None
-        return _loading.open_batch(self.config.env, num_envs, None, limit, options, self._said)
+        env, attempts = self.config.env, self.settings.attempts
+        return _loading.open_batch(env, num_envs, None, limit, options, self._said, attempts)
 
     def _check_size(self, create: Callable[..., Any], **arguments: Any) -> Any:
         if arguments.get("trainable") and arguments.get("shape") is not None:

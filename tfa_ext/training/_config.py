@@ -166,7 +166,7 @@ def choose(
     if stored and not trust:
         _trust.check(stored, _unconfirmed(stored, kind, env, given))
     env = find_env(env or (stored.settings["env"] if stored else rules["env"].default))
-    values = _stored_values(kind, stored) if stored else _new_values(kind, env)
+    values = _stored_values(kind, stored) if stored else _new_values(kind, env, given)
     values["env"] = _imports.reference(env)
     options = rules["env_options"].checked(given.get("env_options", {}))
     options = {**values["env_options"], **_with_absolute_paths(env, options, values["env_options"])}
@@ -209,7 +209,7 @@ def _is_changed(name: str, settings: presets.Preset, otherwise: Any) -> bool:
 
 
 def _unconfirmed(
-    stored: StoredConfig, kind: type, env: Any, given: Mapping[str, Any]
+    stored: StoredConfig, kind: type[presets.Preset], env: Any, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The stored values that may name code, but for those that the caller's own code names."""
     rules = settings_of(kind)
@@ -244,7 +244,9 @@ def check_names(agent: str, kind: type, given: Mapping[str, Any]) -> None:
             raise ValueError(f"The agent {agent} has no setting {name}. {hint}")
 
 
-def _new_values(kind: type, env: Any) -> dict[str, Any]:
+def _new_values(
+    kind: type[presets.Preset], env: Any, given: Mapping[str, Any] = {}
+) -> dict[str, Any]:
     """A task's settings for a built-in preset hold for its subclasses, except for their own."""
     rules, for_task, declared = settings_of(kind), dict[str, Any](), set[str]()
     by_agent = _registry.describe(env).settings
@@ -256,6 +258,10 @@ def _new_values(kind: type, env: Any) -> dict[str, Any]:
             break
         declared.update(vars(ancestor).get("__annotations__", ()))
     values = {**{name: rule.default for name, rule in rules.items()}, **for_task}
+    if "memory" in rules and rules["memory"].checked(given.get("memory", values["memory"])):
+        values.update(
+            {k: v for k, v in kind.with_memory.items() if k not in {*for_task, *declared}}
+        )
     values["env_options"] = {**rules["env_options"].default, **values["env_options"]}
     return values
 

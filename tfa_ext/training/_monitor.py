@@ -34,6 +34,8 @@ class TensorBoard(Callback):
         values = {"return_mean": evaluation.mean, "return_std": evaluation.std}
         if evaluation.success_rate is not None:
             values["success_rate"] = evaluation.success_rate
+        for number, value in enumerate(evaluation.attempt_returns, 1):
+            values[f"attempt_{number}"] = value
         self._write("eval", run.evaluations[-1].step, values)
 
     def on_end(self, run: "Run") -> None:
@@ -83,6 +85,8 @@ class Terminal(Callback):
         self._returns["eval return"] = f"{evaluation.mean:.4g} +- {evaluation.std:.3g}"
         if evaluation.success_rate is not None:
             self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
+        if evaluation.attempt_returns:
+            self._returns["by attempt"] = " ".join(f"{r:.3g}" for r in evaluation.attempt_returns)
         self._bar.set_postfix(self._returns)
         self._print_line()
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import gin
-import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.policies import TFPolicy
 
@@ -15,7 +14,6 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.training import _config, _randomness
 from tfa_ext.training._callbacks import Callback
 from tfa_ext.training._evaluation.evaluator import Evaluation
-from tfa_ext.training._reading import policies
 from tfa_ext.training._storage import files
 from tfa_ext.training._storage.records import EvalRow
 from tfa_ext.training._trainer import Trainer
@@ -190,7 +188,9 @@ class Run:
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
         return self._live.judge.evaluate(episodes, seed)
 
-    def predict(self, observation: Nest, state: Any = None, reward: Any = 0.0) -> tuple[Nest, Any]:
+    def predict(
+        self, observation: Nest, state: Any = None, reward: Any = None, episode_start: Any = None
+    ) -> tuple[Nest, Any]:
         """The greedy action for one observation or a batch.
 
         Args:
@@ -198,23 +198,19 @@ class Run:
             its field `action_mask`, beside a dict's fields or beside `observation`.
           state: What the last call returned, or `None` at an episode's start.
           reward: The reward that came with the observation, a number or `[B]`. Agents with
-            `previous_action_reward` read it.
+            `previous_action_reward` need it, except at an episode's start.
+          episode_start: A flag, or `[B]` of them, for the rows whose episode starts here. Their
+            state is forgotten.
 
         Returns:
           The action, or `[B, ...]` of them, as NumPy; and the state to pass next time.
 
         Raises:
-          ValueError: If the observation does not have the environment's fields and shapes.
+          ValueError: If the observation does not have the environment's fields and shapes, or
+            holds NaN or an unknown category; if the state is of another batch; or if a reward that
+            the agent reads is left out.
         """
-        spec = self.policy.time_step_spec.observation
-        time_step, batched = policies.as_time_step(observation, spec, reward, first=state is None)
-        if state is None:
-            state = self.policy.get_initial_state(len(time_step.reward))
-        step = self._live.act(time_step, state)
-        action = tf.nest.map_structure(
-            lambda a: a.numpy() if batched else a.numpy()[0], step.action
-        )
-        return action, step.state
+        return self._live.predictor.predict(observation, state, reward, episode_start)
 
     def save(self, root_dir: str | os.PathLike[str] | None = None) -> None:
         """Writes a checkpoint and the exports.

@@ -23,6 +23,7 @@ from tfa_ext.training._components import RunComponents
 from tfa_ext.training._config import RunConfig
 from tfa_ext.training._demonstrations.pretraining import Pretraining
 from tfa_ext.training._evaluation.judge import Judge
+from tfa_ext.training._evaluation.predictor import Predictor
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._loop.fused import FusedLoop
 from tfa_ext.training._loop.progress import Progress
@@ -47,7 +48,11 @@ class Trainer:
         self._config, self._settings, self._folder = components.config, components.settings, folder
         self.loop = self._build_loop()
         self.judge = Judge(components)
-        self.act = tf.function(components.policy.action, autograph=False, reduce_retracing=True)
+        self.predictor = Predictor(
+            components.policy,
+            self._settings.previous_action_reward,
+            components.adapter.batch.validator.categories,
+        )
         self.store = RunStore(components, self.loop)
         self.store.start(folder)
         self.stopping = False
@@ -116,6 +121,9 @@ class Trainer:
         buffer: Any = parts.cache or parts.buffer
         if components.demonstrations and isinstance(settings, OffPolicy):
             buffer = components.demonstrations.mixed_with(buffer, settings.demonstration_share)
+        if parts.longest_sample:
+            # The buffer chooses it.
+            options = dataclasses.replace(options, num_steps=None)
         return FusedLoop(
             components.adapter.env,
             parts.agent,

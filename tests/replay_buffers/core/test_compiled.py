@@ -23,7 +23,7 @@ def test_a_whole_loop_compiles_and_copies_nothing_of_the_buffers_size(kind):
 
     def body(step, _):
         buffer.add_batch(tf.nest.map_structure(lambda field: field[step], table))
-        goes_on = buffer.can_sample(4) | (step < 2)
+        goes_on = buffer.can_sample(4) | (step < 3)
         rows, info = buffer.sample(16, 4)
         if kind == "prioritized":
             buffer.update_priorities(info.keys, 1 + rows.reward[:, 0])

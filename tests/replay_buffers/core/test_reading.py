@@ -57,9 +57,9 @@ def test_a_seed_repeats_the_samples(make):
 def test_a_window_longer_than_every_episode_is_padded_or_refused():
     buffers = [
         KINDS["sequence"](),
-        KINDS["episodic"](),
+        KINDS["episodic"](pad_windows=True),
         KINDS["sequence"](episode_ends="skip"),
-        KINDS["episodic"](pad_windows=False),
+        KINDS["episodic"](),
     ]
     for buffer in buffers:
         R.fill(buffer, PLANS, 30)
@@ -73,10 +73,12 @@ def test_a_window_longer_than_every_episode_is_padded_or_refused():
         buffers[0].as_dataset(4, 51)
 
 
-@each_kind
+@pytest.mark.parametrize(
+    ("kind", "options"), [("sequence", {}), ("episodic", {"pad_windows": True})]
+)
 @pytest.mark.parametrize(("batch_size", "num_steps"), [(None, 2), (3, 4)])
-def test_the_pass_covers_each_transition_once(make, batch_size, num_steps):
-    buffer = make()
+def test_a_padded_pass_covers_each_transition_once(kind, options, batch_size, num_steps):
+    buffer = KINDS[kind](**options)
     R.fill(buffer, PLANS, 83)
     seen = []
     for element in buffer.as_dataset(batch_size, num_steps, single_deterministic_pass=True):

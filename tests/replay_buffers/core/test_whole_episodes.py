@@ -87,6 +87,7 @@ def test_episodes_mix_with_rows_from_a_driver(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_reader_that_is_overtaken_says_so(kind):
     buffer, episode = shared(kind), R.to_trajectory(R.episode(6))
+    buffer.clear()
     buffer.add_episodes([episode] * 60)
     reader = buffer.episodes()
     next(reader)

@@ -76,10 +76,6 @@ def test_an_episode_that_lost_its_start_takes_no_state_from_its_neighbour():
     ("call", "message"),
     [
         (lambda: EpisodicReplayBuffer(R.SPEC, episode_ends="cross"), "sample_packed"),
-        (
-            lambda: EpisodicReplayBuffer(R.SPEC, episode_ends="pad", pad_windows=False),
-            "pad_windows",
-        ),
         (lambda: EpisodicReplayBuffer(R.SPEC.reward, episode_ends="pad"), "Trajectory"),
         (lambda: EpisodicReplayBuffer(R.SPEC.reward).sample_packed(2, 4), "Trajectory"),
         (lambda: EpisodicReplayBuffer(R.SPEC).sample_packed(2, 1), "at least 2"),

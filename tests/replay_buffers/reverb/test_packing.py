@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import rows as R
 from tfa_ext.replay_buffers._core.rows import RowSpec
-from tfa_ext.replay_buffers._reverb import cutting, packing
+from tfa_ext.replay_buffers._reverb import cutting
 
 LENGTH = 8
 SPEC = RowSpec(R.SPEC)
@@ -23,7 +23,7 @@ PLAN = st.lists(
 @given(plans=st.lists(PLAN, min_size=1, max_size=3), stride=st.integers(1, LENGTH - 1))
 def test_each_piece_leads_a_window_and_the_newest_episodes_fill_it(plans, stride):
     cutters = [cutting.Cutter(PADDER, LENGTH, stride) for _ in plans]
-    filler, earlier = packing.Filler(PADDER.step_type, LENGTH), ()
+    filler, earlier = cutting.Filler(PADDER.step_type, LENGTH), ()
     for row in itertools.chain(*R.columns(plans, 40)):
         for fields in cutters[row.env].add(tf.nest.flatten(R.to_trajectory(row))):
             piece = R.to_rows(SPEC.pack(fields))

@@ -75,13 +75,18 @@ def test_an_observer_packs_episodes_end_to_end():
     for column in columns:
         observer(R.to_trajectory(column))
     observer.flush()
-    wanted = {
-        rows[start : start + 6]
+    windows = set(R.to_rows(ReverbReplayBuffer(R.SPEC, "rows", 6, address).sample(400)[0]))
+    leading = {
+        row
         for rows in zip(*columns)
-        for start, (row, following) in enumerate(itertools.pairwise(rows[:16]))
+        for row, following in itertools.pairwise(rows[:16])
         if row.step % 3 == 0 and row.step_type != R.LAST
         if following.step_type != R.FIRST or row.true_end
     }
-    buffer = ReverbReplayBuffer(R.SPEC, "rows", 6, address)
-    assert set(R.to_rows(buffer.sample(400)[0])) == wanted
+    assert leading <= {window[0] for window in windows}
+    assert any(len({row.env for row in window}) == 2 for window in windows)
+    for window in windows:
+        for before, after in itertools.pairwise(window):
+            goes_on = after[:3] == (before.env, before.episode, before.step + 1)
+            assert goes_on or after.step_type != R.MID
     server.stop()

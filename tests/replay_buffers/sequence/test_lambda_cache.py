@@ -15,6 +15,9 @@ class Labeller:
         self.most_states = tf.Variable(0)
         self.breaks = tf.Variable(0)
 
+    def train_on_cache(self, cache):
+        raise AssertionError("These tests only draw.")
+
     def compute_returns(self, rows):
         self.states.assign_add(tf.size(rows.reward))
         self.most_states.assign(tf.maximum(self.most_states, tf.size(rows.reward)))

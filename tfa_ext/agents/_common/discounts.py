@@ -79,12 +79,10 @@ class MultiDiscountTargets(tf.Module):
             self._sizes = statistic(tf.ones([self.count]))
 
     @classmethod
-    def single(cls, gamma: float, reward_scale: float) -> "MultiDiscountTargets":
-        """One discount, in plain units."""
-        plain: dict[str, Any] = {"shorter_gammas": (), "n_step": 1, "lambda_": None}
-        return cls(
-            _defaults.Recurrent, gamma=gamma, reward_scale=reward_scale, normalize=False, **plain
-        )
+    def of_rewards(cls, reward_scale: float, normalize: bool) -> "MultiDiscountTargets":
+        """For an agent that makes its own targets: one band, in plain units or a reward's size."""
+        plain: dict[str, Any] = {"gamma": 0.0, "shorter_gammas": (), "n_step": 1, "lambda_": None}
+        return cls(_defaults.Recurrent, reward_scale=reward_scale, normalize=normalize, **plain)
 
     def check_heads(self, name: str, output: tf.TensorSpec, *actions: int) -> None:
         """`output` is what the network `name` gives for one row."""

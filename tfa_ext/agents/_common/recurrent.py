@@ -1,7 +1,6 @@
 """What the two recurrent agents share: their bands, their windows and their buffer."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -9,15 +8,15 @@ from tf_agents.trajectories import Trajectory
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _xla
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.replay_buffers import SequenceReplayBuffer
-from tfa_ext.replay_buffers._core.storage import positive_int
+from tfa_ext.replay_buffers._core.storage import bytes_per_row, positive_int
+
+_MOST_BYTES_A_SAMPLE = 2**24
 
 
 class RecurrentAgent(ValueAgent):
-    _horizons: MultiDiscountTargets
     _burn_in: int
     _trim_padding: bool | None
 
@@ -27,7 +26,8 @@ class RecurrentAgent(ValueAgent):
         """Makes the buffer that suits this agent, for any driver to fill.
 
         A sample is one sequence of 512 rows that starts with an episode and runs on through later
-        ones, so that the gradient of a late reward reaches an early cue.
+        ones, so that the gradient of a late reward reaches an early cue. Where episodes are longer,
+        it grows to hold them, up to 4,224 rows.
 
         Args:
           num_envs: The environments that step together.
@@ -48,25 +48,31 @@ class RecurrentAgent(ValueAgent):
                 f"capacity={capacity} cannot hold a sequence of {self._burn_in + rows} rows for "
                 f"each of num_envs={num_envs} environments. Raise it."
             )
+        longest = _defaults.Recurrent.longest_rows(batch_size, self._burn_in + rows, length)
         own = {
             "episode_ends": "pack",
             "stride": rows - 1,
             "sparse_state": self._stored_state,
             "sample_shape": (batch_size, self._burn_in + rows),
         }
+        if not {"episode_ends", "sample_shape"} & set(options):
+            own["longest_sample"] = affordable(self.collect_data_spec, longest)
         return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})
-
-    def _take_in(self, experience: Trajectory) -> Trajectory:
-        return super()._take_in(self._horizons.observe(experience, self.train_step_counter))
-
-    def _statistics(self) -> Sequence[tf.Variable]:
-        return [*super()._statistics(), *self._horizons.variables]
 
     def _keeps_shapes(self, experience: Trajectory) -> bool:
         if self._trim_padding is not None:
             return _xla.is_compiling() or not self._trim_padding
-        own = [_defaults.Recurrent.batch_size, self._burn_in + _defaults.Recurrent.rows]
-        return _xla.is_compiling() or experience.step_type.shape.as_list() == own
+        size, rows = experience.step_type.shape
+        is_own = size == _defaults.Recurrent.batch_size and (
+            rows is None or rows - self._burn_in >= _defaults.Recurrent.rows
+        )
+        return _xla.is_compiling() or is_own
 
     def _window(self, experience: Trajectory, weights: tf.Tensor | None) -> LossWindow:
         return LossWindow(experience, weights, self._burn_in, not self._keeps_shapes(experience))
+
+
+def affordable(spec: Trajectory, rows: int) -> int:
+    """Fewer `rows` where observations are large, since an update holds many copies of each."""
+    row_bytes = bytes_per_row(tf.nest.flatten(spec.observation))
+    return max(min(rows, _MOST_BYTES_A_SAMPLE // max(row_bytes, 1)), 2)

@@ -16,6 +16,7 @@ from tfa_ext import shapes
 from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common.base import SequenceAgent
+from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.policies._normalizing import normalizing
 
 # The agent whose `_train` or `_loss` is running, and whose rows are thus normalised already.
@@ -29,6 +30,8 @@ class ValueAgent(SequenceAgent):
 
     The statistics move first, since Adam would long remember one gradient of the wrong size.
     """
+
+    _horizons: MultiDiscountTargets
 
     def __init__(
         self, policy: TFPolicy, collect_policy: TFPolicy, normalizer: Normalizer, **shared: Any
@@ -56,6 +59,7 @@ class ValueAgent(SequenceAgent):
 
     def _take_in(self, experience: Trajectory) -> Trajectory:
         """Moves `_statistics`, and gives the rows as the networks see them."""
+        experience = self._horizons.observe(experience, self.train_step_counter)
         self._normalizer.update(experience, self._transitions(experience))
         return self._normalizer.apply(experience)
 
@@ -63,7 +67,7 @@ class ValueAgent(SequenceAgent):
         return shapes.valid_mask(experience)
 
     def _statistics(self) -> Sequence[tf.Variable]:
-        return self._normalizer.variables
+        return [*self._normalizer.variables, *self._horizons.variables]
 
     def _as_seen(self, experience: Trajectory) -> Trajectory:
         """For a public method, which a subclass's `_loss` may call with the rows that it got."""

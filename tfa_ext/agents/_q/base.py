@@ -14,7 +14,7 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation, schedules
-from tfa_ext.agents._common.discounts import MultiDiscountTargets, SummedNetwork
+from tfa_ext.agents._common.discounts import SummedNetwork
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.networks._masked import Splitter, fitted
@@ -43,7 +43,6 @@ class QAgent(ValueAgent):
     """Subclasses supply `_DEFAULTS`, `_horizons`, `_default_network` and `_loss`."""
 
     _DEFAULTS: type[_defaults.RecurrentDqn | _defaults.LambdaDqn]
-    _horizons: MultiDiscountTargets
     _cloning: imitation.Cloning
 
     def __init__(

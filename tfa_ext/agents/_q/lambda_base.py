@@ -28,6 +28,7 @@ class LambdaAgent(QAgent):
         max_td_error: float,
         gamma: float,
         reward_scale_factor: float,
+        normalize_rewards: bool,
         name: str | None,
         cloning: imitation.Cloning = 0.0,
         **shared: Any,
@@ -39,6 +40,7 @@ class LambdaAgent(QAgent):
             raise ValueError(f"lambda_ must be a number, 'median' or 'bounded', not {lambda_!r}.")
         if estimator not in ("peng", "watkins"):
             raise ValueError(f"estimator must be 'peng' or 'watkins', not {estimator!r}.")
+        base.check_range("gamma", gamma, 0, 1)
         base.check_range("max_td_error", max_td_error, 0)
         self._cloning = imitation.checked(cloning)
         self._lambda = lambda_
@@ -46,7 +48,7 @@ class LambdaAgent(QAgent):
         self._max_td_error = max_td_error
         self._gamma = gamma
         self._reward_scale_factor = reward_scale_factor
-        self._horizons = MultiDiscountTargets.single(gamma, reward_scale_factor)
+        self._horizons = MultiDiscountTargets.of_rewards(reward_scale_factor, normalize_rewards)
         super().__init__(*args, **shared)
 
     @_graph.no_autograph
@@ -62,7 +64,7 @@ class LambdaAgent(QAgent):
         """
         rows = self._as_seen(experience)
         values, _ = self._unroll(self._q_network, rows, self._first_state(rows))
-        valid = shapes.valid_mask(rows)[:, :-1]
+        values, valid = values * self._horizons.unit(), shapes.valid_mask(rows)[:, :-1]
         targets = self._returns(rows, values, valid)
         return targets, tf.where(valid, targets - self._taken(values, rows)[:, :-1], 0.0)
 
@@ -93,7 +95,7 @@ class LambdaAgent(QAgent):
     ) -> LossInfo:
         """All are `[B, T]`."""
         values, _ = self._unroll(self._q_network, rows, self._first_state(rows), training)
-        taken = self._taken(values, rows)
+        taken = self._taken(values, rows) * self._horizons.unit()
         errors = tf.where(valid, targets - taken, 0.0)
         if training:
             self._report(valid, taken, errors)
@@ -111,9 +113,14 @@ class LambdaAgent(QAgent):
         valid: tf.Tensor,
         weights: Any,
     ) -> LossInfo:
-        loss = _replicas.masked_mean(self._td_errors_loss_fn(targets, taken), valid, weights)
+        loss = _replicas.masked_mean(self._losses(targets, taken), valid, weights)
         extra = QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1))
         return LossInfo(loss + base.regularization(self._q_network), extra)
+
+    def _losses(self, targets: tf.Tensor, taken: tf.Tensor) -> tf.Tensor:
+        """In the units that the network learns."""
+        unit = self._horizons.unit()
+        return self._td_errors_loss_fn(targets / unit, taken / unit)
 
     def _returns(self, rows: Trajectory, values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
         """`[B, T - 1]` returns that bootstrap from `[B, T, A]` values."""

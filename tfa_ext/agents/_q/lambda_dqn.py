@@ -57,6 +57,8 @@ class LambdaDqnAgent(LambdaAgent):
       td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
       gamma: The discount.
       reward_scale_factor: Multiplies rewards.
+      normalize_rewards: Whether values are learned in units of a typical reward, which is measured
+        on batches of several steps. Small rewards are otherwise lost in the network's own noise.
       gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
       cloning: The weight of a loss that raises the values of the data's actions over the others,
         for learning from demonstrations. A function maps the batch size to `[B]` weights.
@@ -105,6 +107,7 @@ class LambdaDqnAgent(LambdaAgent):
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
         cloning: imitation.Cloning = 0.0,
+        normalize_rewards: bool = False,
     ) -> None:
         super().__init__(
             time_step_spec,
@@ -117,6 +120,7 @@ class LambdaDqnAgent(LambdaAgent):
             max_td_error=max_td_error,
             gamma=gamma,
             reward_scale_factor=reward_scale_factor,
+            normalize_rewards=normalize_rewards,
             name=name,
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
@@ -226,10 +230,10 @@ class LambdaDqnAgent(LambdaAgent):
             return self._regression_loss(*_regression_batch(experience, weights), training=training)
         window, state = LossWindow(experience, weights, burn_in=0), self._first_state(experience)
         values = self._window_values(self._q_network, window, state, training)
-        taken = self._taken(values, window.rows)[:, :-1]
+        taken = self._taken(values, window.rows)[:, :-1] * self._horizons.unit()
         target_values = tf.stop_gradient(self._window_values(self._target_q_network, window, state))
-        targets = self._returns(window.rows, target_values, window.valid)
-        loss = window.mean(self._td_errors_loss_fn(targets, taken))
+        targets = self._returns(window.rows, target_values * self._horizons.unit(), window.valid)
+        loss = window.mean(self._losses(targets, taken))
         if self._cloning:
             loss += window.mean(self._cloning_losses(values, window.rows)[:, :-1])
         errors = targets - taken

@@ -52,6 +52,8 @@ class PqnAgent(LambdaAgent):
       td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
       gamma: The discount.
       reward_scale_factor: Multiplies rewards.
+      normalize_rewards: Whether values are learned in units of a typical reward, which is measured
+        on batches of several steps. Small rewards are otherwise lost in the network's own noise.
       gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
       normalize_observations: Scales float fields by their moments in the batches that were trained
         on. By default it does, unless an encoder needs them raw. The policies do the
@@ -97,6 +99,7 @@ class PqnAgent(LambdaAgent):
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
         seed: int | None = None,
+        normalize_rewards: bool = False,
     ) -> None:
         base.check_range("num_epochs", num_epochs, 1)
         base.check_range("num_minibatches", num_minibatches, 1)
@@ -121,6 +124,7 @@ class PqnAgent(LambdaAgent):
             reward_scale_factor=reward_scale_factor,
             gradient_clipping=gradient_clipping,
             train_step_counter=train_step_counter,
+            normalize_rewards=normalize_rewards,
             name=name,
             encoder=encoder,
             normalize_observations=normalize_observations,

@@ -61,6 +61,10 @@ class Batch:
         """Whether each member's first episode since `reset` was a success, if it says so."""
         return [None] * self.batch_size
 
+    def first_attempt_returns(self) -> list[Sequence[float]]:
+        """Under `attempts`, each attempt's return in each member's first episode, if it ended."""
+        return [()] * self.batch_size
+
     def take_metrics(self) -> dict[str, float]:
         """The means of `info["metrics"]` over the episodes that ended since the last call."""
         self.validator.flush()

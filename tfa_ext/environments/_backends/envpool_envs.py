@@ -14,6 +14,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._backends import checks, gym_spaces, minigrid_views
 from tfa_ext.environments._backends.batch import Batch
 from tfa_ext.environments._backends.validator import StepValidator
+from tfa_ext.environments._tasks import mujoco
 from tfa_ext.shapes._padding import FIRST, LAST, MID
 
 _TRIAL_SIZES = (64, 1024, 16_384)
@@ -43,7 +44,8 @@ class EnvPoolBatch(Batch, PyEnvironment):
             options = {**options, "max_episode_steps": max_episode_steps}
         options = dict(options)
         self._joins_lives = options.pop("whole_games", False) and options.get("episodic_life")
-        self._name = name
+        self._part = mujoco.PARTS.get(name)
+        self._name = self._part.whole if self._part else name
         self._options = {"num_envs": num_envs, **options}
         self._ended = np.zeros(num_envs, bool)
         self._steps = np.zeros(num_envs, np.int64)
@@ -71,6 +73,8 @@ class EnvPoolBatch(Batch, PyEnvironment):
             {"observation.image": minigrid_views.HIGHEST_CODE} if self._is_minigrid else {}
         )
         self._observation_spec = gym_spaces.to_spec(self._pool.observation_space)
+        if self._part:
+            self._observation_spec = _part_of(self._observation_spec, self._part, name)
         self.action_space = self._pool.action_space
         self._action_spec = gym_spaces.to_spec(self._pool.action_space)
         # Many of its float fields declare the smallest positive number as their lower bound.
@@ -176,7 +180,10 @@ class EnvPoolBatch(Batch, PyEnvironment):
             np.where(first, FIRST, np.where(self._ended, LAST, MID)).astype(np.int32),
             np.where(first, 0, reward).astype(np.float32),
             (~stops).astype(np.float32),
-            _cast(self._observation_spec, observation),
+            _cast(
+                self._observation_spec,
+                observation[:, self._part.kept] if self._part else observation,
+            ),
         )
         self.validator.see(time_step, self.member_infos)
         return time_step
@@ -188,3 +195,13 @@ def _cast(spec: Nest, values: Any) -> Nest:
     if isinstance(spec, tuple):
         return tuple(map(_cast, spec, values))
     return np.asarray(values, spec.dtype).reshape(-1, *spec.shape)
+
+
+def _part_of(spec: Any, part: mujoco.Part, name: str) -> Any:
+    if spec.shape != (part.size,):
+        raise ValueError(
+            f"{name} keeps a part of {part.size} numbers, but these options give {spec.shape}. "
+            f"Leave out those that change the observation, or use {part.whole}."
+        )
+    low, high = (np.broadcast_to(b, spec.shape)[part.kept] for b in (spec.minimum, spec.maximum))
+    return spec.replace(shape=low.shape, minimum=low, maximum=high)

@@ -40,7 +40,7 @@ class AgentsBatch(Batch, BatchedPyEnvironment):
         self.validator = StepValidator(self.observation_spec(), said)
         spec = self.time_step_spec()
         self._fields = list(zip(tf.nest.flatten(spec), _graph.field_names(spec)))
-        self._first_successes: dict[int, Any] = {}
+        self._first_infos: dict[int, Mapping[str, Any]] = {}
         self.seed(seed)
 
     def seed(self, seed: int | None) -> None:
@@ -55,12 +55,16 @@ class AgentsBatch(Batch, BatchedPyEnvironment):
         return self.envs[0].render(mode)
 
     def first_successes(self) -> list[bool | None]:
-        flags = map(self._first_successes.get, range(self.batch_size))
+        flags = (checks.success(self._first_infos.get(i, {})) for i in range(self.batch_size))
         return [None if flag is None else bool(flag) for flag in flags]
+
+    def first_attempt_returns(self) -> list[Sequence[float]]:
+        infos = (self._first_infos.get(index, {}) for index in range(self.batch_size))
+        return [info.get("attempt_returns", ()) for info in infos]
 
     def _reset(self) -> TimeStep:
         self.validator.flush()
-        self._first_successes.clear()
+        self._first_infos.clear()
         self._step_types = [LAST] * self.batch_size
         return self._stacked(self._advance(index, None) for index in range(self.batch_size))
 
@@ -95,8 +99,7 @@ class AgentsBatch(Batch, BatchedPyEnvironment):
         time_step = tf.nest.pack_sequence_as(self.time_step_spec(), fields)
         for index in np.flatnonzero(time_step.step_type == LAST).tolist():
             info = _info(self.envs[index])
-            flag = checks.success(info) if isinstance(info, Mapping) else None
-            self._first_successes.setdefault(index, flag)
+            self._first_infos.setdefault(index, dict(info) if isinstance(info, Mapping) else {})
         self.validator.see(time_step, self.member_infos)
         return time_step
 

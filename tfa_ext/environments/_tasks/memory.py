@@ -100,6 +100,30 @@ class TMaze(_HeldCue):
         return observation, float(arrived), True, {"is_success": arrived}
 
 
+class ActiveTMaze(TMaze):
+    """The T-Maze whose cue lies one cell behind the start, so the agent must step back to see it.
+
+    An episode has two steps more for that, and the pace is counted from them.
+    """
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
+        super().reset(seed=seed)
+        return np.zeros(2, np.float32)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, dict[str, Any]]:
+        self._steps += 1
+        right, up = self._MOVES[action]
+        x, y = self._x + right, self._y + up
+        if (y == 0 and -1 <= x <= self._length) or x == self._length:
+            self._x, self._y = x, y
+        side = self._cue if self._x < 0 else self._y
+        observation = np.array((self._x == self._length, side), np.float32)
+        if self._steps <= self._length + 2:
+            return observation, -1 / self._length if self._x < self._steps - 2 else 0.0, False, {}
+        arrived = self._y == self._cue
+        return observation, float(arrived), True, {"is_success": arrived}
+
+
 class _Partial(gym.ObservationWrapper):
     def __init__(self, name: str, kept: Sequence[int], **options: Any) -> None:
         super().__init__(gym.make(name, **options))

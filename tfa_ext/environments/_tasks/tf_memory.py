@@ -1,4 +1,4 @@
-"""The tasks of `_memory_tasks`, which has their rules in words."""
+"""The tasks of `memory.py`, which has their rules in words."""
 
 from typing import Any, NamedTuple
 

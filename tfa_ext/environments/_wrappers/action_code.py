@@ -1,4 +1,4 @@
-"""CompiledLoop any nest of actions into the arrays that agents choose, and back."""
+"""Turns any nest of actions into the arrays that agents choose, and back."""
 
 import math
 from collections.abc import Callable

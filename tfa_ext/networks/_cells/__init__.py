@@ -7,17 +7,22 @@ from typing import Any
 from tfa_ext.networks._cells._attention import AttentionCell
 from tfa_ext.networks._cells._base import MemoryCell
 from tfa_ext.networks._cells._classic import Gru, Lstm, twice_differentiable
+from tfa_ext.networks._cells._clock import Clock
+from tfa_ext.networks._cells._combined import Combined
+from tfa_ext.networks._cells._delta import Delta
 from tfa_ext.networks._cells._ffm import Ffm
 from tfa_ext.networks._cells._hybrid import Hybrid
 from tfa_ext.networks._cells._keras import KerasCell
 from tfa_ext.networks._cells._linear import LinearCell
 from tfa_ext.networks._cells._lru import Lru
 from tfa_ext.networks._cells._min_gru import MinGru
+from tfa_ext.networks._cells._tally import Tally
 from tfa_ext.networks._parts import own_layer
 
 __all__ = [
     "CELLS",
     "AttentionCell",
+    "Combined",
     "LinearCell",
     "MemoryCell",
     "check_name",
@@ -33,6 +38,10 @@ CELLS: dict[str, Callable[[int], MemoryCell]] = {
     "ffm": Ffm,
     "hybrid": Hybrid,
     "attention": AttentionCell,
+    "delta": Delta,
+    "clock": Clock,
+    "tally": Tally,
+    "combined": Combined,
 }
 
 

@@ -6,18 +6,15 @@ The gradient is the same loop backwards. Everything is time-major, so that a ste
 together, and real and imaginary parts are separate tensors, so that the loop vectorises.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf import _graph
+from tfa_ext.networks._cells import _loops
 
 Number = list[tf.Tensor]
 """`[real]` or `[real, imaginary]`."""
-
-_SHORTEST_BUCKET = 16
 
 
 def times(left: Number, right: Number) -> Number:
@@ -36,31 +33,21 @@ def sweep(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Numb
 
     `decay` is `[T, B, M]` or a constant `[M]`, `first` `[T, B, 1]`, and `start` `[B, M]`.
     """
-    shape = drive[0].shape
-    if shape.is_fully_defined() and not tf.executing_eagerly():
+    if (padding := _loops.padding(drive[0])) is None:
         return _sweep(decay, drive, first, start)
-    # XLA compiles once for each shape, so sizes that may vary are padded to a power of two.
     length, batch_size = _graph.dimension(drive[0], 0), _graph.dimension(drive[0], 1)
-    varies = [size is None or tf.executing_eagerly() for size in shape]
-    steps = [0, _power_of_two(tf.maximum(length, _SHORTEST_BUCKET)) - length if varies[0] else 0]
-    rows = [0, _power_of_two(batch_size) - batch_size if varies[1] else 0]
 
     def padded(part: tf.Tensor) -> tf.Tensor:
         rank = part.shape.rank
-        return part if rank == 1 else tf.pad(part, [steps, rows, [0, 0]][-rank:])
+        return part if rank == 1 else tf.pad(part, [*padding, [0, 0]][-rank:])
 
     states = _sweep(*tf.nest.map_structure(padded, (decay, drive, first, start)))
-    return [tf.ensure_shape(part[:length, :batch_size], shape) for part in states]
-
-
-def _power_of_two(least: Any) -> tf.Tensor:
-    powers = tf.constant([2**exponent for exponent in range(31)])
-    return tf.reduce_min(tf.where(powers >= least, powers, powers[-1]))
+    return [tf.ensure_shape(part[:length, :batch_size], drive[0].shape) for part in states]
 
 
 def _sweep(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Number:
     # TensorFlow never frees a graph that holds a custom gradient, so it must not be the caller's.
-    return _shared(_with_gradient, (decay, drive, first, start), like=drive, compiled=False)
+    return _loops.shared(_with_gradient, (decay, drive, first, start), like=drive, compiled=False)
 
 
 def _with_gradient(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Number:
@@ -69,9 +56,13 @@ def _with_gradient(decay: Number, drive: Number, first: tf.Tensor, start: Number
         def gradient(*slopes: tf.Tensor) -> Number:
             # These are the states that `run` returns, which are differentiable in turn.
             arguments = first, decay, list(map(tf.convert_to_tensor, slopes)), start, states
-            return _shared(_gradient, arguments, like=[*decay, *drive, *start], compiled=False)
+            return _loops.shared(
+                _gradient, arguments, like=[*decay, *drive, *start], compiled=False
+            )
 
-        return _shared(_forward, (decay, drive, first, start), like=drive, compiled=True), gradient
+        return _loops.shared(
+            _forward, (decay, drive, first, start), like=drive, compiled=True
+        ), gradient
 
     states = run(decay, drive, start)
     return states
@@ -91,34 +82,11 @@ def _gradient(
             return tape.gradient(outputs, tf.nest.flatten(inputs), list(outer_slopes))
 
         like = [*decay, *states, *start]
-        return _shared(_backward, (first, *inputs), like=like, compiled=True), second_derivative
+        return _loops.shared(
+            _backward, (first, *inputs), like=like, compiled=True
+        ), second_derivative
 
     return run(decay, slopes, start, states)
-
-
-def _shared(
-    function: Callable[..., Number], arguments: Any, like: Number, compiled: bool
-) -> Number:
-    """Calls the one trace of `function` that serves every size, for results shaped as `like`."""
-    if compiled:
-        # A tape that saw the call would make the loop keep the values of every step.
-        arguments = tf.nest.map_structure(tf.stop_gradient, arguments)
-    kinds = tuple(
-        tuple(map(_any_size, argument)) if isinstance(argument, list) else _any_size(argument)
-        for argument in arguments
-    )
-    results = _traced(function, kinds, compiled and _xla.is_allowed())(*arguments)
-    return [tf.ensure_shape(result, model.shape) for result, model in zip(results, like)]
-
-
-def _any_size(tensor: tf.Tensor) -> tf.TensorSpec:
-    return tf.TensorSpec([None] * tensor.shape.rank, tensor.dtype)
-
-
-@functools.cache
-def _traced(function: Callable[..., Number], kinds: tuple[Any, ...], compiled: bool) -> Any:
-    signature = [list(kind) if isinstance(kind, tuple) else kind for kind in kinds]
-    return tf.function(function, signature, autograph=False, jit_compile=compiled or None)
 
 
 def _at(number: Number, step: Any) -> Number:
@@ -133,22 +101,14 @@ def _conjugate(number: Number) -> Number:
     return [number[0], *(-part for part in number[1:])]
 
 
-def _arrays(length: tf.Tensor, count: int) -> list[tf.TensorArray]:
-    return [tf.TensorArray(tf.float32, length, infer_shape=False) for _ in range(count)]
-
-
-def _written(arrays: list[tf.TensorArray], step: tf.Tensor, number: Number) -> list[tf.TensorArray]:
-    return [array.write(step, part) for array, part in zip(arrays, number)]
-
-
 def _forward(decay: Number, drive: Number, first: tf.Tensor, start: Number) -> Number:
     def advance(step: tf.Tensor, state: Number, states: list[tf.TensorArray]) -> Any:
         state = _unless(tf.gather(first, step), state)
         state = plus(times(_at(decay, step), state), _at(drive, step))
-        return step + 1, state, _written(states, step, state)
+        return step + 1, state, _loops.written(states, step, state)
 
     length = tf.shape(first)[0]
-    initial = 0, start, _arrays(length, len(start))
+    initial = 0, start, _loops.arrays(length, len(start))
     states = tf.while_loop(lambda step, *_: step < length, advance, initial)[2]
     return [part.stack() for part in states]
 
@@ -166,16 +126,16 @@ def _backward(
         return (
             step - 1,
             _unless(resets, times(_conjugate(_at(decay, step)), total)),
-            plus(to_decay, slope) if constant else _written(to_decay, step, slope),
-            _written(to_drive, step, total),
+            plus(to_decay, slope) if constant else _loops.written(to_decay, step, slope),
+            _loops.written(to_drive, step, total),
         )
 
     length, zeros = tf.shape(first)[0], [tf.zeros_like(part) for part in start]
-    to_decay = zeros if constant else _arrays(length, len(start))
+    to_decay = zeros if constant else _loops.arrays(length, len(start))
     _, to_start, to_decay, to_drive = tf.while_loop(
         lambda step, *_: step >= 0,
         retreat,
-        (length - 1, zeros, to_decay, _arrays(length, len(start))),
+        (length - 1, zeros, to_decay, _loops.arrays(length, len(start))),
     )
     to_decay = [tf.reduce_sum(part, 0) if constant else part.stack() for part in to_decay]
     return [*to_decay, *(part.stack() for part in to_drive), *to_start]

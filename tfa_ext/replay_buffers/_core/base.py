@@ -264,6 +264,9 @@ class Buffer(Checkpointed):
     ) -> tf.data.Dataset:
         _refuse_preprocessing(sequence_preprocess_fn)
         sizes = self._check_request(*self._or_own_shape(sample_batch_size, num_steps))
+        if self._sample_shape and num_steps is None:
+            # The buffer chooses them for each sample.
+            sizes = sizes[0], None
         element = functools.partial(self._dataset_element, *sizes)
         # Each new dataset leaves memory behind. But a user's method may have changed its mind.
         draws = self.get_next, self._get_next, self.sample
@@ -297,10 +300,10 @@ class Buffer(Checkpointed):
         return self.get_next(batch_size, num_steps, time_stacked=True)
 
     def _or_own_shape(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
-        own = self._sample_shape or (None, None)
-        return own[0] if batch_size is None else batch_size, own[
-            1
-        ] if num_steps is None else num_steps
+        if self._sample_shape is None or not (batch_size is None or num_steps is None):
+            return batch_size, num_steps
+        size, steps = self._sample_shape
+        return size if batch_size is None else batch_size, steps if num_steps is None else num_steps
 
     @staticmethod
     def _check_sizes(batch_size: Any, num_steps: Any) -> tuple[Any, Any]:

@@ -88,7 +88,7 @@ class EpisodeWriter:
     def stage(
         self, arrays: Sequence[np.ndarray], ids: np.ndarray | None, given_ids: Any
     ) -> tf.Tensor | None:
-        """LoopStep a batch that continues the last one, and returns its ids. Otherwise `None`."""
+        """Stages a batch that continues the last one, and returns its ids. Otherwise `None`."""
         stage = self._access.stage
         if not stage.room:
             self._access.run(self._open_stage, key="open_stage")

@@ -31,8 +31,8 @@ class ReverbObserver:
       sequence_length: The rows in a window. `None` writes whole episodes.
       server_address: `host:port`.
       stride: Windows start at multiples of this, counted from an episode's first row.
-      episode_ends: `'pad'` stops a window at its episode's end. `'pack'` goes on through the
-        episodes that follow, and writes the window once it is full.
+      episode_ends: `'pad'` stops a window at its episode's end. `'pack'` fills it up with the
+        newest whole episodes of any environment, so that it need not wait for later ones.
       priority: That of new items, or a function that gives it.
 
     Raises:

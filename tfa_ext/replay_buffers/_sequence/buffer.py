@@ -1,6 +1,7 @@
 """Buffers of fixed-length windows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import gin
@@ -9,11 +10,12 @@ import tensorflow as tf
 from tf_agents.replay_buffers import table
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
-from tfa_ext.replay_buffers._core import base, stock_gin, storage
+from tfa_ext.replay_buffers._core import base, datasets, stock_gin, storage
 from tfa_ext.replay_buffers._core.rows import STATE_FIELD
 from tfa_ext.replay_buffers._sequence import one_pass, whole_episodes
+from tfa_ext.replay_buffers._sequence.fitting import Fit
 from tfa_ext.replay_buffers._sequence.packing import Packing
 from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring
 from tfa_ext.replay_buffers._sequence.starts import StartList
@@ -62,6 +64,9 @@ class SequenceReplayBuffer(base.Buffer):
         second for each new sample shape.
       sample_shape: `(batch_size, num_steps)`, for `sample`, `can_sample` and `as_dataset` to take
         where they are given none.
+      longest_sample: With `sample_shape` and `'pack'`, its `num_steps` doubles, up to this number,
+        until it holds the longest recent episode. Inside a graph, T is then unknown. Under XLA it
+        stays as it was when the graph was traced.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, a spec
@@ -88,6 +93,7 @@ class SequenceReplayBuffer(base.Buffer):
         thread_safe: bool = True,
         jit_compile: bool = True,
         sample_shape: tuple[int, int] | None = None,
+        longest_sample: int | None = None,
     ) -> None:
         batch_size = storage.positive_int("batch_size", batch_size)
         max_length = storage.positive_int("max_length", max_length)
@@ -124,6 +130,7 @@ class SequenceReplayBuffer(base.Buffer):
             self._ring = Ring(self._rows, batch_size, max_length, stride, sparse_fields, depths)
         if sample_shape is not None:
             self._sample_shape = self._check_request(*sample_shape)
+        self._fit = None if longest_sample is None else self._fit_up_to(longest_sample)
         self._checkpoint(
             self._ring.tables(),
             batch_size=batch_size,
@@ -147,6 +154,58 @@ class SequenceReplayBuffer(base.Buffer):
     def table_fn(self) -> Any:
         """The stock default, which this buffer does not call."""
         return table.Table
+
+    @property
+    def sample_shape(self) -> tuple[int, int] | None:
+        """The `(batch_size, num_steps)` of a sample whose sizes are left out, if it has any."""
+        if not (self._fit and self._sample_shape):
+            return self._sample_shape
+        with tf.init_scope():
+            return self._sample_shape[0], self._fit.lengths[int(self._fitted())]
+
+    @_graph.no_autograph
+    def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
+        """Draws windows with replacement, eagerly or inside a graph.
+
+        A buffer with a `sample_shape` takes from that any size that is left out.
+
+        Args:
+          batch_size: B, the number of windows. `None` gives one, with no batch dimension.
+          num_steps: T, the rows in each. `None` gives single rows.
+
+        Returns:
+          `(experience, info)`. The experience is `[B, T, ...]`; the class describes the info.
+
+        Raises:
+          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          tf.errors.InvalidArgumentError: If the buffer does not yet hold such a window.
+        """
+        draw = functools.partial(super().sample, batch_size)
+        if num_steps is not None or not self._fit:
+            return draw(num_steps)
+        if tf.executing_eagerly() or _xla.is_compiling():
+            return draw(self.sample_shape[1])  # type: ignore[index]
+        return tf.switch_case(
+            self._fitted(), [functools.partial(draw, length) for length in self._fit.lengths]
+        )
+
+    def _own_dataset(self, draw: Callable[[], Any], key: Hashable) -> tf.data.Dataset:
+        if self._fit:
+            # The quicker kind cannot branch.
+            return self._access.built_once(lambda: datasets.endless_dataset(draw), key)
+        return super()._own_dataset(draw, key)
+
+    def _fitted(self) -> tf.Tensor:
+        assert self._fit
+        return self._access.run(self._fit.index, key="fit", writes=False)
+
+    def _fit_up_to(self, longest: int) -> Fit | None:
+        if self._sample_shape is None or self._episode_ends != "pack":
+            raise ValueError("longest_sample needs a sample_shape and episode_ends='pack'.")
+        size, fewest = self._sample_shape
+        most = self._check_request(size, longest)[1]
+        with tf.device(self._device):
+            return Fit(self._ring, fewest, most) if most > fewest else None
 
     def variables(self) -> list[tf.Variable]:
         """Writes any staged rows, and lists the variables.

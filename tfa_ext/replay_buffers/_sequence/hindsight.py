@@ -33,7 +33,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
       batch_size: The number of environments.
       max_length: The rows kept for each environment.
       compute_reward: The environment's `compute_reward(achieved_goal, desired_goal, info)`. It
-        gets `[N, ...]` arrays and an empty `info`, and returns `[N]` rewards. TaskAdapter an entry
+        gets `[N, ...]` arrays and an empty `info`, and returns `[N]` rewards. Reading an entry
         of `info` is refused, and looking for one with `get` or `in` gets a warning.
       compute_terminated: The environment's function of that name, for one goal or a batch. A
         step that reaches its new goal then has discount 0, and one that had ended at the old goal
@@ -60,6 +60,8 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
         faster and compile under XLA, but only one thread may use the buffer.
       jit_compile: Has no effect: XLA cannot call `compute_reward`.
+      sample_shape: `(batch_size, num_steps)`, for the calls that are given none.
+      longest_sample: With `sample_shape` and `'pack'`, the rows to which a sample may grow.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, a goal

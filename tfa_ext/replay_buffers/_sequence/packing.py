@@ -71,9 +71,11 @@ class Packing:
         earliest = self._first_start(origins, tf.maximum(stop - length, begin))
         starts = tf.where(starts + length >= stop, tf.minimum(earliest, starts), starts)
 
-        # A loss is a mean over the batch, so a short sequence's rows count for more in it.
+        # A loss is a mean over the batch's transitions, so they count for more where they are few.
+        columns = starts[:, None] + np.arange(length, dtype=np.int64)
+        is_step = self._step_types(origins[:, None], columns) < LAST
         full, others = tf.minimum(stored, length), tf.cast(size, tf.int64) - 1
-        rows = tf.minimum(stop - starts, full) + others * full
+        rows = tf.math.count_nonzero(is_step & (columns < stop[:, None]), 1) + others * full
         is_kept = self._random.below((others + 1) * full, size) < rows
         return [
             tf.equal(left, 0) & (starts < tf.minimum(end, stop - 1)) & is_kept,
@@ -87,11 +89,12 @@ class Packing:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The next link of each chain that has one, and has `left` links to go."""
         columns = starts[:, None] + np.arange(1, self._length + 1, dtype=np.int64)
+        opens = tf.equal(self._step_types(origins[:, None], columns), FIRST)
         may_start = self._may_start(origins, columns)
         # Inside an episode, the next link's first row must be in this one too.
-        may_start &= (np.arange(1, self._length + 1, dtype=np.int64) < self._length) | self._opens(
-            origins, columns[:, -1]
-        )[:, None]
+        may_start &= opens | (columns < starts[:, None] + self._length)
+        # From its first row, the gradient of a late reward reaches an early cue.
+        may_start &= opens | ~tf.reduce_any(may_start & opens, axis=1, keepdims=True)
         last = tf.reduce_max(tf.where(may_start, columns, np.int64(-1)), axis=1)
         moves = (left > 0) & (starts + self._length < stop)
         following = tf.where(moves, tf.where(last < 0, columns[:, -1], last), starts)
@@ -109,6 +112,7 @@ class Packing:
         return is_step & self._ring.on_stride(rows) & (columns < self._head)
 
     def _opens(self, origins: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
-        return tf.equal(
-            self._ring.field("step_type", origins + columns % self._ring.max_length), FIRST
-        )
+        return tf.equal(self._step_types(origins, columns), FIRST)
+
+    def _step_types(self, origins: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+        return self._ring.field("step_type", origins + columns % self._ring.max_length)

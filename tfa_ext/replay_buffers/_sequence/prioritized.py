@@ -96,6 +96,8 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
       thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
         faster and compile under XLA, but only one thread may use the buffer.
       jit_compile: Has no effect: this buffer draws without XLA.
+      sample_shape: `(batch_size, num_steps)`, for the calls that are given none.
+      longest_sample: With `sample_shape` and `'pack'`, the rows to which a sample may grow.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, the

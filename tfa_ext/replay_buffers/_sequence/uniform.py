@@ -88,6 +88,7 @@ class TFUniformReplayBuffer(SequenceReplayBuffer):
             thread_safe=thread_safe,
             jit_compile=jit_compile,
             sample_shape=None,
+            longest_sample=None,
         )
 
     as_dataset = stock_gin.bound_like(stock.TFUniformReplayBuffer.as_dataset)(

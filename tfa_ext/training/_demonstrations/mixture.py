@@ -35,6 +35,12 @@ class Mixture:
         self._share, self._drawn = share, drawn
         self._owed = _graph.local_variable("owed", 0.5, tf.float32)
 
+    @property
+    def sample_shape(self) -> tuple[int, int] | None:
+        """The one that holds the episodes of both."""
+        shapes = [part.sample_shape for part in (self._experience, self._demonstrations) if part]
+        return max(shapes) if all(shapes) else None
+
     def add_batch(self, items: Trajectory) -> Any:
         return self._experience.add_batch(items)
 

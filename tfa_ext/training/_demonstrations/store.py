@@ -48,7 +48,10 @@ class Demonstrations:
             self._state_fields = []
         # The policy goes through all lanes at once.
         lanes = min(max(self._rows // (4 * longest), 1), _MOST_LANES) if self._state_fields else 1
-        length = max(math.ceil(self._rows / lanes) + longest * (lanes > 1), num_steps or 0)
+        length = max(
+            math.ceil(self._rows / lanes) + longest * (lanes > 1),
+            parts.longest_sample or num_steps or 0,
+        )
         # A cache draws blocks, of which the rows at a lane's two ends would lie in too few.
         margin = parts.cache._block_size if parts.cache else 0
         self.buffer: Any = parts.new_buffer(lanes, length + 2 * margin)

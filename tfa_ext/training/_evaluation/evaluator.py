@@ -1,7 +1,8 @@
 """Scores a policy on episodes of its own."""
 
+import statistics
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +28,14 @@ class Evaluation(NamedTuple):
       returns: Each episode's return.
       success_rate: The share of episodes that ended with `info["is_success"]` or
         `info["success"]`, or `None` where the environment reports neither.
+      attempt_returns: Under `attempts`, the mean return of the first attempt, the second and so on.
     """
 
     mean: float
     std: float
     returns: tuple[float, ...]
     success_rate: float | None = None
+    attempt_returns: tuple[float, ...] = ()
 
 
 class Evaluator:
@@ -59,6 +62,7 @@ class Evaluator:
         returns: list[float] = []
         successes: list[bool | None] = []
         unfinished: list[bool] = []
+        attempts: list[Sequence[float]] = []
         while len(returns) < episodes:
             self._bridge.env.seed(seed + len(returns))
             running, totals, fault = self._bridge.call(self._play, self._bridge.reset())
@@ -66,6 +70,7 @@ class Evaluator:
             unfinished += running.numpy().tolist()
             returns += totals.numpy().tolist()
             successes += self._bridge.batch.first_successes() if self._bridge.batch else []
+            attempts += self._bridge.batch.first_attempt_returns() if self._bridge.batch else []
         returns, successes = returns[:episodes], successes[:episodes]
         if cut := sum(unfinished[:episodes]):
             warnings.warn(
@@ -74,7 +79,9 @@ class Evaluator:
                 stacklevel=1,
             )
         rate = successes.count(True) / episodes if set(successes) - {None} else None
-        return Evaluation(float(np.mean(returns)), float(np.std(returns)), tuple(returns), rate)
+        by_attempt = tuple(map(statistics.fmean, zip(*filter(None, attempts[:episodes]))))
+        mean, std = float(np.mean(returns)), float(np.std(returns))
+        return Evaluation(mean, std, tuple(returns), rate, by_attempt)
 
     def _play_once(self, time_step: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
         # A user's policy may sample.

@@ -11,7 +11,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext import datasets
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.datasets._layouts import from_steps
+from tfa_ext.datasets._arrays import from_steps
 from tfa_ext.shapes._padding import LAST
 from tfa_ext.training._evaluation.evaluator import Evaluation, Evaluator
 

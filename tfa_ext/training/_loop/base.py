@@ -71,6 +71,8 @@ class _Memo:
     carry: Carry | None = None
     has_run: bool = False
     is_built: bool = False
+    # The last period in which the learner was refitted.
+    refitted: int | None = None
 
 
 class SteppingLoop(Loop):
@@ -107,7 +109,7 @@ class SteppingLoop(Loop):
         stop, sums = now + steps, np.zeros(4)
         with nan_as_error(self.steps):
             while True:
-                started, size = time.monotonic(), min(stop - now, memo.slice)
+                started, size = time.monotonic(), min(stop - now, memo.slice, self._refit(now))
                 tally = self._run_until(now + size)
                 if size == memo.slice and time.monotonic() - started < _SLICE_SECONDS / 2:
                     memo.slice *= 2
@@ -132,6 +134,16 @@ class SteppingLoop(Loop):
 
             learn.get_concrete_function(tf.TensorSpec([], tf.int64), self._bridge.batched_spec())
         self._memo.is_built = True
+
+    def _refit(self, now: int) -> int:
+        """Refits if that is due, and gives the steps until it is again, whatever the slices."""
+        memo, learner = self._memo, self._step.learner
+        if (period := learner.refit_period(self._bridge.batch_size)) is None:
+            return memo.slice
+        if memo.refitted != now // period and learner.refit():
+            memo.graph, memo.has_run = None, False
+        memo.refitted = now // period
+        return period - now % period
 
     def _restart_schedule(self) -> None:
         self._step.learner.restart_schedule(self.steps, self.updates)

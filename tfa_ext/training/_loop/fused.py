@@ -88,7 +88,7 @@ class FusedLoop(SteppingLoop):
         else:
             if getattr(buffer, "episode_ends", None) != "skip":
                 _stock_agents.adapt_to_windows(agent, jit_compile)
-            shape = buffer.sample_shape if isinstance(buffer, Buffer) else None
+            shape = buffer.sample_shape
             own_size, own_steps = shape or (_defaults.Loop.batch_size, agent.train_sequence_length)
             learner = learners.ReplayLearner(
                 agent,
@@ -97,6 +97,7 @@ class FusedLoop(SteppingLoop):
                 num_steps or own_steps,
                 learners.Schedule(updates_per_step, warmup_steps, max(updates_at_once, 1)),
                 prepare or (lambda rows: rows),
+                (lambda: buffer.sample_shape[1]) if shape and not num_steps else None,  # type: ignore[index]
             )
         policy = collect_policy or agent.collect_policy
         super().__init__(env, policy, learner, steps, seed, observe, jit_compile)

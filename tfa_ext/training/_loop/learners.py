@@ -12,6 +12,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers import PrioritizedInfo, SequenceReplayBuffer
+from tfa_ext.replay_buffers._sequence import fitting
 
 
 class Learner(abc.ABC):
@@ -33,6 +34,14 @@ class Learner(abc.ABC):
         """Roughly how many adds lie between two calls of `learn`."""
         return math.inf
 
+    def refit_period(self, batch_size: int) -> int | None:
+        """The steps between two calls of `refit`, if it needs any."""
+        return None
+
+    def refit(self) -> bool:
+        """From Python. Whether its batches have changed their shape, so that it needs tracing."""
+        return False
+
     def compile_updates(self) -> None:  # noqa: B027
         """Has XLA compile them inside a loop that it does not compile."""
 
@@ -42,6 +51,9 @@ class Learner(abc.ABC):
 
 class Replay(Protocol):
     """What a `ReplayLearner` needs of a buffer."""
+
+    @property
+    def sample_shape(self) -> tuple[int, int] | None: ...
 
     def add_batch(self, items: Trajectory) -> Any: ...
 
@@ -67,6 +79,7 @@ class ReplayLearner(Learner):
         num_steps: int | None,
         schedule: Schedule,
         prepare: Callable[[Nest], Nest],
+        fitted_steps: Callable[[], int] | None = None,
     ) -> None:
         if not schedule.updates_per_step > 0:
             raise ValueError(f"updates_per_step must be above 0, not {schedule.updates_per_step}.")
@@ -83,6 +96,17 @@ class ReplayLearner(Learner):
         self._prepare = prepare
         self._forgiven = _graph.local_variable("forgiven_updates", 0, tf.int64)
         self._train, self._run = self._train_on, self._update_often
+        self._fitted_steps = fitted_steps
+
+    def refit_period(self, batch_size: int) -> int | None:
+        return fitting.COLUMNS_BETWEEN_LOOKS * batch_size if self._fitted_steps else None
+
+    def refit(self) -> bool:
+        if not self._fitted_steps or (num_steps := self._fitted_steps()) == self._num_steps:
+            return False
+        self._num_steps = num_steps
+        self._train, self._run = self._train_on, self._update_often
+        return True
 
     def compile_updates(self) -> None:
         # One XLA computation cannot reach two devices, so then sampling stays outside it.

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.specs import tensor_spec
@@ -10,30 +9,8 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks
 from tfa_ext.environments._wrappers import history
 from tfa_ext.environments._wrappers.action_code import ActionCode
-from tfa_ext.shapes import _batching, _padding
-
-
-def as_time_step(observation: Nest, spec: Nest, reward: Any, first: bool) -> tuple[TimeStep, bool]:
-    """One observation or a batch as a `[B]` time step, and whether it was a batch."""
-    spec = _graph.plain(spec)
-    specs = tf.nest.flatten(spec)
-    leaves = [
-        checks.as_declared(leaf, np.dtype(leaf_spec.dtype.as_numpy_dtype), "observation")
-        for leaf, leaf_spec in zip(_batching.leaves_for(observation, spec, exact=False), specs)
-    ]
-    batched = leaves[0].ndim > specs[0].shape.rank
-    observation = _batching.to_batch_time(tf.nest.pack_sequence_as(spec, leaves), spec, axis=1)
-    size = len(leaves[0]) if batched else 1
-    time_step = TimeStep(
-        np.full(size, _padding.FIRST if first else _padding.MID, np.int32),
-        np.full(size, reward, np.float32),
-        np.ones(size, np.float32),
-        tf.nest.map_structure(lambda leaf: tf.squeeze(leaf, 1), observation),
-    )
-    return time_step, batched
 
 
 class HistoryPolicy(TFPolicy):

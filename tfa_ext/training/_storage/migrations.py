@@ -62,8 +62,10 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         # It meant "where that pays", and the decision was not stored.
         values["xla"] = None
         unsettled.add("xla")
-    if built_in in _RECURRENT and values["lambda_"] is not None:
-        values["n_step"] = None
+    if built_in in _RECURRENT:
+        values.update(action_record=False, longest_sequence=values["sequence_length"])
+        if values["lambda_"] is not None:
+            values["n_step"] = None
     return dataclasses.replace(
         config, settings=values, recodes_actions=recodes_actions, unsettled=frozenset(unsettled)
     )

@@ -36,6 +36,9 @@ class Preset:
     max_episode_steps: int = setting(
         0, "the time limit; 0 keeps the environment's own", low=0, high=2**31 - 1, topic=TASK
     )
+    attempts: int = setting(
+        1, "episodes of one task that are joined, with the memory kept", low=1, topic=TASK
+    )
     env_options: dict[str, Any] = setting({}, "the environment's arguments, as JSON", topic=TASK)
     normalize_observations: bool = setting(
         False, "scale observations by their running moments", topic=TASK
@@ -110,6 +113,8 @@ class Preset:
         1e-3, "of the optimiser", above=0, may_change=True, topic=LEARNING
     )
 
+    with_memory: ClassVar[Mapping[str, Any]] = {}
+    """For a preset with the setting `memory`, the defaults that hold while that is on."""
     agent_normalizes: ClassVar[bool] = False
     """Whether the agent obeys `normalize_observations` by itself, if it is one of ours."""
     inner_names: ClassVar[Mapping[str, str]] = {}

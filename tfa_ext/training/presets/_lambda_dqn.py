@@ -11,7 +11,12 @@ from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
 from tfa_ext.training.presets._on_policy import Rollouts
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
-from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning, layer_norm_setting
+from tfa_ext.training.presets._q_learning import (
+    WITH_MEMORY,
+    QLearning,
+    layer_norm_setting,
+    memory_setting,
+)
 from tfa_ext.training.presets._setting import LEARNING, NETWORK, REPLAY, Code, Sizes, setting
 
 _OWN, _CACHE, _PQN = _defaults.LambdaDqn, _defaults.Cache, _defaults.Pqn
@@ -20,6 +25,25 @@ _RULES = ("median", "bounded")
 _LAMBDA = "a number from 0 to 1, median or bounded"
 # A step's place, return, error and weight, in the cache and again while it is refreshed.
 _BYTES_A_CACHED_STEP = 64
+_MEMORY = {
+    "previous_action_reward": True,
+    "rnn_sizes": (192,),
+    "cell": "hybrid",
+    "lambda_": "0.3",
+    "learning_rate": 2e-3,
+    "normalize_rewards": True,
+}
+# No gradient crosses the ends of an entry or a rollout, so they are long.
+_CACHE_WITH_MEMORY = {
+    **_MEMORY,
+    "num_envs": 16,
+    "block_size": 128,
+    "entry_length": 128,
+    "batch_size": 4,
+    "cache_size": 8192,
+    "refresh_period": 1024,
+}
+_PQN_WITH_MEMORY = {**_MEMORY, "num_envs": 16, "rollout_length": 128, "num_minibatches": 4}
 
 
 def _lambda_as_text(value: Any) -> str:
@@ -52,6 +76,12 @@ class _LambdaReturns(QLearning, Compiled):
         needs=("lambda_=bounded", lambda preset: preset.lambda_ == "bounded"),
         topic=LEARNING,
     )
+    normalize_rewards: bool = setting(
+        False,
+        "learn values in units of a typical reward",
+        needs=("batches of several steps", lambda preset: vars(preset).get("entry_length") != 1),
+        topic=LEARNING,
+    )
     gradient_clipping: float = setting(
         _OWN.gradient_clipping, "the highest norm of a gradient; 0 for none", low=0, topic=LEARNING
     )
@@ -74,6 +104,7 @@ class _LambdaReturns(QLearning, Compiled):
             epsilon_greedy=self._epsilon(context),
             gamma=self.gamma,
             reward_scale_factor=self.reward_scale,
+            normalize_rewards=self.normalize_rewards,
             gradient_clipping=self.gradient_clipping or None,
             normalize_observations=self.normalize_observations,
             train_step_counter=context.updates,
@@ -120,7 +151,9 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
     priority_steps: int = setting(
         0, "steps in which that falls to 0; 0 keeps it", low=0, needs=_MEDIAN, topic=REPLAY
     )
+    memory: bool = memory_setting(_CACHE_WITH_MEMORY)
 
+    with_memory: ClassVar = _CACHE_WITH_MEMORY
     inner_names: ClassVar[Mapping[str, str]] = {
         **OffPolicy.inner_names,
         "num_steps": "entry_length",
@@ -196,7 +229,9 @@ class Pqn(_LambdaReturns, Rollouts):
     num_minibatches: int = setting(
         _PQN.num_minibatches, "gradient steps in a pass", low=1, may_change=True, topic=LEARNING
     )
+    memory: bool = memory_setting(_PQN_WITH_MEMORY)
 
+    with_memory: ClassVar = _PQN_WITH_MEMORY
     _epsilon_updates: ClassVar[int] = _PQN.epsilon_updates
 
     def build(self, context: Context) -> Parts:

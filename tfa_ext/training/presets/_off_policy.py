@@ -213,6 +213,7 @@ class Replay(OffPolicy):
             metrics=metrics,
             stride=buffer_options.get("stride", 1),
             episode_ends=buffer_options.get("episode_ends", "pad"),
+            longest_sample=buffer_options.get("longest_sample"),
             new_buffer=new_buffer,
         )
 

@@ -8,7 +8,7 @@ from tfa_ext._system import _defaults as defaults
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._base import Compiled, Preset
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts, mask_argument
-from tfa_ext.training.presets._q_learning import WITH_MEMORY
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, memory_setting
 from tfa_ext.training.presets._setting import (
     EXPLORATION,
     LEARNING,
@@ -21,6 +21,22 @@ from tfa_ext.training.presets._setting import (
 )
 
 _SHARED, _NATURAL = defaults.OnPolicy, defaults.NaturalGradient
+# No gradient crosses a rollout's ends, so it is long. Sums of many later rewards would drown the
+# one that a recalled step earns, so advantages look only a few steps ahead.
+_PPO_WITH_MEMORY = {
+    "previous_action_reward": True,
+    "rnn_sizes": (192,),
+    "cell": "hybrid",
+    "hidden_sizes": (64,),
+    "num_envs": 16,
+    "rollout_length": 256,
+    "num_epochs": 2,
+    "minibatch_size": 512,
+    "gae_lambda": 0.6,
+    "learning_rate": 2e-3,
+    "entropy_regularization": 0.01,
+    "normalize_advantages": True,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +138,7 @@ class _ActorCritic(Rollouts, Compiled):
 
     def _parts(self, kind: type, built_in: type, context: Context) -> Parts:
         """The settings of `built_in` are the agent's arguments, but not those of a subclass."""
-        names = settings_of(built_in).keys() - settings_of(Rollouts).keys()
+        names = settings_of(built_in).keys() - settings_of(Rollouts).keys() - {"memory"}
         names |= {"gamma", "learning_rate", "normalize_observations"}
         arguments = {name: getattr(self, name) for name in names}
         arguments["rnn_size"] = arguments.pop("rnn_sizes")
@@ -195,6 +211,9 @@ class Ppo(_ActorCritic):
         low=0,
         topic=LEARNING,
     )
+    memory: bool = memory_setting(_PPO_WITH_MEMORY)
+
+    with_memory: ClassVar = _PPO_WITH_MEMORY
 
     def build(self, context: Context) -> Parts:
         from tfa_ext.agents import PpoAgent

@@ -96,6 +96,7 @@ class Parts:
       metrics: Functions that give a number to log. They are called about once a second.
       stride: The rows between the starts of the windows that actors cut.
       episode_ends: Whether they `'pad'` or `'pack'` those.
+      longest_sample: The rows to which `buffer` may let its samples grow, if it does.
       schedules: Float variables of the agent that a warm start leaves as they are.
       new_buffer: Makes an empty buffer like `buffer` for demonstrations, from its number of
         environments and the rows of each.
@@ -111,6 +112,7 @@ class Parts:
     metrics: Mapping[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
     stride: int = 1
     episode_ends: Literal["pad", "pack"] = "pad"
+    longest_sample: int | None = None
     schedules: Sequence["tf.Variable"] = ()
     new_buffer: Callable[[int, int], "Buffer"] | None = None
     new_cache: Callable[["Buffer"], "LambdaReturnCache"] | None = None

@@ -1,15 +1,23 @@
 """What the Q-learning presets share: ε, and the network without input layers."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
 from tfa_ext.training.presets._parts import Context, input_spec
-from tfa_ext.training.presets._setting import EXPLORATION, NETWORK, Sizes, setting
+from tfa_ext.training.presets._setting import EXPLORATION, FIRST, NETWORK, Sizes, setting
 from tfa_ext.training.presets._values import ValueLearning
 
 WITH_MEMORY = "rnn_sizes", lambda preset: preset.rnn_sizes
+
+
+def memory_setting(defaults: Mapping[str, Any]) -> Any:
+    listed = ", ".join(
+        f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in defaults.items()
+    )
+    return setting(False, f"start from the defaults for long memory: {listed}", topic=FIRST)
 
 
 def layer_norm_setting(default: bool) -> Any:
@@ -54,5 +62,6 @@ class QLearning(ValueLearning):
             rnn_size=rnn_sizes,
             output_fc_layer_params=self.hidden_sizes,
             encoder=context.encoder,
+            action_record=False,
             **options,
         )

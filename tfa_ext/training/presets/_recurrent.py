@@ -45,7 +45,7 @@ class _Recurrent(Replay, Compiled):
     )
     rnn_sizes: Sizes | None = setting(
         None,
-        "floats in each layer of memory; by default 192, or 32 for lstm and gru; empty gives none",
+        "floats in each layer of memory; by default 192, or less for dear cells; empty gives none",
         low=1,
         topic=NETWORK,
     )
@@ -53,6 +53,15 @@ class _Recurrent(Replay, Compiled):
         _defaults.Memory.cell,
         "their kind, by name or as module:Class",
         needs=WITH_MEMORY,
+        topic=NETWORK,
+    )
+    action_record: bool = setting(
+        True,
+        "keep a record of what followed each of up to 256 discrete actions",
+        needs=(
+            "rnn_sizes and previous_action_reward",
+            lambda preset: preset.rnn_sizes and preset.previous_action_reward,
+        ),
         topic=NETWORK,
     )
     scale_symbols: bool = setting(
@@ -76,6 +85,14 @@ class _Recurrent(Replay, Compiled):
         "transitions in a sequence, or 0 for padded episodes; by default from packed, batch_size "
         "and buffer_size",
         low=0,
+        topic=REPLAY,
+    )
+    longest_sequence: int | None = setting(
+        None,
+        "transitions to which a packed sequence grows to hold an episode; by default 4223 for one "
+        "sequence of 511, and else sequence_length",
+        low=0,
+        needs=("packed", lambda preset: preset.packed and preset.sequence_length),
         topic=REPLAY,
     )
     burn_in: int | None = setting(
@@ -140,7 +157,15 @@ class _Recurrent(Replay, Compiled):
             )
         )
         shorter = own.gammas_below(self.gamma, bool(known.normalize_values))
-        return known._or_else(shorter_gammas=shorter, **self._batch_shape())
+        known = known._or_else(shorter_gammas=shorter, **self._batch_shape())
+        return known._or_else(longest_sequence=known._longest_sequence())
+
+    def _longest_sequence(self) -> int:
+        assert self.batch_size and self.sequence_length is not None
+        if not self.packed or self.burn_in:
+            return self.sequence_length
+        shape = self.batch_size, self.sequence_length + 1, self.buffer_size // self.num_envs
+        return self._own.longest_rows(*shape) - 1
 
     def _batch_shape(self) -> dict[str, int]:
         packed = self.packed
@@ -170,6 +195,7 @@ class _Recurrent(Replay, Compiled):
             "rnn_size": self.rnn_sizes,
             "cell": self.cell,
             "output_fc_layer_params": self.hidden_sizes,
+            "action_record": self.action_record,
         }
 
     def _heads(self) -> int | None:
@@ -199,6 +225,8 @@ class _Recurrent(Replay, Compiled):
     def _parts(self, agent: Any, context: Context, **options: Any) -> Parts:
         import tensorflow as tf
 
+        from tfa_ext.agents._common.recurrent import affordable
+
         if not self.sequence_length:
             return self.replay(agent, context, **options)
         assert self.stride and self.burn_in is not None
@@ -207,13 +235,19 @@ class _Recurrent(Replay, Compiled):
                 f"With stride={self.stride} above sequence_length={self.sequence_length}, "
                 "some steps would never be trained on. Lower stride."
             )
+        rows = self.burn_in + self.sequence_length + 1
         if self.packed:
             options["episode_ends"] = "pack"
+            longest = affordable(
+                agent.collect_data_spec, self.burn_in + (self.longest_sequence or 0) + 1
+            )
+            if longest > rows:
+                options.update(sample_shape=(self.batch_size, rows), longest_sample=longest)
         records_state = bool(tf.nest.flatten(agent.collect_policy.info_spec))
         return self.replay(
             agent,
             context,
-            num_steps=self.burn_in + self.sequence_length + 1,
+            num_steps=rows,
             stride=self.stride,
             sparse_state=records_state and self.stride > 1,
             jit_compile=bool(self.xla),

@@ -1,0 +1,40 @@
+"""The default cell, for tasks whose kind of memory is not known."""
+
+import tensorflow as tf
+
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks._cells._base import MemoryCell
+from tfa_ext.networks._cells._clock import Clock
+from tfa_ext.networks._cells._delta import Delta
+from tfa_ext.networks._cells._hybrid import Hybrid
+from tfa_ext.networks._cells._tally import Tally
+
+
+class Combined(MemoryCell):
+    """A hybrid cell of `size` floats, and beside it a matrix memory, a clock and exact sums."""
+
+    marks_first = True
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self.parts = [Hybrid(size), Delta(32), Clock(8), Tally(16)]
+
+    @property
+    def state_spec(self) -> Nest:
+        return tuple(part.state_spec for part in self.parts)
+
+    def call(
+        self, inputs: tf.Tensor, first: tf.Tensor, state: Nest, fields: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, Nest]:
+        """`fields` are the task's own features, before any dense layer has mixed them."""
+        fields = inputs if fields is None else fields
+        seen = {Hybrid: inputs, Delta: tf.concat([fields, inputs], 2), Clock: fields, Tally: fields}
+        outputs, states = zip(*(p(seen[type(p)], first, s) for p, s in zip(self.parts, state)))
+        return tf.concat(outputs, axis=2), states
+
+    def sequence(self, inputs: tf.Tensor, first: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        return self.call(inputs[..., :-1], first, state)
+
+    def step(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        outputs, state = self.sequence(inputs[None], inputs[None, :, -1] > 0, state)
+        return outputs[0], state
