@@ -44,6 +44,7 @@ setup(
         "numpy>=1.23.5,<2.4",
         "gym==0.23.0",
         "absl-py>=1.0",
+        "cloudpickle>=2.0",
         "gin-config>=0.5",
         "filelock>=3.12",
         "lazy-loader>=0.4",

@@ -6,6 +6,7 @@ The server and the actors are real `tfa-train` processes, with no learner and no
 import contextlib
 import importlib.util
 import json
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfa_ext import replay_buffers
-from tfa_ext.cli import _launcher, _setting_flags
+from tfa_ext.cli import _setting_flags
 from tfa_ext.training import _config
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._distributed import tables
@@ -31,7 +32,8 @@ Start = Callable[[str], subprocess.Popen[bytes]]
 def serving(
     agent: str, **values: Any
 ) -> Iterator[tuple[RunComponents, str, psutil.Process, Start]]:
-    port = _launcher.free_port()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         values.update(warmup_steps=1, checkpoint_seconds=1e6)
         if agent == "recurrent_dqn":
@@ -48,8 +50,8 @@ def serving(
             return process
 
         server = start("server")
-        components = RunComponents(_config.choose(agent, values["env"], values, actors=True))
-        while server.poll() is None and not _launcher.answers(port):
+        components = RunComponents(_config.choose(agent, values["env"], values, has_server=True))
+        while server.poll() is None and not psutil.Process(server.pid).net_connections():
             time.sleep(0.1)
         yield components, flags["address"], psutil.Process(server.pid), start
 

@@ -31,7 +31,7 @@ def cost(name: str, agent: str) -> dict[str, float]:
         whole = microseconds(lambda: run.learn(start + int(steps)), 1) / (run.steps - start) * size
     env = environments.load(name, size, seed=0)
     step = env.reset()
-    rewards, given = step.reward.tolist(), [member.reset()[3] for member in env._members]
+    rewards, given = step.reward.tolist(), [member.reset()[3] for member in env.members]
     (dtype,) = (spec.dtype for spec in tf.nest.flatten(env.observation_spec()))
 
     def checked() -> None:

@@ -23,10 +23,10 @@ from tests.one_file import run_file
 ROOT = Path(__file__).parents[1]
 JOBS = 2
 START = "fork" if sys.platform == "linux" else "spawn"
-# The longest go first, so that short ones fill the gaps. The actors' four processes and the other
+# The longest go first, so that short ones fill the gaps. The roles' processes and the other
 # commands' stay apart, to spread the memory.
 FIRST = (
-    *("tests/cli/test_actors", "tests/training", "tests/cli", "tests/test_examples"),
+    *("tests/cli/test_roles", "tests/training", "tests/cli", "tests/test_examples"),
     *("tests/stored", "tests/shapes", "tests/replay_buffers"),
     *("tests/agents", "tests/networks"),
 )

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.environments import (
+    BatchedPyEnvironment,
     PyEnvironment,
     TFEnvironment,
     TFPyEnvironment,
@@ -166,6 +167,20 @@ BACK_ENDS = {
     "TFEnvironment": Graph,
     "TensorTask": Pure,
 }
+
+
+def vector(mode):
+    def make(fault=None):
+        one = functools.partial(BACK_ENDS["gymnasium"], fault)
+        return gymnasium.vector.SyncVectorEnv([one] * 2, autoreset_mode=mode)
+
+    return make
+
+
+BACK_ENDS.update({f"vector, {mode}": vector(mode) for mode in ("NextStep", "SameStep", "Disabled")})
+BACK_ENDS["BatchedPyEnvironment"] = lambda fault=None: BatchedPyEnvironment(
+    [limited(fault), limited(fault)]
+)
 POOL = pytest.param("EnvPool", marks=needs("envpool"))
 
 
@@ -176,7 +191,9 @@ def load(name, seed=0):
 
 
 def run_on(name, fault=None, **settings):
-    small = {"hidden_sizes": (), "num_envs": 4, "eval_episodes": 1, "xla": False}
+    small = {"hidden_sizes": (), "eval_episodes": 1, "xla": False}
+    if not name.startswith(("vector", "Batched")):
+        small["num_envs"] = 4
     return Run("dqn", functools.partial(BACK_ENDS[name], fault), verbose=False, **small | settings)
 
 
@@ -190,7 +207,8 @@ def test_a_time_limit_keeps_its_discount_and_a_reset_follows(name):
     assert steps.discount.all()
     spec = tensor_spec.to_nest_array_spec(tensor_spec.from_spec(env.time_step_spec()))
     assert array_spec.check_arrays_nest(tf.nest.map_structure(lambda f: f[0, 3], steps), spec)
-    assert env.time_limit == (None if name in ("gym 0.26", "gymnasium", "TFEnvironment") else LIMIT)
+    hides_it = name.startswith(("gym 0.26", "gymnasium", "TFEnvironment", "vector", "Batched"))
+    assert env.time_limit == (None if hides_it else LIMIT)
 
 
 @pytest.mark.parametrize("name", [*BACK_ENDS, POOL])
@@ -231,6 +249,8 @@ def test_a_run_trains_and_evaluates(name):
     ],
 )
 def test_an_observation_that_breaks_its_spec_is_refused_by_name(name, fault, message):
+    if name.startswith("vector") and fault == "shape":
+        message = "wrong shape"  # gymnasium's own words
     with pytest.raises(ValueError, match=message):
         run_on(name, fault).learn(40)
 

@@ -44,12 +44,12 @@ def test_table_csv_and_pictures(tmp_path):
         assert {(0, 114, 178), (213, 94, 0)} <= colours
 
 
-def test_runs_with_actors_share_no_curve_with_local_ones(tmp_path):
+def test_runs_on_a_server_share_no_curve_with_local_ones(tmp_path):
     write_run(tmp_path, [1])
     path = write_run(tmp_path, [2]) / "config.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "actors": True}))
     groups, _ = _runs.find_groups([tmp_path])
-    assert [group.label for group in groups] == ["dqn actors=false", "dqn actors=true"]
+    assert [group.label for group in groups] == ["dqn server=false", "dqn server=true"]
 
 
 def test_uneven_steps_are_interpolated_never_extended_and_flagged(tmp_path):

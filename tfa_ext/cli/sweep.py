@@ -124,7 +124,7 @@ def _jobs() -> list[_Job]:
 def _is_finished(job: _Job) -> bool:
     """Raises if the folder holds a run that the job's settings do not describe."""
     stored = files.find_config(job.folder)
-    changes = _config.choose(job.agent, job.env, job.values, stored, actors=False).changes_from(
+    changes = _config.choose(job.agent, job.env, job.values, stored, has_server=False).changes_from(
         stored
     )
     if stored is None:

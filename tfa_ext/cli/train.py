@@ -9,7 +9,7 @@ from absl import flags
 
 from tfa_ext import training
 from tfa_ext._system import _threads
-from tfa_ext.cli import _common, _launcher, _setting_flags
+from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.environments import _registry
 from tfa_ext.reports import _kept
 from tfa_ext.training import _config, presets
@@ -40,11 +40,8 @@ flags.DEFINE_string(
 flags.DEFINE_integer(
     "threads", 0, "threads for large ops; 0 uses every core", lower_bound=0, flag_values=_FLAGS
 )
-flags.DEFINE_integer(
-    "actors", 0, "actor processes that feed a Reverb server", lower_bound=0, flag_values=_FLAGS
-)
 flags.DEFINE_enum(
-    "role", None, _ROLES, "server, actor or learner: run that one alone", flag_values=_FLAGS
+    "role", None, _ROLES, "server, actor or learner of a run on several hosts", flag_values=_FLAGS
 )
 flags.DEFINE_string("address", None, "the server's HOST:PORT, for --role", flag_values=_FLAGS)
 flags.DEFINE_float(
@@ -68,7 +65,6 @@ _OWN_FLAGS = {
     _setting.RUNNING: [
         "threads",
         "trust",
-        "actors",
         "role",
         "address",
         "listen_on_network",
@@ -125,8 +121,10 @@ def choose() -> tuple[_config.RunConfig, Path]:
         stored = _stored(folder)
     if ":" in (env or (stored.settings["env"] if stored else kind.env)):
         _import_tensorflow(runs_users_code=True)
-    actors = bool(_FLAGS.role or _FLAGS.actors)
-    return _config.choose(kind, env, given, stored, actors=actors, trust=_FLAGS.trust), folder
+    has_server = bool(_FLAGS.role)
+    return _config.choose(
+        kind, env, given, stored, has_server=has_server, trust=_FLAGS.trust
+    ), folder
 
 
 def _describe() -> str:
@@ -162,18 +160,18 @@ def _check_flags(settings: presets.Preset) -> None:
     host, _, port = (_FLAGS.address or "").rpartition(":")
     if _FLAGS.role and not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise flags.Error(f"--address must be HOST:PORT, not {_FLAGS.address!r}")
-    if not (_FLAGS.role or _FLAGS.actors):
+    if not _FLAGS.role:
         if _FLAGS.samples_per_insert is not None:
-            raise flags.Error("--samples_per_insert needs --actors or --role")
+            raise flags.Error("--samples_per_insert needs --role")
     elif not isinstance(settings, presets.Replay) or settings.her or settings.demonstrations:
         served = [
             name for name, kind in _config.BUILT_IN.items() if issubclass(kind, presets.Replay)
         ]
         raise ValueError(
-            f"Actors can feed these agents, without --her or --demonstrations: {', '.join(served)}"
+            f"--role serves these agents, without --her or --demonstrations: {', '.join(served)}"
             ", and any subclass of presets.Replay."
         )
-    elif _FLAGS.role in (None, "server") and not _FLAGS.listen_on_network:
+    elif _FLAGS.role == "server" and not _FLAGS.listen_on_network:
         raise ValueError(
             "Reverb's server listens on every network interface, and whoever reaches its port can "
             "read and replace the experience and the weights. Close the port to untrusted hosts, "
@@ -190,10 +188,6 @@ def _main(rest: list[str]) -> int | None:
     _check_flags(config.settings)
     if role in (None, "learner") and folder.exists():
         files.lock(folder).release()
-    if _FLAGS.actors and not role:
-        return _launcher.launch(sys.argv[1:], _FLAGS.actors, _FLAGS.threads)
-
-    _launcher.end_with_launcher()
     # Any option may be the path of a policy that the environment plays.
     _import_tensorflow(bool(config.settings.env_options or config.settings.self_play))
     if config.allows_xla:

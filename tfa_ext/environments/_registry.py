@@ -60,6 +60,11 @@ def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:
     """What builds one environment, or `None` for an id to look up in gym and the others."""
     if callable(env):
         return env
+    if not isinstance(env, str):
+        raise TypeError(
+            f"The environment must be a name or a function, not a {type(env).__name__}, since "
+            "evaluation needs one of its own. Pass a function that builds it, as `lambda: ...`."
+        )
     if ":" in env:
         return _users_builder(env)
     sized = _WITH_LENGTH.fullmatch(env)

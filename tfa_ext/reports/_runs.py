@@ -121,7 +121,7 @@ def _parse(folder: Path, config: dict[str, Any], rows: list[EvalRow]) -> Run:
         if not isinstance(value, kind):
             raise TypeError(f"it has {_text(value)} in place of a name or a number")
     texts = {name: _text(value) for name, value in settings.items()}
-    texts["actors"] = _text(config.get("actors", False))
+    texts["server"] = _text(config.get("actors", False))
     changes: list[str] = []
     for change in reversed(config.get("changes", [])):
         for name, pair in change["settings"].items():

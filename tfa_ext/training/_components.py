@@ -60,7 +60,7 @@ class RunComponents:
         settings = self.settings
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.diagnostics = agents.Diagnostics()
-        shown = demonstrations.opened(settings, adapter, config.actors)
+        shown = demonstrations.opened(settings, adapter, config.has_server)
         drawn = demonstrations.Share(shown.cloning if shown else 0.0)
         self.parts = parts = self._build(drawn.cloning_weights if drawn.cloning else None)
 
@@ -123,6 +123,11 @@ class RunComponents:
         """Loads it, and takes the decisions that depend on it."""
         config, settings = self.config, self.settings
         batch = self._load_games() if settings.self_play else self._load(settings.num_envs)
+        if batch.batch_size != settings.num_envs:
+            if config.stored or "num_envs" in config.changed:
+                _loading.refuse_size(settings.num_envs, batch)
+            config = config.with_num_envs(batch.batch_size)
+            settings = config.settings
         if config.stored:
             settings = dataclasses.replace(settings, **migrations.settled(config.stored, batch))
         adapter = TaskAdapter(batch, settings, config.recodes_actions)
@@ -163,7 +168,7 @@ class RunComponents:
             diagnostics=self.diagnostics,
             normalize=self._normalize,
             new_seed=self.randomness.new_seed,
-            has_actors=self.config.actors,
+            has_actors=self.config.has_server,
             splitter=adapter.splitter,
             cloning=cloning,
         )
@@ -189,7 +194,7 @@ class RunComponents:
         return self._own_normalizer.apply(rows)
 
     def _load_games(self) -> Batch:
-        _self_play.check(self.config.actors)
+        _self_play.check(self.config.has_server)
         settings = self.settings
         opponents = _self_play.opponents(settings, self.task.opponents)
         limit = settings.env_options.get("max_episode_steps", settings.max_episode_steps) or None
@@ -198,8 +203,12 @@ class RunComponents:
     def _load(self, num_envs: int, **changes: Any) -> Batch:
         options = {**self.settings.env_options, **changes}
         limit = options.pop("max_episode_steps", self.settings.max_episode_steps) or None
-        env, attempts = self.config.env, self.settings.attempts
-        return _loading.open_batch(env, num_envs, None, limit, options, self._said, attempts)
+        settings = self.settings
+        actors = (
+            settings.actors if num_envs == settings.num_envs else min(settings.actors, num_envs)
+        )
+        asked = _loading.Request(num_envs, None, limit, settings.attempts, actors, self._said)
+        return _loading.open_batch(self.config.env, options, asked)
 
     def _check_size(self, create: Callable[..., Any], **arguments: Any) -> Any:
         if arguments.get("trainable") and arguments.get("shape") is not None:

@@ -49,17 +49,23 @@ class RunConfig:
       agent: The preset's name.
       settings: The preset.
       env: What `environments.load` takes.
-      actors: Whether actors on a Reverb server collect the experience.
+      has_server: Whether a Reverb server holds the experience.
       stored: What the run's folder said, in today's settings, if it had been begun.
       changed: The settings to which the user gave another value than they would have had.
+      unresolved: The settings' values before any followed from others.
     """
 
     agent: str
     settings: presets.Preset
     env: str | Callable[..., Any]
-    actors: bool = False
+    has_server: bool = False
     stored: StoredConfig | None = None
     changed: frozenset[str] = frozenset()
+    unresolved: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def with_num_envs(self, num_envs: int) -> "RunConfig":
+        values = {**self.unresolved, "num_envs": num_envs}
+        return dataclasses.replace(self, settings=_built(type(self.settings), values))
 
     @property
     def folder(self) -> Path | None:
@@ -100,13 +106,13 @@ class RunConfig:
         if config is None:
             return {}
         _check_same_agent(config, self.agent)
-        if config.actors != self.actors:
+        if config.actors != self.has_server:
             held, fix = (
-                ("its checkpoints", "without") if self.actors else ("a Reverb server", "with")
+                ("its checkpoints", "without") if self.has_server else ("a Reverb server", "with")
             )
             raise ValueError(
                 f"The run in {config.folder} keeps its experience in {held}. Resume it {fix} "
-                "--actors or --role, or choose another root_dir."
+                "--role, or choose another root_dir."
             )
         kind = type(self.settings)
         config, rules = _upgraded(config, kind), settings_of(kind)
@@ -150,10 +156,10 @@ def choose(
     given: Mapping[str, Any],
     stored: StoredConfig | None = None,
     *,
-    actors: bool | None = None,
+    has_server: bool | None = None,
     trust: bool = False,
 ) -> RunConfig:
-    """`agent`, `env` and `actors` may be `None`, for the stored run's or the default ones."""
+    """`agent`, `env` and `has_server` may be `None`, for the stored run's or the default ones."""
     kind = find_preset(agent, stored, trust)
     name, rules = _NAMES.get(kind) or _imports.reference(kind), settings_of(kind)
     if stored:
@@ -170,16 +176,17 @@ def choose(
     values["env"] = _imports.reference(env)
     options = rules["env_options"].checked(given.get("env_options", {}))
     options = {**values["env_options"], **_with_absolute_paths(env, options, values["env_options"])}
-    settings = _built(kind, {**values, **given, "env": values["env"], "env_options": options})
-    changed = frozenset(key for key in given if _is_changed(key, settings, values[key]))
+    otherwise, values = values, {**values, **given, "env": values["env"], "env_options": options}
+    settings = _built(kind, values)
+    changed = frozenset(key for key in given if _is_changed(key, settings, otherwise[key]))
     for key in sorted(changed):
         words, has_effect = rules[key].needs or ("", None)
         if has_effect and not has_effect(settings):
             raise ValueError(
                 f"{key} has no effect here: it needs {words}. Leave it out, or set that."
             )
-    actors = bool(stored and stored.actors) if actors is None else actors
-    config = RunConfig(name, settings, env, actors, stored, changed)
+    has_server = bool(stored and stored.actors) if has_server is None else has_server
+    config = RunConfig(name, settings, env, has_server, stored, changed, values)
     config.changes_from(stored)
     return config
 

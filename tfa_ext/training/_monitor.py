@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 
 _SECONDS_BETWEEN_LINES = 30
+# Below this, sending a step to a worker costs about what it saves.
+_SLOW_STEP_SECONDS = 1e-4
+_SECONDS_BEFORE_ADVICE = 3
 
 
 class TensorBoard(Callback):
@@ -52,6 +55,9 @@ class Terminal(Callback):
 
     def __init__(self, start: int, stop: int, loop: Loop) -> None:
         self._unannounced: Loop | None = loop
+        self._unadvised: Loop | None = loop
+        self._spent = 0.0
+        self._waited = loop.seconds_in_turn
         self._bar = tqdm.tqdm(
             total=stop,
             initial=start,
@@ -73,9 +79,13 @@ class Terminal(Callback):
         self._rate = metrics["steps_per_second"]
         if "pretrain_updates" in metrics:
             self._returns["pretrain updates"] = f"{metrics['pretrain_updates']:.0f}"
+        if "reward" in metrics and "train return" not in self._returns:
+            self._returns["reward a step"] = f"{metrics['reward']:.4g}"
         if "return" in metrics:
+            self._returns.pop("reward a step", None)
             self._returns["train return"] = f"{metrics['return']:.4g}"
         before, self._step = self._step, min(run.steps, self._stop)
+        self._advise(self._step - before)
         self._bar.set_postfix(self._returns, refresh=False)
         self._bar.update(self._step - before)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
@@ -92,6 +102,23 @@ class Terminal(Callback):
 
     def on_end(self, run: "Run") -> None:
         self._bar.close()
+
+    def _advise(self, steps: int) -> None:
+        """Once, when a chunk has spent most of its time in slow environments."""
+        if not (loop := self._unadvised) or not (steps > 0 and self._rate > 0):
+            return
+        waited, self._waited = loop.seconds_in_turn - self._waited, loop.seconds_in_turn
+        share = waited * self._rate / steps
+        self._spent = (
+            self._spent + waited if share > 0.5 and waited / steps > _SLOW_STEP_SECONDS else 0
+        )
+        if self._spent > _SECONDS_BEFORE_ADVICE:
+            self._unadvised = None
+            self._bar.write(
+                f"The environments take {share:.0%} of the time, one after another. With "
+                "--actors=N, and at least as many --num_envs, N processes step them together.",
+                sys.stderr,
+            )
 
     def _print_line(self) -> None:
         self._last_line = time.monotonic()

@@ -19,7 +19,7 @@ _SWAPS_IN_AN_INTERVAL = 4
 
 def check(has_actors: bool) -> None:
     if has_actors:
-        raise ValueError("self_play keeps its pool in one process, so it cannot use actors.")
+        raise ValueError("self_play keeps its pool in one process, so it cannot use --role.")
     if tf.config.threading.get_inter_op_parallelism_threads() == 1:
         raise ValueError(
             "self_play calls the opponent's network while the loop waits, which needs a second "

@@ -113,7 +113,7 @@ class Trainer:
 
     def _build_loop(self) -> Loop:
         components, parts, settings = self.components, self.components.parts, self._settings
-        if self._config.actors:
+        if self._config.has_server:
             return Loop(components.steps)
         options = dataclasses.replace(
             parts.loop_options, prepare=None if parts.cache else components.prepare
@@ -135,10 +135,10 @@ class Trainer:
         )
 
     def _check_may_train(self) -> None:
-        if self._config.actors:
+        if self._config.has_server:
             raise ValueError(
                 "Actors feed this run, so here it can only predict and evaluate. Resume it with "
-                "tfa-train and --actors or --role."
+                "tfa-train and --role."
             )
         self._check_sound()
 
@@ -213,18 +213,26 @@ class Trainer:
         self._is_sound = True
         seconds = time.monotonic() - started
         self.store.seconds += seconds
+        if progress.episodes:
+            self.store.see_an_end(self._looks_endless())
         means = {
             "return": progress.mean_return,
             "episode_length": progress.mean_length,
+            "reward": progress.mean_reward,
             "loss": progress.mean_loss,
             "steps_per_second": (self.store.steps - before) / seconds,
         }
         measured = {name: value for name, value in means.items() if not math.isnan(value)}
         return {**self.components.metrics(), **measured}
 
+    def _looks_endless(self) -> bool:
+        # An evaluation before the first step has no training episodes to go by.
+        is_unknown = not (self.store.has_seen_an_end or self._config.pretrain_updates)
+        return is_unknown and self.judge.may_be_endless
+
     def _evaluate_at(self, step: int, run: "Run", callbacks: Sequence[Callback]) -> None:
         seed = self.components.seed(_randomness.EVALUATION, step)
-        result = self.judge.evaluate(self._settings.eval_episodes, seed)
+        result = self.judge.evaluate(self._settings.eval_episodes, seed, self._looks_endless())
         self.store.add_evaluation(step, result.mean, result.std, self.judge.score(result, seed))
         if self._folder:
             records.write_evaluations(self._folder, self.store.rows)

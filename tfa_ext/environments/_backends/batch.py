@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
+from tfa_ext.environments._backends.members import Member, Team
 from tfa_ext.environments._backends.validator import StepValidator
 from tfa_ext.environments._description import Task
 
@@ -17,7 +18,8 @@ class Batch:
 
     Attributes:
       validator: Holds the steps to what the environment declares.
-      members: The environments as the user's function built them, where there are such.
+      members: The environments in this process, as the user's function built them.
+      team: What steps them, unless a library steps the whole batch.
       task: The `Task` that a member has as its attribute.
       time_limit: The most steps in an episode, where that is known.
       has_own_bounds: Whether the declared bounds are the user's to mend.
@@ -30,6 +32,7 @@ class Batch:
 
     validator: StepValidator
     members: Sequence[Any] = ()
+    team: Team[Member] | None = None
     task: Task | None = None
     time_limit: int | None = None
     has_own_bounds = True

@@ -1,22 +1,14 @@
-"""Checks of single values and of wrappers, which the back ends share."""
+"""Checks of single values, which the back ends share."""
 
-import sys
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
-from tf_agents.environments import PyEnvironmentBaseWrapper
-from tf_agents.environments.gym_wrapper import GymWrapper
 
 from tfa_ext.shapes._padding import FIRST
 
 MASK_NAMES = ("action_mask", "mask")
-_STATISTICS = {
-    "obs_rms": "Remove it, and use normalize_observations, whose moments are saved.",
-    "return_rms": "Remove it, so that scores are in the task's units, and use normalize_values, "
-    "normalize_returns or reward_scale.",
-}
 
 
 def warn_once(said: set[str], topic: str, message: str) -> None:
@@ -79,70 +71,6 @@ def mutable_parts(observation: Any) -> list[Any]:
 def overlap(first: Any, second: Any) -> bool:
     are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
     return np.may_share_memory(first, second) if are_arrays else first is second
-
-
-def layers(env: Any) -> Iterable[Any]:
-    """`env` and all that it wraps, outermost first."""
-    while env is not None:
-        yield env
-        if isinstance(env, PyEnvironmentBaseWrapper):
-            env = env.wrapped_env()
-        elif isinstance(env, GymWrapper):
-            env = env.gym
-        else:
-            is_wrapper = getattr(env, "unwrapped", env) is not env
-            env = getattr(env, "__dict__", {}).get("env") if is_wrapper else None
-
-
-def outermost(env: Any, name: str) -> Any:
-    """That attribute of `env` or of the first that it wraps which has it, or `None`."""
-    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
-
-
-def check_distinct(envs: Sequence[Any]) -> None:
-    if len({id([*layers(env)][-1]) for env in envs}) < len(envs):
-        raise ValueError(
-            "The function returned the same environment twice, so episodes would step each "
-            "other's state. Build a new one in each call, as `lambda: gymnasium.make(...)` does."
-        )
-
-
-def check_wrappers(env: Any) -> None:
-    for layer in layers(env):
-        for attribute, advice in _STATISTICS.items():
-            if attribute in getattr(layer, "__dict__", {}) and _keeps_counting(layer):
-                raise ValueError(
-                    f"The wrapper {type(layer).__name__} keeps running statistics. Each "
-                    "environment has its own, and evaluation, resuming and exports would start "
-                    f"them afresh. {advice}"
-                )
-
-
-def _keeps_counting(wrapper: Any) -> bool:
-    """gymnasium's wrappers can be frozen."""
-    return getattr(wrapper, "update_running_mean", True)
-
-
-def time_limits(env: Any) -> list[tuple[Any, str]]:
-    """Each library's limit around `env`, and the attribute that has its length."""
-    return [
-        (
-            layer,
-            "_duration" if isinstance(layer, PyEnvironmentBaseWrapper) else "_max_episode_steps",
-        )
-        for layer in layers(env)
-        if any(kind.__name__ == "TimeLimit" for kind in type(layer).__mro__)
-    ]
-
-
-def own_limit(env: Any) -> int | None:
-    return min(filter(None, (vars(w).get(name) for w, name in time_limits(env))), default=None)
-
-
-def lift_limits(env: Any) -> None:
-    """So that a longer one can hold."""
-    for wrapper, name in time_limits(env):
-        setattr(wrapper, name, sys.maxsize)
 
 
 def check_shape(found: tuple[int, ...], declared: tuple[int, ...], name: str) -> None:

@@ -1,116 +1,58 @@
 """gym and gymnasium environments as TF-Agents `PyEnvironment`s."""
 
 import copy
-import inspect
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import gin
-import gym
 import numpy as np
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment
 from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks, frame_stacks, gym_spaces, minigrid_views
+from tfa_ext.environments._backends import (
+    checks,
+    frame_stacks,
+    gym_spaces,
+    minigrid_views,
+    wrapping,
+)
 from tfa_ext.environments._backends.batch import Batch, task_of
+from tfa_ext.environments._backends.members import LAST, GymMember, InTurn, Member, Result, Team
 from tfa_ext.environments._backends.validator import StepValidator
-from tfa_ext.shapes._padding import FIRST, LAST, MID
-
-Result = tuple[int, float, float, Any]
-
-
-class _Stepper:
-    """One environment of either library, stepped by TF-Agents' rule: a LAST step, then a reset."""
-
-    def __init__(self, env: Any, max_episode_steps: int | None) -> None:
-        if max_episode_steps is not None:
-            checks.lift_limits(env)
-        self.env = env
-        self.is_old_gym = isinstance(env, gym.Env)
-        self.next_seed: int | None = None
-        self.info: dict[str, Any] = {}
-        self.limit = max_episode_steps
-        self._steps = 0
-        self.ended = True
-
-    def reset(self) -> Result:
-        seed, self.next_seed = self.next_seed, None
-        self._steps, self.ended = 0, False
-        if not self.is_old_gym:
-            if seed is not None:
-                _forget_sticky_action(self.env)
-            result = self.env.reset(seed=seed)
-            if not (isinstance(result, tuple | list) and len(result) == 2):
-                raise ValueError("A gymnasium environment's reset must return (observation, info).")
-            observation, self.info = result
-        elif seed is None:
-            observation = self.env.reset()
-        elif "seed" in inspect.signature(self.env.unwrapped.reset).parameters:
-            observation = self.env.reset(seed=seed)
-        else:
-            self.env.seed(seed)
-            observation = self.env.reset()
-        if self.is_old_gym and _has_info(observation, self.env.observation_space):
-            observation, self.info = observation
-        return FIRST, 0.0, 1.0, observation
-
-    def step(self, action: Any) -> Result:
-        if self.ended:
-            return self.reset()
-        observation, reward, terminated, *rest, self.info = self.env.step(action)
-        truncated = rest[0] if rest else self.info.get("TimeLimit.truncated", False)
-        self._steps += 1
-        self.ended = terminated or truncated or self._steps == self.limit
-        # gym reports a time limit as `done`, and says so only in `info`.
-        true_end = terminated and (bool(rest) or not truncated)
-        return LAST if self.ended else MID, reward, 0.0 if true_end else 1.0, observation
-
-
-def _has_info(result: Any, space: Any) -> bool:
-    """Whether a reset gave `(observation, info)`, as environments written for gym 0.26 do."""
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        return False
-    is_pair = isinstance(space, gym.spaces.Tuple) and len(space.spaces) == 2
-    last = space.spaces[1] if is_pair else None
-    return not (isinstance(last, gym.spaces.Dict) and last.spaces.keys() == result[1].keys())
-
-
-def _forget_sticky_action(env: Any) -> None:
-    """MinAtar repeats the last action at random, also that of an episode before a new seed."""
-    game = getattr(getattr(env, "unwrapped", env), "game", None)
-    if type(game).__module__ == "minatar.environment":
-        game.last_action = 0  # type: ignore[union-attr]
 
 
 class GymBatch(Batch, PyEnvironment):
-    """Several gym or gymnasium environments, stepped in turn."""
+    """Several gym or gymnasium environments. `envs` are those at hand, and describe the rest."""
+
+    team: Team[Member]
 
     def __init__(
         self,
         envs: Sequence[Any],
+        team: Team[Member],
         seed: int | None,
         max_episode_steps: int | None,
         said: set[str],
     ) -> None:
         super().__init__()
-        checks.check_wrappers(envs[0])
+        wrapping.check_wrappers(envs[0])
         self.members = self.envs = envs
-        self.time_limit = max_episode_steps or checks.own_limit(envs[0])
+        self.team = team
+        self.time_limit = max_episode_steps or wrapping.own_limit(envs[0])
         self.code_grids = minigrid_views.raw_views(envs[0])
-        envs = [minigrid_views.adapted(env) for env in envs]
-        self._steppers = [_Stepper(env, max_episode_steps) for env in envs]
-        self.action_space = envs[0].action_space
-        self._observation_spec = gym_spaces.to_spec(envs[0].observation_space)
+        first = minigrid_views.adapted(envs[0])
+        self.action_space = first.action_space
+        self._observation_spec = gym_spaces.to_spec(first.observation_space)
         self._action_spec = gym_spaces.to_spec(self.action_space)
         self._metrics: dict[str, tuple[float, int]] = {}
         self._first_successes: dict[int, Any] = {}
-        self.frame_stack = frame_stacks.depth(envs[0])
-        self.task = task_of([*checks.layers(envs[0])][-1])
-        self.compute_reward = checks.outermost(envs[0], "compute_reward")
-        self.compute_terminated = checks.outermost(envs[0], "compute_terminated")
+        self.frame_stack = frame_stacks.depth(first)
+        self.task = task_of([*wrapping.layers(first)][-1])
+        self.compute_reward = wrapping.outermost(first, "compute_reward")
+        self.compute_terminated = wrapping.outermost(first, "compute_terminated")
         self.validator = StepValidator(self._observation_spec, said)
         self._share_arrays = False
         self.seed(seed)
@@ -121,7 +63,7 @@ class GymBatch(Batch, PyEnvironment):
 
     @property
     def batch_size(self) -> int:
-        return len(self._steppers)
+        return len(self.team.members)
 
     def observation_spec(self) -> Nest:
         return self._observation_spec
@@ -131,11 +73,10 @@ class GymBatch(Batch, PyEnvironment):
 
     def seed(self, seed: int | None) -> None:
         """Seeds environment `i` with `seed + i` at its next reset."""
-        for index, member in enumerate(self._steppers):
-            member.next_seed = None if seed is None else int(seed) + index
+        self.team.seed(seed)
 
     def get_info(self) -> Any:
-        return [member.info for member in self._steppers]
+        return [member.info for member in self.team.members]
 
     def member_infos(self) -> Sequence[Any]:
         return self.get_info()
@@ -151,36 +92,28 @@ class GymBatch(Batch, PyEnvironment):
 
     def render(self, mode: str = "rgb_array") -> Any:
         """The first environment's picture."""
-        member = self._steppers[0]
-        if not member.is_old_gym:
-            return member.env.render()
-        core = member.env.unwrapped
-        if isinstance(getattr(core, "last_u", None), np.float32):
-            # gym's Pendulum sizes an arrow by it, and under NumPy 2 pygame refuses this type.
-            core.last_u = float(core.last_u)
-        return member.env.render(mode=mode)
+        return self.team.render(mode)
 
     def close(self) -> None:
-        for member in self._steppers:
-            member.env.close()
+        self.team.close()
 
     def _reset(self) -> TimeStep:
         self.validator.flush()
         self._first_successes.clear()
-        return self._time_step(member.reset() for member in self._steppers)
+        return self._time_step(self.team.reset())
 
     def _step(self, action: Nest) -> TimeStep:
         actions = gym_spaces.unstack(self.action_space, action)
-        if len(actions) != len(self._steppers):
-            raise ValueError(f"Got {len(actions)} actions for {len(self._steppers)} environments.")
-        return self._time_step(map(_Stepper.step, self._steppers, actions))
+        if len(actions) != self.batch_size:
+            raise ValueError(f"Got {len(actions)} actions for {self.batch_size} environments.")
+        return self._time_step(self.team.step(actions))
 
     def _time_step(self, results: Iterable[Result]) -> TimeStep:
         if self.batch_size > 1 and (self._share_arrays or self.validator.is_early):
             results = self._copied(results)
         step_types, rewards, discounts, observations = zip(*results)
         if LAST in step_types:
-            for index, member in enumerate(self._steppers):
+            for index, member in enumerate(self.team.members):
                 if step_types[index] == LAST:
                     self._first_successes.setdefault(index, checks.success(member.info))
                     self._record(member.info.get("metrics"))
@@ -197,7 +130,7 @@ class GymBatch(Batch, PyEnvironment):
         """Members that write into one array would all show the last one's observation, or mask."""
         before: list[Any] = []
         for index, (step_type, reward, discount, observation) in enumerate(results):
-            member = self._steppers[index]
+            member = self.team.members[index]
             masks = {
                 key: member.info[key] for key in checks.MASK_NAMES if key in (member.info or ())
             }
@@ -237,7 +170,8 @@ class GymnasiumWrapper(PyEnvironment):
         self, env: Any, seed: int | None = None, max_episode_steps: int | None = None
     ) -> None:
         super().__init__()
-        self._batch = GymBatch([env], seed, max_episode_steps, set())
+        team = InTurn([GymMember(env, max_episode_steps)])
+        self._batch = GymBatch([env], team, seed, max_episode_steps, set())
 
     def observation_spec(self) -> Nest:
         """Returns: The observation space as a nest of array specs, with float64 as float32."""

@@ -8,8 +8,8 @@ import numpy as np
 from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks, gym_envs, gym_spaces
-from tfa_ext.shapes._padding import FIRST, LAST, MID
+from tfa_ext.environments._backends import gym_envs, gym_spaces, wrapping
+from tfa_ext.environments._backends.members import FIRST, LAST, MID, GymMember, InTurn, Result
 
 Opponent = Callable[[TimeStep, np.ndarray], Nest]
 """Maps the whole batch as the other side sees it, and the members in which that side is to move,
@@ -36,10 +36,10 @@ def open_games(
             if "opponent" not in str(error):
                 raise
             raise ValueError(f"{_CONTRACT} This one takes no `opponent`.") from None
-        if not isinstance(batch, gym_envs.GymBatch):
+        if not (isinstance(batch, gym_envs.GymBatch) and isinstance(batch.team, InTurn)):
             raise ValueError(_CONTRACT)
         envs += batch.envs
-    games = TwoPlayerBatch(envs, limit or checks.own_limit(envs[0]), said)
+    games = TwoPlayerBatch(envs, limit or wrapping.own_limit(envs[0]), said)
     games.reset()
     if not hasattr(envs[opponents.index(None)].unwrapped, "opponent_to_move"):
         raise ValueError(f"{_CONTRACT} This one has no such attribute.")
@@ -50,17 +50,18 @@ class TwoPlayerBatch(gym_envs.GymBatch):
     """A step is the agent's move and the replies, which `opponent` makes for all games at once."""
 
     def __init__(self, envs: Sequence[Any], limit: int | None, said: set[str]) -> None:
-        super().__init__(envs, None, limit, said)
+        self._games = [GymMember(env, limit) for env in envs]
+        super().__init__(envs, InTurn(self._games), None, limit, said)
         self.opponent: Opponent | None = None
         # The limit counts the agent's moves, and so cannot be left to the members.
-        for member in self._steppers:
+        for member in self._games:
             member.limit = None
         self._turns = np.zeros(len(envs), int)
         self._has_replied = np.zeros(len(envs), bool)
         # The agent's rewards since the opponent last moved.
         self._owed = np.zeros(len(envs), np.float32)
 
-    def _time_step(self, results: Iterable[gym_envs.Result]) -> TimeStep:
+    def _time_step(self, results: Iterable[Result]) -> TimeStep:
         games = list(self._copied(results))
         for index, (step_type, reward, *_) in enumerate(games):
             self._take_in(index, step_type, reward)
@@ -80,7 +81,7 @@ class TwoPlayerBatch(gym_envs.GymBatch):
             self._has_replied[index] = self._owed[index] = 0
         self._owed[index] += reward
 
-    def _waiting(self, games: Sequence[gym_envs.Result]) -> np.ndarray:
+    def _waiting(self, games: Sequence[Result]) -> np.ndarray:
         waiting = []
         for index, (step_type, _, discount, _) in enumerate(games):
             if not getattr(self.envs[index].unwrapped, "opponent_to_move", False):
@@ -95,7 +96,7 @@ class TwoPlayerBatch(gym_envs.GymBatch):
                 )
         return np.array(waiting, int)
 
-    def _seen_by_opponent(self, games: Sequence[gym_envs.Result]) -> TimeStep:
+    def _seen_by_opponent(self, games: Sequence[Result]) -> TimeStep:
         step_types = np.where(self._has_replied, MID, FIRST)
         return TimeStep(
             np.where([game[0] == LAST for game in games], LAST, step_types).astype(np.int32),
@@ -104,8 +105,8 @@ class TwoPlayerBatch(gym_envs.GymBatch):
             gym_spaces.stack(self.observation_spec(), [game[3] for game in games]),
         )
 
-    def _with_reply(self, index: int, game: gym_envs.Result, action: Any) -> gym_envs.Result:
-        member = self._steppers[index]
+    def _with_reply(self, index: int, game: Result, action: Any) -> Result:
+        member = self._games[index]
         step_type, reward, discount, observation = member.step(action)
         self._has_replied[index], self._owed[index] = True, reward
         if game[0] != FIRST:
@@ -116,9 +117,9 @@ class TwoPlayerBatch(gym_envs.GymBatch):
             observation = member.reset()[3]
         return FIRST, 0.0, 1.0, copy.deepcopy(observation)
 
-    def _limited(self, index: int, game: gym_envs.Result) -> gym_envs.Result:
+    def _limited(self, index: int, game: Result) -> Result:
         self._turns[index] = 0 if game[0] == FIRST else self._turns[index] + 1
         if self._turns[index] != self.time_limit:
             return game
-        self._steppers[index].ended = True
+        self._games[index].ended = True
         return LAST, *game[1:]

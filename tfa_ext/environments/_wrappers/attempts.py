@@ -9,7 +9,7 @@ from tf_agents.specs import BoundedArraySpec
 from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks
+from tfa_ext.environments._backends import wrapping
 from tfa_ext.environments._backends.gym_envs import GymnasiumWrapper
 from tfa_ext.shapes._padding import MID
 
@@ -30,7 +30,7 @@ class Attempts(PyEnvironmentBaseWrapper):
         if self._core is not None:
             env = GymnasiumWrapper(env, None, limit)
         elif limit:
-            checks.lift_limits(env)
+            wrapping.lift_limits(env)
             env = TimeLimit(env, limit)
         super().__init__(env)
         self._count = count

@@ -25,7 +25,7 @@ def opened(settings: Preset, adapter: TaskAdapter, has_actors: bool) -> "Fitted 
     if not (isinstance(settings, OffPolicy) and settings.demonstrations):
         return None
     if has_actors:
-        raise ValueError("A run that actors feed cannot take demonstrations. Leave out --actors.")
+        raise ValueError("A run on a server cannot take demonstrations. Leave out --role.")
     try:
         return Fitted(settings, adapter)
     except FileNotFoundError as error:

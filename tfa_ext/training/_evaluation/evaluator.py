@@ -55,8 +55,9 @@ class Evaluator:
         self._max_steps = max_steps
         self._play = tf.function(self._play_once, autograph=False)
 
-    def evaluate(self, episodes: int, seed: int) -> Evaluation:
+    def evaluate(self, episodes: int, seed: int, max_steps: int | None = None) -> Evaluation:
         """Episode `i` has the seed `seed + i`."""
+        cut_at = max_steps or self._max_steps
         if episodes < 1:
             raise ValueError(f"episodes must be at least 1, not {episodes}.")
         returns: list[float] = []
@@ -65,7 +66,9 @@ class Evaluator:
         attempts: list[Sequence[float]] = []
         while len(returns) < episodes:
             self._bridge.env.seed(seed + len(returns))
-            running, totals, fault = self._bridge.call(self._play, self._bridge.reset())
+            running, totals, fault = self._bridge.call(
+                self._play, self._bridge.reset(), tf.constant(cut_at)
+            )
             self._bridge.raise_for(int(fault))
             unfinished += running.numpy().tolist()
             returns += totals.numpy().tolist()
@@ -75,7 +78,7 @@ class Evaluator:
         if cut := sum(unfinished[:episodes]):
             warnings.warn(
                 f"{cut} of {episodes} evaluation episodes had not ended after eval_max_steps="
-                f"{self._max_steps}, and count with their return so far.",
+                f"{cut_at}, and count with their return so far.",
                 stacklevel=1,
             )
         rate = successes.count(True) / episodes if set(successes) - {None} else None
@@ -83,7 +86,7 @@ class Evaluator:
         mean, std = float(np.mean(returns)), float(np.std(returns))
         return Evaluation(mean, std, tuple(returns), rate, by_attempt)
 
-    def _play_once(self, time_step: Any) -> tuple[tf.Tensor, tf.Tensor, Any]:
+    def _play_once(self, time_step: Any, max_steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
         # A user's policy may sample.
         _randomness.seed_graph(0)
         size = self._bridge.batch_size
@@ -107,7 +110,7 @@ class Evaluator:
             body,
             (time_step, state, tf.ones(size, tf.bool), tf.zeros(size, tf.float64)),
             parallel_iterations=1,
-            maximum_iterations=self._max_steps,
+            maximum_iterations=max_steps,
         )
         fault = self._bridge.fault(last)
         return running, returns, 0 if fault is None else fault

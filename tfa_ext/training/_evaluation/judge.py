@@ -7,6 +7,9 @@ from tfa_ext.environments import _registry
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
+from tfa_ext.training.presets import Preset
+
+_ENDLESS_STEPS = 1000
 
 
 class Judge:
@@ -20,6 +23,14 @@ class Judge:
             others = {name: value for name, value in changes.items() if name not in task.held_out}
             self._choosing = self._evaluator({**others, **task.validation})
 
+    @property
+    def may_be_endless(self) -> bool:
+        """Whether nothing but a training episode's end could show that episodes end."""
+        components, settings = self._components, self._components.settings
+        differs = components.task.held_out or settings.eval_env_options
+        is_left_to_us = settings.eval_max_steps == Preset.eval_max_steps
+        return is_left_to_us and not (differs or components.adapter.batch.time_limit)
+
     def check(self) -> None:
         if self._leak:
             raise ValueError(
@@ -28,10 +39,10 @@ class Judge:
                 "environments.Task()."
             )
 
-    def evaluate(self, episodes: int, seed: int) -> Evaluation:
+    def evaluate(self, episodes: int, seed: int, is_endless: bool = False) -> Evaluation:
         self.check()
         with _randomness.apart(seed):
-            return self._reported.evaluate(episodes, seed)
+            return self._reported.evaluate(episodes, seed, _ENDLESS_STEPS * is_endless)
 
     def score(self, reported: Evaluation, seed: int) -> float:
         """The return by which the best policy is chosen. Held-out data must choose nothing."""

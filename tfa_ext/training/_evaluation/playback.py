@@ -14,6 +14,7 @@ from tf_agents.environments import TFEnvironment
 from tfa_ext import environments
 from tfa_ext._system import _imports, _paths
 from tfa_ext._tf import _graph
+from tfa_ext.environments import _loading
 from tfa_ext.environments._wrappers import action_masks
 from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
 from tfa_ext.training._evaluation.recording import Recorder
@@ -61,9 +62,9 @@ class Playback:
         except TypeError:
             # Only gymnasium and EnvPool take the mode at construction.
             env = self._load(1, seed)
-        time_step, state = env.reset(), self._policy.get_initial_state(1)
+        time_step, state = env.reset(), self._policy.get_initial_state(env.batch_size)
         frames = [self._frame(env)]
-        while not np.all(time_step.is_last()) and len(frames) < _MOST_FRAMES:
+        while not time_step.is_last()[0] and len(frames) < _MOST_FRAMES:
             action, state, _ = self._policy.action(time_step, state)
             time_step = env.step(tf.nest.map_structure(np.asarray, action))
             frames.append(self._frame(env))
@@ -81,7 +82,11 @@ class Playback:
 
     def _load(self, num_envs: int, seed: int, **options: Any) -> Any:
         """The environment, with the mask from its `info` if the policy takes one."""
-        env = environments.load(self._env, num_envs, seed, **options, **self._options)
+        options.update(self._options)
+        limit, attempts = options.pop("max_episode_steps", None), options.pop("attempts", 1)
+        env: Any = _loading.open_batch(
+            self._env, options, _loading.Request(num_envs, seed, limit, attempts)
+        )
         time_step = self._policy.action.concrete_functions[0].structured_input_signature[0][0]
         takes_mask = action_masks.FIELD in _graph.field_names(time_step.observation)
         if takes_mask and action_masks.FIELD not in _graph.field_names(env.observation_spec()):

@@ -12,6 +12,7 @@ from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf import _graph
+from tfa_ext.environments._backends.members import InTurn
 from tfa_ext.policies._keyed import keyed_twin
 from tfa_ext.training._loop.bridge import bridge_to
 from tfa_ext.training._loop.compiled import CompiledLoop, compile_loop
@@ -37,6 +38,11 @@ class Loop(tf.Module):
     def compiles(self) -> str | None:
         """In words, what XLA compiles and what keeps it from more. `None` before the first run."""
         return None
+
+    @property
+    def seconds_in_turn(self) -> float:
+        """The time spent on environments that step one after another, and so could be shared."""
+        return 0.0
 
     def run(self, steps: int) -> Progress:
         """Acts, and trains whenever the schedule asks for it.
@@ -102,22 +108,28 @@ class SteppingLoop(Loop):
     def compiles(self) -> str | None:
         return self._memo.graph.description if self._memo.graph else None
 
+    @property
+    def seconds_in_turn(self) -> float:
+        batch = self._bridge.batch
+        return self._bridge.seconds if batch and isinstance(batch.team, InTurn) else 0.0
+
     def run(self, steps: int) -> Progress:
         memo, now, before = self._memo, int(self.steps.numpy()), int(self.updates.numpy())
-        if self._rewind.has_happened() and isinstance(memo.graph, PlainLoop):
-            memo.graph = PlainLoop(self._bridge, self._step, memo.graph.description)
-        stop, sums = now + steps, np.zeros(4)
+        if self._rewind.has_happened() and isinstance(old := memo.graph, PlainLoop):
+            memo.graph = PlainLoop(self._bridge, self._step, old.description, old.stages)
+        start, stop, sums = now, now + steps, np.zeros(5)
         with nan_as_error(self.steps):
             while True:
                 started, size = time.monotonic(), min(stop - now, memo.slice, self._refit(now))
                 tally = self._run_until(now + size)
                 if size == memo.slice and time.monotonic() - started < _SLICE_SECONDS / 2:
                     memo.slice *= 2
-                sums += (*tally.ended.numpy(), tally.loss.numpy())
+                sums += (*tally.sums.numpy(), tally.loss.numpy())
                 if (now := int(tally.steps.numpy())) >= stop:
                     break
-        episodes, returns, lengths, loss = sums.tolist()
-        return summarize(episodes, returns, lengths, loss, int(self.updates) - before)
+        episodes, returns, lengths, rewards, loss = sums.tolist()
+        progress = summarize(episodes, returns, lengths, loss, int(self.updates) - before)
+        return progress._replace(mean_reward=rewards / (now - start or np.nan))
 
     def build(self) -> None:
         if self._memo.is_built:
@@ -168,8 +180,8 @@ class SteppingLoop(Loop):
                     self._graph().run_until, tf.constant(stop, tf.int64), carry
                 )
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            is_refusal = isinstance(memo.graph, CompiledLoop) and _XLA_REFUSED.search(error.message)
-            if memo.has_run or not is_refusal:
+            is_plain = isinstance(memo.graph, PlainLoop) and not memo.graph.stages
+            if memo.has_run or is_plain or not _XLA_REFUSED.search(error.message):
                 raise
             op = re.search(r"No registered '(\w+)'", error.message)
             why = f"has no kernel for {op[1]}" if op else f"says: {error.message.splitlines()[0]}"

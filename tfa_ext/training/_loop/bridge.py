@@ -1,7 +1,10 @@
 """An environment as a part of a graph, be it written in Python or in TensorFlow."""
 
 import abc
-from typing import Any, NoReturn
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +17,7 @@ from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._wrappers.unwrapping import batch_inside
 
+_Result = TypeVar("_Result")
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_WIND_DOWN = 2.0
 
@@ -31,6 +35,8 @@ def bridge_to(env: PyEnvironment | TFEnvironment) -> "Bridge":
 
 class Bridge(abc.ABC):
     is_interruptible: bool
+    seconds = 0.0
+    """The time that Python has spent in steps."""
 
     def __init__(self, env: PyEnvironment | TFEnvironment) -> None:
         self.env = env
@@ -53,6 +59,14 @@ class Bridge(abc.ABC):
     @abc.abstractmethod
     def step_if(self, wanted: tf.Tensor, action: Nest, latest: TimeStep) -> TimeStep:
         """Steps it, or gives the `latest` time step again."""
+
+    @property
+    def steps_elsewhere(self) -> bool:
+        return bool(self.batch and self.batch.team and self.batch.team.steps_elsewhere)
+
+    def step_beside(self, action: Nest, work: Callable[[], _Result]) -> tuple[TimeStep, _Result]:
+        """For one that `steps_elsewhere`: does `work` in the meantime."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def fault(self, time_step: TimeStep) -> tf.Tensor | None:
@@ -135,11 +149,16 @@ class _PythonBridge(Bridge):
         self._latest: list[np.ndarray] = []
         self._error: BaseException | None = None
         self._abandoned: Any = None
+        self._stepping: Any = None
 
     def reset(self) -> TimeStep:
         if self._abandoned is not None:
             _wait_for(self._abandoned)
             self._abandoned = self._error = None
+        if self._stepping is not None:
+            # An update failed beside it.
+            _wait_for(self._stepping)
+            self._stepping = self._error = None
         fields = self._checked(self.env.reset())
         return tf.nest.pack_sequence_as(self._spec, list(map(tf.constant, fields)))
 
@@ -150,6 +169,13 @@ class _PythonBridge(Bridge):
         # Decided on the host, since a branch would cost the executor more than that.
         arguments = [wanted, *tf.nest.flatten(action)]
         return self._shaped(_graph.on_host(self._step_if, arguments, self._dtypes))
+
+    def step_beside(self, action: Nest, work: Callable[[], _Result]) -> tuple[TimeStep, _Result]:
+        begun = _graph.on_host(self._begin, tf.nest.flatten(action), [np.bool_])
+        with tf.control_dependencies(begun):
+            done = work()
+        with tf.control_dependencies(tf.nest.flatten(done)):
+            return self._shaped(_graph.on_host(self._finish, begun, self._dtypes)), done
 
     def fault(self, time_step: TimeStep) -> None:
         return None
@@ -184,6 +210,16 @@ class _PythonBridge(Bridge):
             raise error
         return pending.result()
 
+    def _begin(self, *actions: np.ndarray) -> list[np.ndarray]:
+        self._stepping = _threads.in_background(
+            functools.partial(self._step, *map(np.array, actions))
+        )
+        return [np.array(True)]
+
+    def _finish(self, _: np.ndarray) -> list[np.ndarray]:
+        stepping, self._stepping = self._stepping, None
+        return stepping.result()
+
     def _step_if(self, wanted: np.ndarray, *actions: np.ndarray) -> list[np.ndarray]:
         return self._step(*actions) if wanted else self._latest
 
@@ -194,7 +230,10 @@ class _PythonBridge(Bridge):
             action = actions[0]
             if self._nested_action:
                 action = tf.nest.pack_sequence_as(self._action_spec, actions)
-            return self._checked(self.env.step(action))
+            started = time.perf_counter()
+            time_step = self.env.step(action)
+            self.seconds += time.perf_counter() - started
+            return self._checked(time_step)
         except BaseException as error:
             self._error = error
             # TensorFlow logs any other exception as a warning, with its traceback.

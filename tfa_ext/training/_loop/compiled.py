@@ -14,7 +14,7 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.training._loop.bridge import Bridge
-from tfa_ext.training._loop.plain import PlainLoop
+from tfa_ext.training._loop.plain import PlainLoop, Stages, overlaps
 from tfa_ext.training._loop.step import Carry, LoopStep, Tally
 
 _RARE_PERIOD = 3
@@ -68,6 +68,9 @@ def compile_loop(bridge: Bridge, step: LoopStep) -> "CompiledLoop | PlainLoop":
         return updates_alone(f"an add to the buffer {why}")
     if _xla.spans_devices(acting, absorbing, learning):
         return updates_alone("the loop has variables on several devices")
+    if overlaps(bridge, step):
+        stages = Stages(acting, absorbing, learning)
+        return PlainLoop(bridge, step, "all but the environment, which workers step", stages)
     return CompiledLoop(bridge, step, acting, absorbing, learning)
 
 

@@ -18,6 +18,9 @@ from tfa_ext.replay_buffers._sequence import fitting
 class Learner(abc.ABC):
     """All of it is graph code. `steps` and `updates` are the loop's totals so far."""
 
+    may_lag = True
+    """Whether an action may be chosen before the updates that are due."""
+
     @abc.abstractmethod
     def add(self, rows: Trajectory) -> None: ...
 
@@ -218,6 +221,8 @@ class CacheLearner(Learner):
 
 class RolloutLearner(Learner):
     """Trains an on-policy agent on a full buffer, and empties it."""
+
+    may_lag = False
 
     def __init__(self, agent: TFAgent, buffer: Replay, prepare: Callable[[Nest], Nest]) -> None:
         if not isinstance(buffer, SequenceReplayBuffer):

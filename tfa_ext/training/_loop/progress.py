@@ -17,12 +17,14 @@ class Progress(NamedTuple):
       mean_return: Their mean return, or NaN if none did.
       mean_length: Their mean length, or NaN.
       mean_loss: The mean loss of the updates, or NaN if none ran.
+      mean_reward: The mean reward of a step, which a task without ends has too.
     """
 
     episodes: int
     mean_return: float
     mean_length: float
     mean_loss: float
+    mean_reward: float = np.nan
 
 
 def summarize(

@@ -28,8 +28,8 @@ class Tally(NamedTuple):
     """The loop's steps so far, and what the present call has added up."""
 
     steps: tf.Tensor
-    # The count, returns and lengths of the episodes that ended.
-    ended: tf.Tensor
+    # The count, returns and lengths of the episodes that ended, and all steps' rewards.
+    sums: tf.Tensor
     loss: tf.Tensor
     # What `Bridge.fault` has found in a time step, or 0.
     fault: tf.Tensor
@@ -48,7 +48,7 @@ class LoopStep:
     seed: int
 
     def first_tally(self) -> Tally:
-        return Tally(self.steps.read_value(), tf.zeros(3), tf.zeros([]), tf.constant(0, tf.int64))
+        return Tally(self.steps.read_value(), tf.zeros(4), tf.zeros([]), tf.constant(0, tf.int64))
 
     def first_carry(self, time_step: TimeStep, size: int) -> Carry:
         state = _graph.plain(self.policy.get_initial_state(size))
@@ -77,11 +77,12 @@ class LoopStep:
         real = tf.cast(tf.not_equal(time_step.step_type, _padding.FIRST), tf.float32)
         returns, lengths = (carry.returns + time_step.reward) * real, (carry.lengths + 1) * real
         last = tf.cast(tf.equal(time_step.step_type, _padding.LAST), tf.float32)
-        ended = tally.ended + tf.reduce_sum(tf.stack([last, returns, lengths]) * last, axis=1)
+        news = [last, returns * last, lengths * last, time_step.reward * real]
+        sums = tally.sums + tf.reduce_sum(tf.stack(news), axis=1)
         steps = tally.steps + tf.cast(tf.reduce_sum(real), tf.int64)
         self.steps.assign(steps, read_value=False)
         carry = Carry(time_step, action.state, returns, lengths)
-        return carry, tally._replace(steps=steps, ended=ended)
+        return carry, tally._replace(steps=steps, sums=sums)
 
     def learn(self, tally: Tally, now: TimeStep) -> Tally:
         """Runs the updates that are due, and adds up their losses."""

@@ -15,7 +15,7 @@ from tf_agents.trajectories import TimeStep
 from tfa_ext import environments, networks
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks, gym_spaces
+from tfa_ext.environments._backends import gym_spaces, wrapping
 from tfa_ext.environments._backends.batch import Batch
 from tfa_ext.environments._wrappers import action_code, action_masks, history, in_graph
 from tfa_ext.networks import _plans
@@ -118,7 +118,7 @@ class TaskAdapter:
 
     def another(self, batch: Batch) -> Environment:
         """A second batch of the task, made like `bare_env`."""
-        checks.check_distinct([*self.batch.members, *batch.members])
+        wrapping.check_distinct([*self.batch.members, *batch.members])
         theirs, ours = (
             masks.shapes_of((each.observation_spec(), each.action_spec()))
             for each in (batch, self.batch)

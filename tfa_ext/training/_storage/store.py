@@ -28,6 +28,7 @@ class RunStore:
       rows: The evaluations so far.
       seconds: The time spent in training.
       has_weights_only: Whether the run was opened from its export, for want of a checkpoint.
+      has_seen_an_end: Whether a training episode has ended.
       next_checkpoint: The `time.monotonic()` at which the next is due.
     """
 
@@ -36,7 +37,7 @@ class RunStore:
         self.seconds = 0.0
         self.next_checkpoint = 0.0
         self._config, self._components, self._loop = components.config, components, loop
-        self.has_weights_only = False
+        self.has_weights_only = self.has_seen_an_end = False
         self._best_score = -math.inf
         self._best = export.BestWeights(components.policy)
         self._best_step: int | None = None
@@ -85,6 +86,7 @@ class RunStore:
         self._has_refilled = refills or state.get("has_refilled", False)
         if self._has_refilled or any("updates_per_step" in c["settings"] for c in self._changes):
             self._restart_schedule(self._components.parts.loop_options.warmup_steps * refills)
+        self.has_seen_an_end = state.get("has_seen_an_end", True)
         self.rows[:] = [EvalRow(*row) for row in state["evaluations"]]
         self.seconds, self._saved = state["seconds"], self._position(folder)
         if self.rows:
@@ -136,6 +138,12 @@ class RunStore:
     def is_behind(self, folder: Path) -> bool:
         return checkpoints.newest_step(folder) > self.steps
 
+    def see_an_end(self, was_endless: bool) -> None:
+        """The scores of a task that looked endless are of shorter episodes, and so give way."""
+        if was_endless:
+            self._best_score = -math.inf
+        self.has_seen_an_end = True
+
     def add_evaluation(self, step: int, mean: float, std: float, score: float) -> None:
         """`score` is the return by which the best policy is chosen."""
         if score >= self._best_score:
@@ -153,7 +161,7 @@ class RunStore:
             steps=stop,
             finished=finished,
             stopped_early=stopped and not finished,
-            actors=self._config.actors,
+            actors=self._config.has_server,
             recodes_actions=self._config.recodes_actions,
             compiles=self._loop.compiles,
             changes=self._changes,
@@ -174,7 +182,7 @@ class RunStore:
             "seconds": self.seconds,
             "best_step": self._best_step,
         }
-        state["has_refilled"] = self._has_refilled
+        state.update(has_refilled=self._has_refilled, has_seen_an_end=self.has_seen_an_end)
         if math.isfinite(self._best_score):
             state["best_score"] = self._best_score
         checkpoints.save(folder, self._contents, self.steps, state)
@@ -203,7 +211,7 @@ class RunStore:
     def _refills_on_resuming(self) -> bool:
         settings = self._config.settings
         return isinstance(settings, OffPolicy) and not (
-            settings.checkpoint_buffer or self._config.actors
+            settings.checkpoint_buffer or self._config.has_server
         )
 
     def _restart_schedule(self, pause: int) -> None:

@@ -33,6 +33,14 @@ class Preset:
     env: str = setting("Alternation-v0", "an environment id, or module:function", topic=FIRST)
     seed: int = setting(0, "seeds everything", low=0, topic=FIRST)
     num_envs: int = setting(1, "environments that step together", low=1, topic=TASK)
+    actors: int = setting(
+        0,
+        "worker processes that share the environments, for slow simulators",
+        low=0,
+        needs=("no self_play", lambda preset: not preset.self_play),
+        may_change=True,
+        topic=RUNNING,
+    )
     max_episode_steps: int = setting(
         0, "the time limit; 0 keeps the environment's own", low=0, high=2**31 - 1, topic=TASK
     )
@@ -99,7 +107,7 @@ class Preset:
     )
     eval_max_steps: int = setting(
         27_000,
-        "cuts an evaluation episode that does not end",
+        "cuts an evaluation episode; by default at 1,000 while no training episode has ended",
         low=1,
         high=2**31 - 1,
         may_change=True,

@@ -7,10 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tfa_ext.cli import _launcher
+from tests.ports import free_port
 from tfa_ext.training import Run
 from tfa_ext.training._storage import checkpoints, records
 
@@ -73,42 +72,47 @@ def evaluations(tmp_path):
     return records.read_evaluations(tmp_path / "run")
 
 
-def test_one_machine_replaces_an_actor_and_leaves_nothing_behind(start, tmp_path):
+@pytest.fixture
+def roles(start):
+    """Starts a server, and gives it and a function that starts any role of its run."""
+
+    def serve(*flags):
+        address = f"--address=127.0.0.1:{free_port()}"
+        role = lambda name: start(*flags, f"--role={name}", address)  # noqa: E731
+        server = role("server")
+        server.says("Serving 0 ")
+        return server, role
+
+    return serve
+
+
+def test_a_learner_learns_from_actors_that_come_and_go(roles, start, tmp_path):
     flags = "--agent=td3", "--env=tests.toy_envs:Aim", "--priority_exponent=0.6", "--steps=1e6"
-    job = start(*flags, "--actors=1")
+    server, role = roles(*flags)
+    job, actor = role("learner"), role("actor")
     job.wait_for(lambda: evaluations(tmp_path))
-    assert "every network interface" in job.output
-    launcher = psutil.Process(job.process.pid)
-    (actor,) = [child for child in launcher.children() if "--role=actor" in child.cmdline()]
-    actor.kill()
-    job.says("Starting another")
+    assert "every network interface" in server.output
+    actor.end(signal.SIGKILL)
+    role("actor")
     seen = len(evaluations(tmp_path))
     job.wait_for(lambda: len(evaluations(tmp_path)) > seen + 3)
     job.wait_for(lambda: evaluations(tmp_path)[-1].return_mean > -0.3)
 
-    children = launcher.children(recursive=True)
     assert job.end(signal.SIGINT) == 130
-    assert len(children) == 3 and not any(child.is_running() for child in children)
     assert "Traceback" not in job.output
     run = Run.load(tmp_path / "run", trust=True)
     assert run.evaluate(20).mean > -0.5
     # The rate limiter holds the ratio, give or take its slack and the reports on their way.
     assert run.agent.train_step_counter.numpy() == pytest.approx((run.steps - 100) / 2, abs=60)
-    with pytest.raises(ValueError, match="--actors"):
+    with pytest.raises(ValueError, match="--role"):
         run.learn(10**6)
     local = start(*flags)
-    assert local.end() == 1 and "Resume it with --actors" in local.output
+    assert local.end() == 1 and "Resume it with --role" in local.output
 
 
-def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
-    address = f"127.0.0.1:{_launcher.free_port()}"
-
-    def role(name):
-        task = "--agent=dqn", "--env=tests.toy_envs:Walk", "--steps=1e6", "--checkpoint_seconds=0"
-        return start(*task, f"--role={name}", f"--address={address}")
-
-    server = role("server")
-    server.says("Serving 0 ")
+def test_roles_survive_a_killed_learner_and_a_stopped_server(roles, tmp_path):
+    task = "--agent=dqn", "--env=tests.toy_envs:Walk", "--steps=1e6", "--checkpoint_seconds=0"
+    server, role = roles(*task)
     learner, actor = role("learner"), role("actor")
     learner.wait_for(lambda: checkpoints.newest_step(tmp_path / "run") >= 200)
     learner.end(signal.SIGKILL)
@@ -128,10 +132,11 @@ def test_roles_survive_a_killed_learner_and_a_stopped_server(start, tmp_path):
 
 
 @pytest.mark.parametrize("sequences", ["--packed", "--sequence_length=0"])
-def test_updates_follow_the_steps_however_long_episodes_are(start, tmp_path, sequences):
+def test_updates_follow_the_steps_however_long_episodes_are(roles, tmp_path, sequences):
     flags = "--agent=recurrent_dqn", "--env=tests.toy_envs:Walk", "--num_envs=2", "--rnn_sizes=8"
     flags += "--noxla", "--eval_interval=1000"
-    job = start(*flags, sequences, "--updates_per_step=0.1", "--steps=1000", "--actors=1")
+    _, role = roles(*flags, "--cell=lru", sequences, "--updates_per_step=0.1", "--steps=1000")
+    job, _ = role("learner"), role("actor")
     assert job.end() == 0, job.output
     run = Run.load(tmp_path / "run", trust=True)
     # The updates for the last two reports, of 50 steps each, may be left out.
