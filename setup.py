@@ -15,11 +15,15 @@ EXTRAS = {
     "robotics": ["gymnasium-robotics>=1.4", "mujoco<3.12"],
     "reverb": ["dm-reverb==0.14.0", "tensorflow~=2.15.0"],
     "portfolio": ["pandas>=2.1", "beautifulsoup4>=4.11"],
+    "onnx": ["tf2onnx>=1.17", "onnxruntime>=1.18"],
+    "optuna": ["optuna>=4.0"],
     "reports": ["matplotlib>=3.7", "scipy>=1.11"],
 }
 EXTRAS["test"] = [
     *EXTRAS["gymnasium"],
     *EXTRAS["minari"],
+    *EXTRAS["onnx"],
+    *EXTRAS["optuna"],
     *EXTRAS["portfolio"],
     *EXTRAS["reports"],
     "hypothesis>=6.100",

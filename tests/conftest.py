@@ -12,6 +12,7 @@ import tensorflow as tf
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+tf.debugging.disable_traceback_filtering()
 
 hypothesis.settings.register_profile(
     "seeded",

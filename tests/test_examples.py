@@ -159,7 +159,7 @@ def test_the_reference_lists_exactly_the_public_names():
         "environments.janggi",
         "environments.portfolio",
         "training.presets",
-        *(name for name in tfa_ext.__all__ if not name.startswith("_")),
+        *dir(tfa_ext),
     ]
     assert listed == {
         name: set(importlib.import_module(f"tfa_ext.{name}").__all__) for name in packages

@@ -30,7 +30,10 @@ def test_table_csv_and_pictures(tmp_path):
     (write_run(tmp_path, [1]) / "eval.csv").write_text("step,return_mean\n10,oops\n")
     text = reports.write_report(tmp_path, tmp_path / "out", smooth=2)
 
-    assert "| Maze | dqn gamma=0.9 | 2 | 30 | 30.0 ± 10.0 | 35.0 ± 5.0 | 83% |" in text
+    assert (
+        "| Maze | dqn gamma=0.9 | 2 | 30 | 30.0 ± 10.0 | 35.0 ± 5.0 | 83% | -97.1 to 157.1 |"
+        in text
+    )
     assert "| Maze | dqn gamma=0.5 | 1 | 30 | 3.00 ± 0.00 |" in text
     assert "seed 2, is at step 10 of 30" in text
     assert "eval.csv, line 2" in text

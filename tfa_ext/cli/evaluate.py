@@ -15,7 +15,13 @@ flags.DEFINE_string(
 )
 flags.DEFINE_enum("policy", "final", list(files.EXPORTS), "final or best", flag_values=_FLAGS)
 flags.DEFINE_string("env", None, "by default, the run's own", flag_values=_FLAGS)
-flags.DEFINE_integer("episodes", 10, "episodes to play", lower_bound=1, flag_values=_FLAGS)
+flags.DEFINE_integer(
+    "episodes",
+    None,
+    "episodes to play; by default 10, or 32 for --memory",
+    lower_bound=1,
+    flag_values=_FLAGS,
+)
 flags.DEFINE_integer("seed", 0, "episode i gets seed + i", lower_bound=0, flag_values=_FLAGS)
 flags.DEFINE_integer(
     "max_episode_steps", None, "by default, the run's own", lower_bound=1, flag_values=_FLAGS
@@ -32,6 +38,21 @@ flags.DEFINE_string(
     "record", None, "saves the episodes to this folder, as a Minari dataset", flag_values=_FLAGS
 )
 flags.DEFINE_bool("overwrite", False, "lets --record replace a dataset", flag_values=_FLAGS)
+flags.DEFINE_bool(
+    "memory",
+    False,
+    "finds how far back the policy looks, into memory.csv and memory.png",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_string(
+    "export", None, "converts the policy to this .onnx or .tflite file", flag_values=_FLAGS
+)
+flags.register_validator(
+    "export",
+    lambda name: name is None or Path(name).suffix.lower() in (".onnx", ".tflite"),
+    "its name must end in .onnx or .tflite",
+    flag_values=_FLAGS,
+)
 _common.define_trust(_FLAGS)
 
 
@@ -58,11 +79,14 @@ def _main(rest: list[str]) -> None:
     name = _FLAGS.env or settings.get("env")
     if not name:
         raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
+    if _FLAGS.memory and not stored:
+        raise ValueError(f"--memory needs a run's settings, and {export} is not in a run's folder.")
     limit = _FLAGS.max_episode_steps or settings.get("max_episode_steps") or None
     cut = _FLAGS.eval_max_steps or settings.get("eval_max_steps", presets.Preset.eval_max_steps)
 
     _common.import_tensorflow(env_may_call_it=True)
     from tfa_ext.training._evaluation.playback import Playback
+    from tfa_ext.training._lookback import profile
 
     env, options = _config.find_env(name), {"max_episode_steps": limit}
     options["attempts"] = settings.get("attempts", 1)
@@ -76,12 +100,13 @@ def _main(rest: list[str]) -> None:
         options["max_episode_steps"] = _FLAGS.max_episode_steps or options["max_episode_steps"]
     mask_key = "mask" if settings.get("action_mask") == "mask" else None
     playback = Playback(export, env, options, mask_key)
+    episodes = _FLAGS.episodes or (profile.EPISODES if _FLAGS.memory else 10)
     if _FLAGS.record:
         dataset = Path(_FLAGS.record)
-        result = playback.record(dataset, _FLAGS.episodes, _FLAGS.seed, cut, _FLAGS.overwrite)
+        result = playback.record(dataset, episodes, _FLAGS.seed, cut, _FLAGS.overwrite)
     else:
-        result = playback.evaluate(_FLAGS.episodes, _FLAGS.seed, cut)
-    print(f"Return {result.mean:.5g} +- {result.std:.3g} over {_FLAGS.episodes} episodes of {name}")
+        result = playback.evaluate(episodes, _FLAGS.seed, cut)
+    print(f"Return {result.mean:.5g} +- {result.std:.3g} over {episodes} episodes of {name}")
     if result.success_rate is not None:
         print(f"Success in {result.success_rate:.0%} of them")
     if result.attempt_returns:
@@ -91,6 +116,14 @@ def _main(rest: list[str]) -> None:
     if _FLAGS.gif:
         frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
         print(f"Saved {frames} frames to {_FLAGS.gif}")
+    if _FLAGS.memory:
+        sees_actions = settings["previous_action_reward"]
+        memory = playback.measure_memory(sees_actions, episodes, _FLAGS.seed, cut)
+        memory.save(export.parent)
+        print(f"{memory}\nSaved memory.csv and memory.png in {export.parent}")
+    if _FLAGS.export:
+        checked = playback.convert(Path(_FLAGS.export).expanduser(), _FLAGS.seed)
+        print(f"Saved {_FLAGS.export}, and checked {checked} of its actions against the policy's")
 
 
 def run() -> None:

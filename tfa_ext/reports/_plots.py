@@ -38,9 +38,9 @@ def draw(groups: Sequence[Group], axis: str, smooth: int, path: Path) -> None:
             if (peak := _published.peak(group)) is not None:
                 colour = lines[group.label].get_color()
                 panel.axhline(peak, color=colour, linestyle="--", linewidth=0.8)
-        _decorate(panel, env, axis)
+        _decorate(panel, env, {len(group.runs) for group in groups if group.env == env}, axis)
 
-    caption = "Mean over seeds, shaded ± one deviation."
+    caption = "Mean over seeds, shaded by its 95% interval where there are several."
     caption += f" Moving average of {smooth}." if smooth > 1 else ""
     caption += " Dotted: not every seed." if partial else ""
     if any(_published.peak(group) is not None for group in groups):
@@ -63,8 +63,8 @@ def _draw_curve(panel: Any, curve: _statistics.Curve, style: int) -> Any:
     colour = _COLOURS[style % len(_COLOURS)]
     panel.fill_between(
         curve.x,
-        curve.mean - curve.std,
-        curve.mean + curve.std,
+        curve.mean - curve.margin,
+        curve.mean + curve.margin,
         color=colour,
         alpha=0.15,
         linewidth=0,
@@ -83,9 +83,11 @@ def _draw_curve(panel: Any, curve: _statistics.Curve, style: int) -> Any:
     return line
 
 
-def _decorate(panel: Any, env: str, axis: str) -> None:
+def _decorate(panel: Any, env: str, seeds: set[int], axis: str) -> None:
     ticker = _versions.require("matplotlib.ticker", "reports")
-    panel.set_title(textwrap.fill(printable(env), 40, max_lines=4), parse_math=False)
+    count = " to ".join(map(str, sorted({min(seeds), max(seeds)})))
+    title = f"{textwrap.fill(printable(env), 40, max_lines=4)}\n{count} seed{'s' * (count != '1')}"
+    panel.set_title(title, parse_math=False, fontsize="medium")
     panel.set(xlabel=_AXIS_TITLES[axis], ylabel="evaluation return")
     panel.set_xlim(left=0)
     if axis == "step":

@@ -21,6 +21,8 @@ _NO_EFFECT_ON_LEARNING = (
     "seed",
     "eval_interval",
     "eval_episodes",
+    "eval_seed",
+    "actors",
     "checkpoint_seconds",
     "stop_at_return",
 )

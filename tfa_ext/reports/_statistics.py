@@ -12,11 +12,11 @@ _RESAMPLES = 2000
 
 
 class Curve(NamedTuple):
-    """`complete` says where every run contributes."""
+    """`margin` is half of the mean's 95% interval. `complete` says where every run contributes."""
 
     x: np.ndarray
     mean: np.ndarray
-    std: np.ndarray
+    margin: np.ndarray
     complete: np.ndarray
 
 
@@ -35,7 +35,14 @@ def curve(runs: Sequence[Run], axis: str, smooth: int = 1) -> Curve:
             for run in runs
         ]
     )
-    return Curve(x, np.nanmean(values, 0), np.nanstd(values, 0), ~np.isnan(values).any(0))
+    return Curve(x, np.nanmean(values, 0), margin(values), ~np.isnan(values).any(0))
+
+
+def margin(values: np.ndarray) -> np.ndarray:
+    """Half the width of the mean's 95% interval over axis 0, by Student's t. One seed gives NaN."""
+    stats = _versions.require("scipy.stats", "reports")
+    free = (~np.isnan(values)).sum(0) - 1
+    return stats.t.ppf(0.975, free) * np.nanstd(values, 0) / np.sqrt(np.maximum(free, 1))
 
 
 def _trailing_mean(values: np.ndarray, width: int) -> np.ndarray:

@@ -26,21 +26,24 @@ def write_csv(groups: Sequence[Group], path: Path) -> None:
 
 def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
     lines = [
-        "| environment | agent | seeds | steps | final return | best return | kept |",
-        "|---|---|--:|--:|--:|--:|--:|",
+        "| environment | agent | seeds | steps | final return | best return | kept "
+        "| 95% interval |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
     ]
     for group in groups:
         steps = sorted({run.rows[-1].step for run in group.scored})
         length = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if steps[1:] else "")
         length += "" if group.scored[0].finished else " (unfinished)"
         scores = _spread(_statistics.finals(group)), _spread(_statistics.bests(group))
+        interval = _interval(_statistics.finals(group))
         kept = np.mean([kept_share(run.rows) for run in group.scored])
         names = _escaped(group.env), _escaped(group.label)
-        lines.append(_row(*names, len(group.scored), length, *scores, f"{kept:.0%}"))
+        lines.append(_row(*names, len(group.scored), length, *scores, f"{kept:.0%}", interval))
     lines += [
         "",
         "Mean ± deviation over seeds. Best is each run's highest evaluation, so it flatters.",
         "Kept is the share of it that the last evaluation has.",
+        "The interval is of the mean final return, by Student's t over the seeds.",
     ]
     lines += _beside_published(groups)
     notes = list(notes)
@@ -91,9 +94,20 @@ def _across_tasks(scores: dict[str, list[np.ndarray]]) -> list[str]:
 
 
 def _spread(values: np.ndarray) -> str:
-    size = np.abs(values).max()
-    digits = 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 or not size else 4
+    digits = _digits(values)
     return f"{values.mean():.{digits}f} ± {values.std():.{digits}f}"
+
+
+def _interval(values: np.ndarray) -> str:
+    if len(values) < 2:
+        return "needs 2 seeds"
+    mean, half, digits = values.mean(), _statistics.margin(values), _digits(values)
+    return f"{mean - half:.{digits}f} to {mean + half:.{digits}f}"
+
+
+def _digits(values: np.ndarray) -> int:
+    size = np.abs(values).max()
+    return 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 0.1 or not size else 4
 
 
 def _row(*cells: object) -> str:

@@ -13,6 +13,7 @@ from tfa_ext.training._storage.records import EvalRow
 if TYPE_CHECKING:
     from tfa_ext.training._callbacks import Callback, StopAtReturn
     from tfa_ext.training._evaluation.evaluator import Evaluation
+    from tfa_ext.training._lookback.profile import MemoryProfile
     from tfa_ext.training._loop.fused import FusedLoop
     from tfa_ext.training._loop.progress import Progress
     from tfa_ext.training._run import Run
@@ -22,6 +23,7 @@ __all__ = [
     "EvalRow",
     "Evaluation",
     "FusedLoop",
+    "MemoryProfile",
     "Progress",
     "Run",
     "StopAtReturn",
@@ -33,6 +35,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     submod_attrs={
         "_callbacks": ["Callback", "StopAtReturn"],
         "_evaluation.evaluator": ["Evaluation"],
+        "_lookback.profile": ["MemoryProfile"],
         "_loop.fused": ["FusedLoop"],
         "_loop.progress": ["Progress"],
         "_run": ["Run"],

@@ -14,6 +14,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.training import _config, _randomness
 from tfa_ext.training._callbacks import Callback
 from tfa_ext.training._evaluation.evaluator import Evaluation
+from tfa_ext.training._lookback.profile import EPISODES, MemoryProfile
 from tfa_ext.training._storage import files
 from tfa_ext.training._storage.records import EvalRow
 from tfa_ext.training._trainer import Trainer
@@ -187,6 +188,23 @@ class Run:
         """
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
         return self._live.judge.evaluate(episodes, seed)
+
+    def measure_memory(self, episodes: int = EPISODES, seed: int | None = None) -> MemoryProfile:
+        """Finds how far back the greedy policy looks, as `tfa-eval --memory` does.
+
+        Args:
+          episodes: How many to play with each number of remembered steps.
+          seed: As for `evaluate`.
+
+        Returns:
+          The steps that it needs, the returns with fewer, and what moved its decisions.
+
+        Raises:
+          ValueError: If `episodes` is below 4.
+          ImportError: If the `reports` extra is not installed.
+        """
+        seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
+        return self._live.judge.measure_memory(episodes, seed)
 
     def predict(
         self, observation: Nest, state: Any = None, reward: Any = None, episode_start: Any = None

@@ -231,7 +231,8 @@ class Trainer:
         return is_unknown and self.judge.may_be_endless
 
     def _evaluate_at(self, step: int, run: "Run", callbacks: Sequence[Callback]) -> None:
-        seed = self.components.seed(_randomness.EVALUATION, step)
+        if (seed := self._settings.eval_seed) is None:
+            seed = self.components.seed(_randomness.EVALUATION, step)
         result = self.judge.evaluate(self._settings.eval_episodes, seed, self._looks_endless())
         self.store.add_evaluation(step, result.mean, result.std, self.judge.score(result, seed))
         if self._folder:

@@ -107,17 +107,20 @@ class ActionCode:
         reshape: Callable[..., Any] = tf.reshape if in_graph else np.reshape
         integers: Any = None
         floats: Any = None
+        # No wider than needed, since TFLite has few ops for 64 bits.
+        wide = np.float64 if any(leaf.dtype == np.float64 for leaf in self._leaves) else np.float32
         if self.sizes:
-            integers = cast(given[0], np.int64)
+            integers = cast(given[0], np.int32)
             if self.is_joint:
-                integers = reshape(integers, [-1, 1]) // self._strides % self._sizes
-            integers = integers + self._lows
+                strides, sizes = self._strides.astype(np.int32), self._sizes.astype(np.int32)
+                integers = reshape(integers, [-1, 1]) // strides % sizes
+            integers = cast(integers, np.int64) + self._lows
         if self.floats:
             places = np.maximum(np.cumsum(self._is_free) - 1, 0)
-            floats = take(cast(given[-1], np.float64), places, axis=1) * self._is_free.astype(float)
-            floats += np.where(self._is_free, 0, self._float_lows)
+            floats = take(cast(given[-1], wide), places, axis=1) * self._is_free.astype(wide)
+            floats += np.where(self._is_free, 0, self._float_lows).astype(wide)
         elif len(self._is_free):
-            floats = cast(integers[:, :1] * 0, np.float64) + self._float_lows
+            floats = cast(integers[:, :1], wide) * 0 + self._float_lows.astype(wide)
         columns, used, leaves = {False: integers, True: floats}, {False: 0, True: 0}, []
         for leaf in self._leaves:
             kind, size = _is_float(leaf), math.prod(leaf.shape)

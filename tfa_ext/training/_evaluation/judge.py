@@ -1,5 +1,6 @@
 """A run's evaluations: those that it reports, and those by which it chooses its best policy."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from tfa_ext.environments import _registry
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
+from tfa_ext.training._lookback import profile
 from tfa_ext.training.presets import Preset
 
 _ENDLESS_STEPS = 1000
@@ -43,6 +45,15 @@ class Judge:
         self.check()
         with _randomness.apart(seed):
             return self._reported.evaluate(episodes, seed, _ENDLESS_STEPS * is_endless)
+
+    def measure_memory(self, episodes: int, seed: int) -> profile.MemoryProfile:
+        self.check()
+        components, settings = self._components, self._components.settings
+        options = {**components.task.held_out, **settings.eval_env_options}
+        size = max(min(episodes, profile.EPISODES), 1)
+        with contextlib.closing(components.load_env(size, options)) as env, _randomness.apart(seed):
+            sees_actions, cut = settings.previous_action_reward, settings.eval_max_steps
+            return profile.measure(components.policy, env, sees_actions, episodes, seed, cut)
 
     def score(self, reported: Evaluation, seed: int) -> float:
         """The return by which the best policy is chosen. Held-out data must choose nothing."""

@@ -16,10 +16,13 @@ from tfa_ext._system import _imports, _paths
 from tfa_ext._tf import _graph
 from tfa_ext.environments import _loading
 from tfa_ext.environments._wrappers import action_masks
+from tfa_ext.training._evaluation import portable
 from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
 from tfa_ext.training._evaluation.recording import Recorder
+from tfa_ext.training._lookback import profile
 from tfa_ext.training.presets import Preset
 
+_CHECKED_ENVS = 3
 _MOST_FRAMES = 1000
 _GIF_WIDTH = 400
 _FRAME_MILLISECONDS = 30
@@ -49,6 +52,19 @@ class Playback:
         env = self._load(min(episodes, MOST_ENVS), seed)
         self._check_fits(env)
         return Recorder(env, self._policy, max_steps).record(path, episodes, seed, overwrite)
+
+    def measure_memory(
+        self, sees_actions: bool, episodes: int, seed: int, max_steps: int
+    ) -> profile.MemoryProfile:
+        env = self._load(min(episodes, profile.EPISODES), seed)
+        self._check_fits(env)
+        return profile.measure(self._policy, env, sees_actions, episodes, seed, max_steps)
+
+    def convert(self, path: Path, seed: int) -> int:
+        """Writes ONNX or TFLite, and returns how many of its actions were checked."""
+        env = self._load(_CHECKED_ENVS, seed)
+        self._check_fits(env)
+        return portable.write(self._policy, env, path)
 
     def save_gif(self, path: Path, seed: int) -> int:
         """Saves one episode, up to 1,000 frames, and returns their number."""

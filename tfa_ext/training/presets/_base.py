@@ -99,6 +99,14 @@ class Preset:
     eval_episodes: int = setting(
         10, "episodes in each", low=1, high=10**6, may_change=True, topic=EVALUATION
     )
+    eval_seed: int | None = setting(
+        None,
+        "episode i of every evaluation gets this seed + i; by default each plays new episodes",
+        low=0,
+        high=2**30,
+        may_change=True,
+        topic=EVALUATION,
+    )
     eval_env_options: dict[str, Any] = setting(
         {},
         "arguments, or a max_episode_steps, that differ in evaluation, as JSON",

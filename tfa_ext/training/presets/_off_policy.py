@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
 from tfa_ext._system._paths import absolute
-from tfa_ext.shapes import _stock_agents
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
 from tfa_ext.training.presets._setting import LEARNING, REPLAY, RUNNING, SHOWN, setting
@@ -174,6 +173,8 @@ class Replay(OffPolicy):
         Raises:
           ValueError: If the buffer cannot hold a window, or memory cannot hold a batch.
         """
+        from tfa_ext.shapes import _stock_agents
+
         num_steps = num_steps or agent.train_sequence_length
         rows = num_steps or 2
         if rows * self.num_envs > self.buffer_size:

@@ -1,0 +1,115 @@
+"""ONNX and TFLite files act as `predict` does, and need no TensorFlow."""
+
+import json
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from tfa_ext import policies
+from tfa_ext.networks import _cells
+from tfa_ext.training import Run
+from tfa_ext.training._evaluation import portable
+from tfa_ext.training._evaluation.playback import Playback
+
+SERVE = """
+import json, sys
+sys.modules["tensorflow"] = None
+import numpy as np, onnxruntime
+
+session = onnxruntime.InferenceSession(sys.argv[1])
+state = np.zeros([7, session.get_inputs()[-3].shape[1]], np.float32)
+for step, seen in enumerate(json.load(sys.stdin)):
+    inputs = {"observation": np.float32(seen), "reward": np.ones(7, np.float32), "state": state}
+    inputs["episode_start"] = np.arange(7) % 5 == step % 5
+    action, state = session.run(["action", "next_state"], inputs)
+    print(action.tolist())
+"""
+
+
+def task(action_space, mask_size=0):
+    class Task(gymnasium.Env):
+        observation_space = spaces.Box(-1, 1, (3,))
+        if mask_size:
+            observation_space = spaces.Dict(
+                {"Seen": observation_space, "action_mask": spaces.MultiBinary(mask_size)}
+            )
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return self.observe(), {}
+
+        def step(self, action):
+            return self.observe(), self.np_random.normal(), self.np_random.random() < 0.1, False, {}
+
+        def observe(self):
+            seen = self.np_random.uniform(-1, 1, 3).astype(np.float32)
+            if not mask_size:
+                return seen
+            return {"Seen": seen, "action_mask": np.arange(mask_size) != self.np_random.integers(2)}
+
+    Task.action_space = action_space
+    return Task
+
+
+def exported(agent, env, folder, **settings):
+    """With random weights, since some heads start at zero."""
+    run = Run(agent, env, verbose=False, **settings)
+    for variable in run.policy.trainable_variables:
+        variable.assign_add(tf.random.normal(variable.shape, stddev=0.2))
+    policies.export(run.policy, folder / "policy")
+    return run, Playback(folder / "policy", env, {})
+
+
+def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
+    kinds = dict(enumerate(_cells.CELLS.values(), 4))
+    cell, sizes = lambda size: kinds[size](size), tuple(kinds)
+    env = task(spaces.Discrete(3, start=-1))
+    run, playback = exported("recurrent_dqn", env, tmp_path, cell=cell, rnn_sizes=sizes)
+    assert playback.convert(tmp_path / "p.tflite", 0) == playback.convert(tmp_path / "p.onnx", 0)
+
+    observations = np.random.default_rng(0).uniform(-1, 1, (12, 7, 3)).astype(np.float32)
+    served = subprocess.run(
+        [sys.executable, "-c", SERVE, tmp_path / "p.onnx"],
+        input=json.dumps(observations.tolist()),
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    state, actions = run.policy.get_initial_state(7), []
+    for step, seen in enumerate(observations):
+        action, state = run.predict(seen, state, 1.0, np.arange(7) % 5 == step % 5)
+        actions.append(action.tolist())
+    assert list(map(json.loads, served.stdout.splitlines())) == actions
+    assert len(np.unique(actions)) > 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [
+        pytest.param("dqn", task(spaces.MultiDiscrete([2, 3]), 6), marks=pytest.mark.quick),
+        ("sac", task(spaces.Dict(gas=spaces.Box(0, 1, (2,)), fixed=spaces.Box(1, 1, (1,))))),
+        ("ppo", task(spaces.Tuple([spaces.MultiBinary(2), spaces.Box(-1, 1, (1,), np.float64)]))),
+    ],
+)
+def test_masks_and_every_kind_of_action_convert(agent, env, tmp_path):
+    _, playback = exported(agent, env, tmp_path, hidden_sizes=(8,))
+    for name in ("p.onnx", "p.tflite"):
+        assert playback.convert(tmp_path / name, 0) == 800
+        assert (tmp_path / name).stat().st_size
+
+
+def test_a_file_that_acts_differently_is_not_left_behind(tmp_path, monkeypatch):
+    _, playback = exported("dqn", task(spaces.Discrete(3)), tmp_path, hidden_sizes=())
+
+    def always_one(inputs):
+        return {"action": np.ones(len(inputs["state"]), int), "next_state": inputs["state"]}
+
+    monkeypatch.setattr(portable, "_onnx", lambda flat: (b"wrong", always_one))
+    with pytest.raises(ValueError, match="actions differently"):
+        playback.convert(tmp_path / "p.onnx", 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["policy"]

@@ -1,0 +1,179 @@
+"""Writes an exported policy as ONNX or TFLite, for runtimes that have no TensorFlow."""
+
+import contextlib
+import logging
+import math
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import TimeStep
+
+from tfa_ext._system import _stderr, _versions
+from tfa_ext._tf import _graph
+from tfa_ext.shapes._padding import FIRST, MID
+
+_CHECKED_STEPS = 200
+# Two actions of all but equal value may swap places under another runtime's rounding.
+_MOST_DISAGREEMENT = 0.01
+_TOLERANCE = 1e-3
+_OPSET = 18
+_ONNX_INT64 = 7
+
+_Arrays = dict[str, np.ndarray]
+
+
+class FlatPolicy(tf.Module):
+    """A saved policy with named arrays for inputs and outputs, and one vector for its state."""
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__()
+        self._policy = policy
+        (time_step, state), _ = policy.action.concrete_functions[0].structured_input_signature
+        self._specs = lambda: (time_step.observation, state)
+        fields = _named("observation", time_step.observation)
+        self.state_size = sum(map(_size, tf.nest.flatten(state)))
+        # Some runtimes cannot hold an array with no elements.
+        fields["state"] = tf.TensorSpec([None, max(self.state_size, 1)])
+        fields.update(reward=tf.TensorSpec([None]), episode_start=tf.TensorSpec([None], tf.bool))
+        signature = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in fields.items()]
+        self.act = tf.function(self._act, signature, autograph=False)
+
+    def _act(self, *arrays: tf.Tensor) -> dict[str, tf.Tensor]:
+        *leaves, vector, reward, starts = arrays
+        observation_spec, state_spec = self._specs()
+        vector = tf.where(starts[:, None], 0.0, vector)
+        parts, used = [], 0
+        for spec in tf.nest.flatten(state_spec):
+            part = tf.reshape(vector[:, used : used + _size(spec)], [-1, *spec.shape[1:]])
+            parts.append(tf.cast(part, spec.dtype))
+            used += _size(spec)
+        observation = tf.nest.pack_sequence_as(observation_spec, leaves)
+        time_step = TimeStep(
+            tf.where(starts, FIRST, MID), reward, tf.ones_like(reward), observation
+        )
+        action, state, _ = self._policy.action(
+            time_step, tf.nest.pack_sequence_as(state_spec, parts)
+        )
+        rows = [
+            tf.cast(tf.reshape(part, [-1, _size(spec)]), tf.float32)
+            for part, spec in zip(tf.nest.flatten(state), tf.nest.flatten(state_spec))
+        ]
+        return {**_named("action", action), "next_state": tf.concat(rows, 1) if rows else vector}
+
+
+def write(policy: Any, env: Any, path: Path) -> int:
+    """Leaves the file only if it acts as `policy` does in `env`. Returns the actions compared."""
+    flat = FlatPolicy(policy)
+    with _quiet():
+        content, runner = _onnx(flat) if path.suffix.lower() == ".onnx" else _tflite(flat)
+        compared = sum(_compare(policy, flat, runner, env, size) for size in (env.batch_size, 1))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_bytes(content)
+    draft.replace(path)
+    return compared
+
+
+def _onnx(flat: FlatPolicy) -> tuple[bytes, Callable[[_Arrays], _Arrays]]:
+    tf2onnx, runtime = (_versions.require(name, "onnx") for name in ("tf2onnx", "onnxruntime"))
+    try:
+        model, _ = tf2onnx.convert.from_function(
+            flat.act,
+            flat.act.input_signature,
+            _OPSET,
+            custom_op_handlers={"BroadcastArgs": (_broadcast_args, [])},
+        )
+        session = runtime.InferenceSession(content := model.SerializeToString())
+    except Exception as error:
+        raise ValueError(f"This policy does not convert to ONNX: {_gist(error)}") from error
+    names = [output.name for output in session.get_outputs()]
+    return content, lambda inputs: dict(zip(names, session.run(names, inputs)))
+
+
+def _broadcast_args(graph: Any, node: Any, *_: Any) -> None:
+    """The shape that two others broadcast to, which tf2onnx lacks and greedy policies use."""
+    shapes = [graph.make_node("Cast", [name], {"to": _ONNX_INT64}).output[0] for name in node.input]
+    blank = graph.make_node("ConstantOfShape", shapes[:1]).output[0]
+    joined = graph.make_node("Shape", graph.make_node("Expand", [blank, shapes[1]]).output)
+    node.type = "Cast"
+    node.set_attr("to", graph.get_dtype(node.output[0]))
+    graph.replace_inputs(node, joined.output)
+
+
+def _tflite(flat: FlatPolicy) -> tuple[bytes, Callable[[_Arrays], _Arrays]]:
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(flat, folder, flat.act.get_concrete_function())
+        try:
+            content = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+        except Exception as error:
+            raise ValueError(f"This policy does not convert to TFLite: {_gist(error)}") from error
+    run = tf.lite.Interpreter(model_content=content).get_signature_runner()
+    return content, lambda inputs: run(**inputs)
+
+
+def _compare(
+    policy: Any, flat: FlatPolicy, run: Callable[[_Arrays], _Arrays], env: Any, size: int
+) -> int:
+    """Each side keeps its own state, until they choose differently."""
+    time_step, state = env.reset(), policy.get_initial_state(env.batch_size)
+    vector = np.zeros([size, max(flat.state_size, 1)], np.float32)
+    wrong = 0
+    for _ in range(_CHECKED_STEPS):
+        inputs = {**_named("observation", time_step.observation), "reward": time_step.reward}
+        inputs["episode_start"] = time_step.is_first()
+        outputs = run({"state": vector, **{k: np.array(v)[:size] for k, v in inputs.items()}})
+        action, state, _ = policy.action(time_step, state)
+        agrees = np.ones(size, bool)
+        for name, wanted in _named("action", action).items():
+            tolerance = _TOLERANCE * wanted.dtype.is_floating
+            is_close = np.isclose(outputs[name], wanted.numpy()[:size], tolerance, tolerance)
+            agrees &= is_close.reshape(size, -1).all(axis=1)
+        vector = np.array(outputs["next_state"])
+        if flat.state_size and not agrees.all():
+            rows = [np.reshape(part, [env.batch_size, -1]) for part in tf.nest.flatten(state)]
+            vector[~agrees] = np.concatenate(rows, axis=1)[:size][~agrees]
+        wrong += int((~agrees).sum())
+        time_step = env.step(tf.nest.map_structure(np.asarray, action))
+    if wrong > _MOST_DISAGREEMENT * size * _CHECKED_STEPS:
+        raise ValueError(
+            f"The converted policy chose {wrong} of {size * _CHECKED_STEPS} actions differently, "
+            "so no file was written. Try the other format, or serve the SavedModel."
+        )
+    return size * _CHECKED_STEPS
+
+
+def _named(root: str, nest: Any) -> dict[str, Any]:
+    """With names that every runtime takes, such as `observation_board`."""
+    names = [
+        re.sub(r"\W", "_", name, flags=re.ASCII).lower() for name in _graph.field_names(nest, root)
+    ]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Two fields would share a name among {names}. Rename one of them.")
+    return dict(zip(names, tf.nest.flatten(nest)))
+
+
+def _size(spec: tf.TensorSpec) -> int:
+    return math.prod(spec.shape[1:])
+
+
+def _gist(error: Exception) -> str:
+    missing = re.search(r"TF Select ops: (.*)", str(error))
+    return f"it has no op for {missing[1]}." if missing else str(error).strip()[:300]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The converters report each pass, also from C++."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with open(os.devnull, "wb") as nowhere, _stderr.redirected_to(nowhere):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,124 @@
+"""Measures a policy's memory, and writes the table and the picture."""
+
+import csv
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfa_ext._system import _versions
+from tfa_ext.training._lookback.copies import Copies
+from tfa_ext.training._lookback.forgetting import Forgetting, margin
+from tfa_ext.training._lookback.influence import influence
+
+EPISODES = 32
+_FEWEST_EPISODES = 4
+_SHOWN_EPISODES = 3
+_BLUE = "#0072B2"
+
+
+class MemoryProfile(NamedTuple):
+    """How far back a policy looks. As text, it is one sentence.
+
+    Attributes:
+      needed: The fewest earlier steps with which the policy keeps its return.
+      steps: Each number of earlier steps that was tried, rising. The last is the whole episode.
+      returns: The mean return with each.
+      margins: Half the width of each mean's 95% interval.
+      influence: For a few episodes, `[decisions, steps]`: how much each step moved each decision.
+      lengths: Those episodes' steps. Above 128, a row or a column stands for several.
+    """
+
+    needed: int
+    steps: tuple[int, ...]
+    returns: tuple[float, ...]
+    margins: tuple[float, ...]
+    influence: tuple[np.ndarray, ...]
+    lengths: tuple[int, ...]
+
+    def __str__(self) -> str:
+        whole, without = f"{self.returns[-1]:.3g}", f"{self.returns[0]:.3g}"
+        if not self.needed:
+            return f"The policy needs 0 earlier steps: {without} with none, {whole} with all."
+        return (
+            f"The policy needs {self.needed} earlier step{'s' * (self.needed > 1)} for its return "
+            f"of {whole}, and scores {without} with none."
+        )
+
+    def save(self, folder: str | Path) -> None:
+        """Writes `memory.csv` and `memory.png`.
+
+        Args:
+          folder: Where to write them. It is made if need be.
+        """
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        with (folder / "memory.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(["steps", "return_mean", "return_low", "return_high"])
+            for steps, mean, half in zip(self.steps, self.returns, self.margins):
+                writer.writerow([steps, *(f"{x:.6g}" for x in (mean, mean - half, mean + half))])
+        _draw(self, folder / "memory.png")
+
+
+def measure(
+    policy: Any, env: Any, sees_actions: bool, episodes: int, seed: int, max_steps: int
+) -> MemoryProfile:
+    """`sees_actions` says that the state ends with the previous action."""
+    if min(episodes, env.batch_size) < _FEWEST_EPISODES:
+        raise ValueError(
+            f"Measuring memory takes at least {_FEWEST_EPISODES} episodes side by side, not "
+            f"{min(episodes, env.batch_size)}. Ask for more."
+        )
+    _versions.require("matplotlib", "reports")
+    copies = Copies(policy, env.time_step_spec(), sees_actions)
+    trials = Forgetting(copies, env, episodes, seed, max_steps)
+    needed = trials.needed()
+    steps, returns = zip(*sorted(trials.returns.items()))
+    lengths = trials.whole.lengths[: env.batch_size]
+    return MemoryProfile(
+        needed,
+        steps,
+        tuple(float(each.mean()) for each in returns),
+        tuple(map(margin, returns)),
+        tuple(influence(copies, trials.whole.steps, lengths, at) for at in range(_SHOWN_EPISODES)),
+        tuple(lengths[:_SHOWN_EPISODES].tolist()),
+    )
+
+
+def _draw(profile: MemoryProfile, path: Path) -> None:
+    figure = _versions.require("matplotlib.figure", "reports").Figure((8, 6), layout="constrained")
+    names = list(range(len(profile.influence)))
+    panels = figure.subplot_mosaic([["return"] * len(names), names])
+    figure.suptitle(str(profile), fontsize="medium")
+
+    curve = panels["return"]
+    means, margins = np.array(profile.returns), np.array(profile.margins)
+    curve.fill_between(
+        profile.steps, means - margins, means + margins, color=_BLUE, alpha=0.15, linewidth=0
+    )
+    curve.plot(profile.steps, means, "o-", color=_BLUE, markersize=4)
+    curve.axvline(profile.needed, color="black", linestyle=":", linewidth=1)
+    curve.set(xlabel="earlier steps that the state is rebuilt from", ylabel="return, 95% interval")
+    curve.grid(alpha=0.25)
+    curve.spines[["top", "right"]].set_visible(False)
+
+    largest = max(each.max() for each in profile.influence) or 1
+    for name, moved, length in zip(names, profile.influence, profile.lengths):
+        image = panels[name].imshow(
+            np.ma.masked_where(~np.tri(len(moved), dtype=bool), moved),
+            cmap="magma",
+            vmin=0,
+            vmax=largest,
+            origin="lower",
+            extent=(-0.5, length - 0.5) * 2,
+            interpolation="nearest",
+        )
+        # The first step and the last decision lie on the edges, and often matter most.
+        panels[name].set(xlim=(-0.04 * length - 0.5, length), ylim=(-0.5, 1.04 * length))
+        panels[name].set(xlabel="swapped step", ylabel="" if name else "decision at step")
+        panels[name].set_title(f"episode {name + 1}", fontsize="small")
+        panels[name].spines[:].set_visible(False)
+    figure.colorbar(
+        image, ax=[panels[name] for name in names], label="change in the action", shrink=0.8
+    )
+    figure.savefig(path, dpi=110)
