@@ -49,7 +49,7 @@ def objective(trial: optuna.Trial) -> float:
 def open_study() -> optuna.Study:
     Path(ROOT_DIR.value).mkdir(parents=True, exist_ok=True)
     path = str(Path(ROOT_DIR.value, "study.log"))
-    backend = journal.JournalFileBackend(path, journal.JournalFileOpenLock(path))
+    backend = journal.JournalFileBackend(path, journal.JournalFileOpenLock(path, grace_period=5))
     return optuna.create_study(
         storage=optuna.storages.JournalStorage(backend),
         pruner=optuna.pruners.MedianPruner(n_startup_trials=2),

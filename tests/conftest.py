@@ -8,6 +8,8 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
+from tfa_ext.networks import _cells
+
 # The second device is for replicas, and for buffers that are not on the first.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -44,6 +46,13 @@ def eagerly():
     tf.config.run_functions_eagerly(True)
     yield
     tf.config.run_functions_eagerly(False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """The default cell takes five times as long to trace, so a test of it carries a marker."""
+    is_wanted = item.get_closest_marker("default_cell")
+    _cells.CELLS["combined"] = _cells.Combined if is_wanted else _cells.CELLS["lru"]
 
 
 def pytest_collection_finish():

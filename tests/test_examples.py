@@ -1,13 +1,17 @@
 """Each example, and each Python block of the docs, runs as written."""
 
 import importlib
+import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
+import time
 import types
 from pathlib import Path
 
+import optuna
 import pytest
 from absl import flags
 from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
@@ -30,7 +34,7 @@ SHORT = {
     "recurrent_dqn": "--steps=64 --env=MemoryChain-5",
     "recurrent_sac": "--steps=32 --env=tests.toy_envs:Aim",
 }
-TESTED_ELSEWHERE = ("demonstrations", "play_janggi", "portfolio")
+TESTED_ELSEWHERE = ("demonstrations", "optuna_search", "play_janggi", "portfolio")
 QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
 
 
@@ -80,12 +84,36 @@ def test_the_demonstrations_example(tmp_path):
     assert int(re.search(r"return (-\d+) after 0 steps", result.stdout)[1]) > -200
 
 
+def test_the_search_resumes_after_a_kill(tmp_path):
+    command = [sys.executable, ROOT / "examples/optuna_search.py", f"--root_dir={tmp_path}"]
+    command += ["--agent=dqn", "--env=CartPole-v1", "--steps=8", "--trials=2"]
+    log = tmp_path / "study.log"
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True) as search:
+        while not (log.exists() and "gamma" in log.read_text()):
+            assert search.poll() is None
+            time.sleep(0.05)
+        os.killpg(search.pid, signal.SIGKILL)
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "best return" in result.stdout, result.stderr
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(log)))
+    trials = optuna.load_study(study_name=None, storage=storage).trials
+    killed = [trial.params for trial in trials if trial.state.name == "FAIL"]
+    ended = [trial.params for trial in trials if trial.state.name == "COMPLETE"]
+    assert len(ended) == 2 and any(params in ended for params in killed)
+    assert all(len(trial.intermediate_values) == 4 for trial in trials if trial.value)
+
+
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.default_cell] * (page == PAGES[0]))
+        for page in PAGES
+        if python_blocks(page)
+    ],
 )
 def test_docs_page(page, tmp_path, monkeypatch):
     if page.name == "distributed.md":

@@ -41,10 +41,12 @@ def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
     assert all(line.startswith("step ") for line in progress), result.stderr
 
     result = call(
-        "evaluate", tmp_path, "--policy=best", "--episodes=3", f"--gif={tmp_path}/play.gif"
+        *("evaluate", tmp_path, "--policy=best", "--episodes=4", f"--gif={tmp_path}/play.gif"),
+        *("--memory", f"--export={tmp_path}/policy.onnx"),
     )
     assert (result.returncode, result.stderr) == (0, "")
-    assert "over 3 episodes of CartPole-P" in result.stdout
+    assert "over 4 episodes of CartPole-P" in result.stdout and "The policy needs" in result.stdout
+    assert all((tmp_path / name).exists() for name in ("memory.png", "policy.onnx"))
     assert Image.open(tmp_path / "play.gif").n_frames > 3
 
 
@@ -100,6 +102,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--buffer_size=" + "9" * 400], "buffer_size must be"),
         (["train", "--max_episode_steps=1e30"], "max_episode_steps must be"),
         (["train", "--env_options=" + '{"a":' * 5000 + "1" + "}" * 5000], "env_options"),
+        (["evaluate", "tests", "--export=policy.pt"], ".onnx or .tflite"),
         (["evaluate", "tests"], "holds no run"),
         (["report", "tests/cli"], "holds no run"),
     ],

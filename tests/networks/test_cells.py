@@ -16,6 +16,8 @@ from tfa_ext import networks
 from tfa_ext.networks import RecurrentQNetwork, _cells
 from tfa_ext.networks._cells import _delta_sweep, _sweep
 
+pytestmark = pytest.mark.default_cell
+
 VECTOR = BoundedTensorSpec([3], tf.float32, -1, 1)
 DISCRETE = BoundedTensorSpec([], tf.int64, 0, 2)
 STEP_TYPES = tf.constant([[1, 1, 2, 0, 1, 0, 1], [0, 1, 1, 1, 1, 1, 1], [1, 0, 0, 1, 1, 1, 2]])

@@ -8,6 +8,8 @@ from tf_agents.specs import BoundedTensorSpec, tensor_spec
 from tfa_ext import networks
 from tfa_ext.networks import _record
 
+pytestmark = pytest.mark.default_cell
+
 STEP_TYPES = tf.constant([[1, 1, 2, 0, 1, 1, 1], [0, 1, 1, 1, 1, 1, 1]])
 
 

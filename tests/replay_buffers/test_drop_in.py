@@ -72,7 +72,8 @@ def test_windows_of_the_episodic_buffer_hold_no_padding_unless_that_is_asked_for
         return {*drawn, *map(R.to_rows, passed)}
 
     stored = [row for (row,) in R.columns([[1, 4]], 7)]
-    as_stock = {tuple(stored[start : start + 4]) for start in (0, 2, 3)}
+    # The pass cuts all rows into pieces, the last of which is short.
+    as_stock = {tuple(stored[start : start + 4]) for start in (0, 2, 3, 4)}
     assert windows() == as_stock
     assert R.padded(stored[:2], 4, closed=True) in windows(pad_windows=True)
 

@@ -17,6 +17,8 @@ from tfa_ext.training._distributed import tables
 from tfa_ext.training._distributed.saved_tables import SavedTables
 from tfa_ext.training._storage import files, records
 
+pytestmark = pytest.mark.default_cell
+
 STORED = Path(__file__).parent
 
 

@@ -66,7 +66,9 @@ def exported(agent, env, folder, **settings):
 
 
 def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
-    kinds = dict(enumerate(_cells.CELLS.values(), 4))
+    # These two are made of the others.
+    simple = [kind for name, kind in _cells.CELLS.items() if name not in ("hybrid", "combined")]
+    kinds = dict(enumerate(simple, 4))
     cell, sizes = lambda size: kinds[size](size), tuple(kinds)
     env = task(spaces.Discrete(3, start=-1))
     run, playback = exported("recurrent_dqn", env, tmp_path, cell=cell, rnn_sizes=sizes)

@@ -98,7 +98,8 @@ class Memory(tf.keras.layers.Layer):
         self._projects = bool(input_fc_layer_params)
         self._cells = [_cells.make(cell, size) for size in sizes]
         # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
-        self._links = [_Link(c.size) for c in self._cells[1:] if not isinstance(c, ClassicCell)]
+        are_classic = all(isinstance(cell, ClassicCell) for cell in self._cells)
+        self._links = [] if are_classic else [_Link(cell.size) for cell in self._cells[1:]]
         actions = _record.previous_actions(spec, recorded_actions) if sizes else ()
         self.record = _record.ActionRecord(spec, actions) if actions else None
 

@@ -170,9 +170,11 @@ def test_one_huge_reward_hardly_moves_the_sizes(batch):
 
 
 def test_a_rare_prize_that_comes_back_and_a_lasting_change_are_taken_whole():
-    rewards = np.ones((400, 512))
+    # Once in 2,048 steps, which counts as coming back only after more than 512 updates.
+    rewards = np.ones((1400, 512))
     rewards[3::4, 9] = 500
     assert sizes_after(rewards)[1] == 500
+    rewards = rewards[:400]
     rewards[:100], rewards[100:] = 1, 1e4
     assert sizes_after(rewards) == (pytest.approx(1e4, rel=0.2), 1e4)
 

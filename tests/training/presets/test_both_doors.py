@@ -40,6 +40,7 @@ def state_of(agent):
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.default_cell
 def test_an_update_late_in_training_is_the_same(name, eagerly):
     bare, parts = both(name)
     # One transition, since the two shuffle by seeds of their own.

@@ -73,6 +73,7 @@ class Glitching(gym.Env):
         return seen * 1e-6 + glitch, reward + glitch, *rest
 
 
+@pytest.mark.default_cell
 def test_the_defaults_hold_a_tiny_cue_for_fifty_steps_despite_a_glitch():
     options = {"previous_action_reward": False, "seed": 100, "verbose": False}
     with Run("recurrent_dqn", Glitching, **options) as run:

@@ -34,7 +34,7 @@ class FlatPolicy(tf.Module):
     def __init__(self, policy: Any) -> None:
         super().__init__()
         self._policy = policy
-        (time_step, state), _ = policy.action.concrete_functions[0].structured_input_signature
+        time_step, state = policy.action.concrete_functions[0].structured_input_signature[0][:2]
         self._specs = lambda: (time_step.observation, state)
         fields = _named("observation", time_step.observation)
         self.state_size = sum(map(_size, tf.nest.flatten(state)))

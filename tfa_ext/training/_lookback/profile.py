@@ -104,17 +104,21 @@ def _draw(profile: MemoryProfile, path: Path) -> None:
 
     largest = max(each.max() for each in profile.influence) or 1
     for name, moved, length in zip(names, profile.influence, profile.lengths):
-        image = panels[name].imshow(
-            np.ma.masked_where(~np.tri(len(moved), dtype=bool), moved),
-            cmap="magma",
+        # Dots, since in a long episode the one cell that matters would be too small to see.
+        decisions, swapped = np.nonzero(moved)
+        order = np.argsort(sizes := moved[decisions, swapped])
+        span, last = -(-length // len(moved)), length - 1
+        panels[name].fill([0, 0, last], [0, last, last], color="0.94")
+        image = panels[name].scatter(
+            *(span * each[order] for each in (swapped, decisions)),
+            s=2 + 20 * sizes[order] / largest,
+            c=sizes[order],
+            cmap="viridis_r",
             vmin=0,
             vmax=largest,
-            origin="lower",
-            extent=(-0.5, length - 0.5) * 2,
-            interpolation="nearest",
+            linewidths=0,
         )
-        # The first step and the last decision lie on the edges, and often matter most.
-        panels[name].set(xlim=(-0.04 * length - 0.5, length), ylim=(-0.5, 1.04 * length))
+        panels[name].set_aspect("equal")
         panels[name].set(xlabel="swapped step", ylabel="" if name else "decision at step")
         panels[name].set_title(f"episode {name + 1}", fontsize="small")
         panels[name].spines[:].set_visible(False)

@@ -63,7 +63,7 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         values["xla"] = None
         unsettled.add("xla")
     if built_in in _RECURRENT:
-        values.update(action_record=False, longest_sequence=values["sequence_length"])
+        values.update(action_record=False, longest_sequence=values.get("sequence_length"))
         if values["lambda_"] is not None:
             values["n_step"] = None
     return dataclasses.replace(
