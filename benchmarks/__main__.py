@@ -25,6 +25,7 @@ PARTS = [
     "cache",
     "on_policy",
     "off_policy",
+    "simulators",
     "actors",
     "overhead",
 ]
@@ -184,6 +185,14 @@ def off_policy() -> None:
         for side, python in (("ours", ""), ("Stable-Baselines3", PEERS.value))
     }
     print_table("HalfCheetah, one thread", rows)
+
+
+def simulators() -> None:
+    for kind, counts in (("Sleepy", ["16"]), ("Busy", ["0", "2"])):
+        rows = {"no agent": in_process("simulators", "none", kind, "stock", *{"0", *counts})}
+        for agent in ("recurrent_dqn", "ppo"):
+            rows[agent] = in_process("simulators", agent, kind, *counts, threads=1)
+        print_table(f"steps a second of {kind}, by actors", rows)
 
 
 def actors() -> None:

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def call(module, *arguments, **variables):
-    """With none of the tests' settings of logs and threads, and with `variables` in the environment."""
+    """With none of the tests' settings of logs and threads, and with `variables` set."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_") or "ONEDNN" in k}
     return subprocess.run(
         [sys.executable, "-m", f"tfa_ext.cli.{module}", *map(str, arguments)],

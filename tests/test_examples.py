@@ -118,6 +118,9 @@ def python_blocks(page):
 def test_docs_page(page, tmp_path, monkeypatch):
     if page.name == "distributed.md":
         pytest.importorskip("reverb")
+    if page.name == "serving.md":
+        (tmp_path / "pretrained").symlink_to(ROOT / "pretrained")
+        output_of("evaluate", "pretrained/cartpole-p", f"--export={tmp_path}/runs/cartpole.onnx")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "page", module := types.ModuleType("page"))
     names = vars(module)

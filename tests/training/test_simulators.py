@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.simulators import Counter
-from tfa_ext.training import Callback, Run, _monitor
+from tfa_ext.training import Callback, Run, _config, _monitor
 
 SMALL = {"num_envs": 4, "hidden_sizes": (8,), "eval_episodes": 2, "verbose": False}
 DQN = {**SMALL, "warmup_steps": 50, "learning_rate": 0.02, "updates_per_step": 0.25}
@@ -69,3 +69,10 @@ def test_a_long_episode_is_evaluated_whole_once_one_has_ended():
 def test_an_environment_that_is_already_built_is_refused():
     with pytest.raises(TypeError, match="evaluation needs one of its own"):
         Run("dqn", Counter())
+
+
+def test_there_are_as_many_environments_as_actors_unless_their_number_is_given():
+    assert _config.choose("dqn", Counter, {"actors": 3}).settings.num_envs == 3
+    assert _config.choose("recurrent_dqn", Counter, {"actors": 3}).settings.num_envs == 16
+    with pytest.raises(ValueError, match="from 0 to num_envs=2"):
+        Run("dqn", Counter, actors=3, num_envs=2)

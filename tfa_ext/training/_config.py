@@ -269,6 +269,8 @@ def _new_values(
         values.update(
             {k: v for k, v in kind.with_memory.items() if k not in {*for_task, *declared}}
         )
+    actors = rules["actors"].checked(given.get("actors", values["actors"]))
+    values["num_envs"] = max(values["num_envs"], actors)
     values["env_options"] = {**rules["env_options"].default, **values["env_options"]}
     return values
 

@@ -116,7 +116,7 @@ class Terminal(Callback):
             self._unadvised = None
             self._bar.write(
                 f"The environments take {share:.0%} of the time, one after another. With "
-                "--actors=N, and at least as many --num_envs, N processes step them together.",
+                "--actors=N, that many processes step them side by side.",
                 sys.stderr,
             )
 

@@ -35,7 +35,7 @@ class Preset:
     num_envs: int = setting(1, "environments that step together", low=1, topic=TASK)
     actors: int = setting(
         0,
-        "worker processes that share the environments, for slow simulators",
+        "processes that share slow environments; by default num_envs is at least as many",
         low=0,
         needs=("no self_play", lambda preset: not preset.self_play),
         may_change=True,
