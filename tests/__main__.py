@@ -26,9 +26,8 @@ START = "fork" if sys.platform == "linux" else "spawn"
 # The longest go first, so that short ones fill the gaps. The roles' processes and the other
 # commands' stay apart, to spread the memory.
 FIRST = (
-    *("tests/cli/test_roles", "tests/training", "tests/cli", "tests/test_examples"),
-    *("tests/stored", "tests/shapes", "tests/replay_buffers"),
-    *("tests/agents", "tests/networks"),
+    *("tests/cli/test_roles", "tests/test_examples", "tests/training", "tests/cli"),
+    *("tests/stored", "tests/agents", "tests/networks", "tests/shapes", "tests/replay_buffers"),
 )
 
 

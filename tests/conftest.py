@@ -50,9 +50,15 @@ def eagerly():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """The default cell takes five times as long to trace, so a test of it carries a marker."""
-    is_wanted = item.get_closest_marker("default_cell")
-    _cells.CELLS["combined"] = _cells.Combined if is_wanted else _cells.CELLS["lru"]
+    """Spares most tests two things that would double the suite's time.
+
+    The default cell takes five times as long to trace as an LRU. And TensorFlow's graph optimiser
+    takes a third of all time, so only the quick tests, the default cell's and the commands have it.
+    """
+    is_default = item.get_closest_marker("default_cell") is not None
+    _cells.CELLS["combined"] = _cells.Combined if is_default else _cells.CELLS["lru"]
+    is_optimised = is_default or item.get_closest_marker("quick") is not None
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_optimised})
 
 
 def pytest_collection_finish():

@@ -90,7 +90,7 @@ def test_attempts_share_a_task_but_not_their_noise():
 
 
 def test_attempts_are_refused_where_a_task_cannot_be_repeated():
-    with pytest.raises(ValueError, match="attempts.*gym"):
+    with pytest.raises(ValueError, match="attempts.*one environment in Python"):
         environments.load("tf/CartPole-v1", attempts=2)
 
 

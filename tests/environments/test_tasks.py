@@ -98,6 +98,8 @@ def test_a_batch_that_memory_cannot_hold_is_refused_after_a_few_members():
     built = []
 
     class Heavy(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
         def __init__(self):
             built.append(np.ones(2**23, np.uint8))
 

@@ -14,7 +14,7 @@ def everywhere(size):
 
 def after(batches):
     moments = Moments()
-    update = tf.function(lambda x: moments.update(x, everywhere(len(x))), autograph=False)
+    update = tf.function(lambda x: moments.update(x, everywhere(x.shape[0])), autograph=False)
     for batch in batches:
         update(np.float32(batch))
     return moments

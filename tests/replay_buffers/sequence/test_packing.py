@@ -1,10 +1,10 @@
 """Packed sequences: what they hold, and what each transition weighs in a loss over them."""
 
-import collections
 import functools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +20,21 @@ LENGTH = 16
 def shared(envs, max_length):
     return SequenceReplayBuffer(
         R.SPEC, envs, max_length, episode_ends="pack", stride=LENGTH - 1, seed=0, thread_safe=False
+    )
+
+
+@functools.cache
+def many_draws(buffer):
+    """One at a time, since a sequence's odds depend on the size of its batch."""
+
+    def draw(_):
+        return tf.nest.map_structure(lambda field: field[0], buffer.sample(1, LENGTH)[0])
+
+    spec = tf.nest.map_structure(lambda s: tf.TensorSpec([LENGTH, *s.shape], s.dtype), R.SPEC)
+    return tf.function(
+        lambda: tf.map_fn(draw, tf.range(100_000), fn_output_signature=spec),
+        jit_compile=True,
+        autograph=False,
     )
 
 
@@ -49,11 +64,11 @@ def test_a_sequence_is_stored_rows_from_an_episodes_start_and_then_padding(plans
 )
 def test_no_transition_weighs_over_twice_as_much_as_another(plan, count):
     buffer = filled([plan], count)
-    # One at a time, since a sequence's odds depend on the size of its batch.
-    draws = buffer.as_dataset(1, LENGTH).map(lambda rows, _: rows).unbatch().batch(12_000)
-    rows, weights = next(iter(draws)), collections.Counter()
-    for places, valid in zip(rows.observation.numpy(), shapes.valid_mask(rows).numpy()):
-        weights.update(dict.fromkeys(map(tuple, places[valid]), 1 / valid.sum()))
+    rows = many_draws(buffer)()
+    valid = shapes.valid_mask(rows).numpy()
+    shares = np.broadcast_to(1 / valid.sum(axis=1, keepdims=True), valid.shape)
+    places = rows.observation.numpy()[valid] @ [0, 1000, 1]
+    weights = np.bincount(np.unique(places, return_inverse=True)[1], shares[valid])
     assert len(weights) == np.sum(shapes.valid_mask(buffer.gather_all()))
     # The margin is for the noise of the draws.
-    assert max(weights.values()) < 2.4 * min(weights.values())
+    assert weights.max() < 2.2 * weights.min()

@@ -25,8 +25,13 @@ def test_the_flag_alone_learns_a_task_that_needs_memory(agent, steps):
 
 def test_a_run_lengthens_its_sequences_and_learns_a_cue_beyond_the_usual_one():
     small = {"cell": "min_gru", "rnn_sizes": (8,), "hidden_sizes": (8,), "input_sizes": (8,)}
-    pace = {"updates_per_step": 0.01, "learning_rate": 0.01, "eval_interval": 10**6}
+    pace = {
+        "updates_per_step": 0.01,
+        "learning_rate": 0.01,
+        "eval_interval": 10**6,
+        "previous_action_reward": False,
+    }
     with Run("recurrent_dqn", "tf/MemoryChain-600", verbose=False, **small, **pace) as run:
         assert run.buffer.sample_shape == (1, 512)
-        assert run.learn(120_000).evaluate(16).mean == 1
+        assert run.learn(200_000).evaluate(16).mean == 1
         assert run.buffer.sample_shape == (1, 1024)

@@ -138,8 +138,8 @@ def same_bits(values: Any, dtype: tf.DType) -> tf.Tensor:
 
 
 def lowest(values: tf.Tensor, axis: int | None = None) -> tf.Tensor:
-    """`tf.reduce_min`, which for int64 has no GPU kernel."""
-    return -tf.reduce_max(-values, axis)
+    """`tf.reduce_min`, which for int64 has no GPU kernel. A bare minus overflows on none."""
+    return -1 - tf.reduce_max(-1 - values, axis)
 
 
 def gather(variable: tf.Variable, rows: Any) -> tf.Tensor:
