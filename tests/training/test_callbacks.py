@@ -36,7 +36,7 @@ def test_callbacks_see_everything_stop_the_run_and_lose_no_training(tmp_path):
     assert diary.events == ["start", 100, 200, "end"]
     assert diary.metrics.keys() == {
         *("return", "episode_length", "loss", "steps_per_second", "epsilon", "learning_rate"),
-        *("buffer_fill", "q_mean", "td_error", "gradient_norm"),
+        *("reward", "buffer_fill", "q_mean", "td_error", "gradient_norm"),
     }
     assert diary.metrics["buffer_fill"] == int(run.buffer.num_frames()) / 1000
     assert diary.metrics["learning_rate"] == pytest.approx(1e-3 * 0.5 ** (200 / 15_000))

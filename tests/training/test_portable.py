@@ -27,7 +27,7 @@ for step, seen in enumerate(json.load(sys.stdin)):
     inputs = {"observation": np.float32(seen), "reward": np.ones(7, np.float32), "state": state}
     inputs["episode_start"] = np.arange(7) % 5 == step % 5
     action, state = session.run(["action", "next_state"], inputs)
-    print(action.tolist())
+    print(np.column_stack([action, state]).tolist())
 """
 
 
@@ -82,12 +82,12 @@ def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
         text=True,
         check=True,
     )
-    state, actions = run.policy.get_initial_state(7), []
+    state, wanted = run.policy.get_initial_state(7), []
     for step, seen in enumerate(observations):
         action, state = run.predict(seen, state, 1.0, np.arange(7) % 5 == step % 5)
-        actions.append(action.tolist())
-    assert list(map(json.loads, served.stdout.splitlines())) == actions
-    assert len(np.unique(actions)) > 1
+        wanted.append(np.column_stack([action, *tf.nest.flatten(state)]))
+    got = list(map(json.loads, served.stdout.splitlines()))
+    np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(

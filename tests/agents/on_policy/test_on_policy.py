@@ -203,7 +203,7 @@ def test_other_networks_train_from_a_stock_driver_and_buffer(kind, name, make):
         (agents.ReinforceAgent, {"learning_rate": 0.03}),
         (agents.A2cAgent, {"learning_rate": 0.01, "jit_compile": True}),
         (agents.PpoAgent, {"learning_rate": 0.01, "jit_compile": True}),
-        (agents.PpoAgent, {"learning_rate": 0.01, "rnn_size": 8, "num_epochs": 4}),
+        (agents.PpoAgent, {"learning_rate": 0.005, "rnn_size": 8, "num_epochs": 4}),
         (agents.NpgAgent, {"step_size": 0.5}),
         (agents.TrpoAgent, {"max_kl": 0.05}),
     ],
@@ -215,7 +215,7 @@ def test_each_learns_on_the_fused_loop(kind, options):
     agent = kind(env.time_step_spec(), env.action_spec(), hidden_sizes=(16,), gamma=0.5, **options)
     buffer = replay_buffers.SequenceReplayBuffer(agent.collect_data_spec, 16, 10, thread_safe=False)
     loop = FusedLoop(env, agent, buffer)
-    loop.run(14_000 if "rnn_size" in options else 7000)
+    loop.run(7000)
     progress = loop.run(500)
     assert progress.mean_return / progress.mean_length > (chance + best) / 2
     assert loop.updates == agent.train_step_counter > 50

@@ -154,7 +154,7 @@ def test_an_update_that_draws_from_tf_random_follows_the_seed():
 
 def test_a_wrapped_python_environment_is_a_tf_environment_too():
     loop, *_ = loop_on(TFPyEnvironment(environments.load("Alternation-v0", max_episode_steps=5)))
-    assert loop.run(20)[::2] == (4, 5)
+    assert loop.run(20)[::2] == (4, 5, 1)
     assert loop.compiles == "all but the environment, which calls Python"
 
 
