@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import runpy
 import shlex
 import signal
 import subprocess
@@ -46,42 +47,50 @@ QUICK = ("dqn_one_import", "episodic_recurrent_dqn")
         if path.stem not in TESTED_ELSEWHERE
     ],
 )
-def test_example(path, monkeypatch):
-    # The example must choose Keras 2 by itself.
-    monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
-    result = subprocess.run(
-        [sys.executable, path, *SHORT[path.stem].split()], cwd=ROOT, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert "AutoGraph" not in result.stderr
-    assert re.search(r"return -?[\d.]+( while exploring)?, loss -?\d", result.stdout)
+def test_example(path, monkeypatch, capsys):
+    words = [str(path), *SHORT[path.stem].split()]
+    if path.stem in QUICK:
+        # The example must choose Keras 2 by itself.
+        monkeypatch.delenv("TF_USE_LEGACY_KERAS", raising=False)
+        result = subprocess.run([sys.executable, *words], cwd=ROOT, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        output, errors = result.stdout, result.stderr
+    else:
+        run_here(words)
+        output, errors = capsys.readouterr()
+    assert "AutoGraph" not in errors
+    assert re.search(r"return -?[\d.]+( while exploring)?, loss -?\d", output)
 
 
-def test_the_portfolio_example(tmp_path):
+def run_here(words):
+    """As a script, but without the start of another process."""
+    before = set(flags.FLAGS)
+    try:
+        script = runpy.run_path(words[0])
+        script["main"](flags.FLAGS(words))
+    finally:
+        for name in set(flags.FLAGS) - before:
+            delattr(flags.FLAGS, name)
+
+
+def test_the_portfolio_example(tmp_path, capsys):
     prices = tmp_path / "prices.csv"
     rows = (f"2024-{1 + n // 28}-{1 + n % 28},{100 + n},{100 + n % 7}" for n in range(100))
     prices.write_text("\n".join(["date,up,wavy", *rows]))
     options = [f"--prices={prices}", f"--root_dir={tmp_path / 'run'}", "--steps=2500"]
-    result = subprocess.run(
-        [sys.executable, ROOT / "examples/portfolio.py", *options], capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
+    run_here([str(ROOT / "examples/portfolio.py"), *options])
     # Bought on day 79 and held until day 99, less the cost.
     wealth = 0.999 * (199 / 179 + 101 / 102) / 2
-    assert f"buy and hold: wealth {wealth:.2f}" in result.stdout
+    assert f"buy and hold: wealth {wealth:.2f}" in capsys.readouterr().out
     assert (tmp_path / "run/wealth.png").stat().st_size > 10_000
 
 
-def test_the_demonstrations_example(tmp_path):
+def test_the_demonstrations_example(tmp_path, capsys):
     options = [f"--root_dir={tmp_path}", "--updates=300", "--steps=0"]
-    result = subprocess.run(
-        [sys.executable, ROOT / "examples/demonstrations.py", *options],
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
-    assert "20 demonstrations" in result.stdout
-    assert int(re.search(r"return (-\d+) after 0 steps", result.stdout)[1]) > -200
+    run_here([str(ROOT / "examples/demonstrations.py"), *options])
+    output = capsys.readouterr().out
+    assert "20 demonstrations" in output
+    assert int(re.search(r"return (-\d+) after 0 steps", output)[1]) > -200
 
 
 def test_the_search_resumes_after_a_kill(tmp_path):

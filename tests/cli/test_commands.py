@@ -23,7 +23,7 @@ def steps(folder):
 
 @pytest.mark.quick
 def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
-    result = call("train", "--env=CartPole-P", *QUICK, f"--root_dir={tmp_path}")
+    result = call("train", "--env=CartPole-P", "--cell=lru", *QUICK, f"--root_dir={tmp_path}")
     assert result.returncode == 0, result.stderr
     assert [line.split(",")[0] for line in result.stderr.splitlines() if "eval return" in line][
         -1

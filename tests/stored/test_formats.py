@@ -17,12 +17,19 @@ from tfa_ext.training._distributed import tables
 from tfa_ext.training._distributed.saved_tables import SavedTables
 from tfa_ext.training._storage import files, records
 
-pytestmark = pytest.mark.default_cell
-
 STORED = Path(__file__).parent
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda path: path.name)
+def cell_marks(folder):
+    return [pytest.mark.default_cell] * ('"combined"' in (folder / "config.json").read_text())
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(path, id=path.name, marks=cell_marks(path / "recurrent_dqn"))
+        for path in sorted(STORED.glob("format_*"))
+    ]
+)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
@@ -70,7 +77,7 @@ def assert_opens_whole(run, source, name):
             path.parent,
             name,
             id=f"{path.parent.name}/{name}",
-            marks=[pytest.mark.quick] * (name == "recurrent_dqn"),
+            marks=[pytest.mark.quick] * (name == "recurrent_dqn") + cell_marks(path.parent / name),
         )
         for path in sorted(STORED.glob("*format_*/behaviour.json"))
         for name in json.loads(path.read_text())

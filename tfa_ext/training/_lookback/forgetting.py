@@ -63,9 +63,8 @@ class Forgetting:
     def _play(self, steps: int, horizon: int) -> Played:
         rounds = [self._round(seed, steps, horizon) for seed in self._seeds]
         returns, lengths, seen = zip(*rounds)
-        return Played(
-            *(np.concatenate(each)[: self._episodes] for each in (returns, lengths)), seen[0]
-        )
+        kept = slice(self._episodes)
+        return Played(np.concatenate(returns)[kept], np.concatenate(lengths)[kept], seen[0])
 
     def _round(self, seed: int, steps: int, horizon: int) -> Played:
         env, size = self._env, self._env.batch_size
