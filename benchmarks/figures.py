@@ -16,7 +16,6 @@ FIGURES = (
     "mujoco",
     "off-policy",
     "hindsight",
-    "actors",
 )
 
 
