@@ -1,6 +1,7 @@
 """Redirects standard error, which C++ libraries write to past `sys.stderr`."""
 
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -18,3 +19,14 @@ def redirected_to(file: IO[Any]) -> Iterator[TextIO]:
         finally:
             sys.stderr.flush()
             os.dup2(original.fileno(), 2)
+
+
+@contextlib.contextmanager
+def without_logs(level: int) -> Iterator[None]:
+    """Drops Python's log records up to that level."""
+    before = logging.root.manager.disable
+    logging.disable(level)
+    try:
+        yield
+    finally:
+        logging.disable(before)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_agents.policies import PolicySaver, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 
-from tfa_ext._system import _paths, _versions
+from tfa_ext._system import _paths, _stderr, _versions
 from tfa_ext._tf._graph import Nest
 
 
@@ -78,11 +78,6 @@ class _Actions(TFPolicy):
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """SavedModel warns of renamed inputs and of the missing `distribution`."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
+    with _stderr.without_logs(logging.WARNING), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

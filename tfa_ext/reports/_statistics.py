@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfa_ext._system import _versions
+from tfa_ext._system._intervals import margin
 from tfa_ext.reports._runs import Group, Run
 
 _RESAMPLES = 2000
@@ -36,13 +37,6 @@ def curve(runs: Sequence[Run], axis: str, smooth: int = 1) -> Curve:
         ]
     )
     return Curve(x, np.nanmean(values, 0), margin(values), ~np.isnan(values).any(0))
-
-
-def margin(values: np.ndarray) -> np.ndarray:
-    """Half the width of the mean's 95% interval over axis 0, by Student's t. One seed gives NaN."""
-    stats = _versions.require("scipy.stats", "reports")
-    free = (~np.isnan(values)).sum(0) - 1
-    return stats.t.ppf(0.975, free) * np.nanstd(values, 0) / np.sqrt(np.maximum(free, 1))
 
 
 def _trailing_mean(values: np.ndarray, width: int) -> np.ndarray:

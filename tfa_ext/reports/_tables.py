@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfa_ext._system._intervals import margin
 from tfa_ext.reports import _published, _statistics
 from tfa_ext.reports._kept import kept_share
 from tfa_ext.reports._runs import Group, printable
@@ -101,7 +102,7 @@ def _spread(values: np.ndarray) -> str:
 def _interval(values: np.ndarray) -> str:
     if len(values) < 2:
         return "needs 2 seeds"
-    mean, half, digits = values.mean(), _statistics.margin(values), _digits(values)
+    mean, half, digits = values.mean(), margin(values), _digits(values)
     return f"{mean - half:.{digits}f} to {mean + half:.{digits}f}"
 
 

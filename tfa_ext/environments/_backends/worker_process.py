@@ -47,10 +47,9 @@ class Worker:
     def answer(self) -> Any:
         try:
             # A simulator's own process may hold the pipe open after the worker is gone.
-            while not self._pipe.poll(1) and self._process.is_alive():
-                pass
-            if not self._pipe.poll():
-                raise EOFError
+            while not self._pipe.poll(1):
+                if not (self._process.is_alive() or self._pipe.poll()):
+                    raise EOFError
             failure, value = self._pipe.recv()
         except (EOFError, ConnectionError):
             raise ChildProcessError(f"A worker ended with status {self.end(1)}") from None

@@ -41,29 +41,25 @@ class Playback:
     def evaluate(
         self, episodes: int, seed: int, max_steps: int = Preset.eval_max_steps
     ) -> Evaluation:
-        env = self._load(min(episodes, MOST_ENVS), seed)
-        self._check_fits(env)
+        env = self._load_checked(min(episodes, MOST_ENVS), seed)
         return Evaluator(env, self._policy, max_steps).evaluate(episodes, seed)
 
     def record(
         self, path: Path, episodes: int, seed: int, max_steps: int, overwrite: bool
     ) -> Evaluation:
         """As `evaluate`, and saves the episodes as a dataset."""
-        env = self._load(min(episodes, MOST_ENVS), seed)
-        self._check_fits(env)
+        env = self._load_checked(min(episodes, MOST_ENVS), seed)
         return Recorder(env, self._policy, max_steps).record(path, episodes, seed, overwrite)
 
     def measure_memory(
         self, sees_actions: bool, episodes: int, seed: int, max_steps: int
     ) -> profile.MemoryProfile:
-        env = self._load(min(episodes, profile.EPISODES), seed)
-        self._check_fits(env)
+        env = self._load_checked(min(episodes, profile.EPISODES), seed)
         return profile.measure(self._policy, env, sees_actions, episodes, seed, max_steps)
 
     def convert(self, path: Path, seed: int) -> int:
         """Writes ONNX or TFLite, and returns how many of its actions were checked."""
-        env = self._load(_CHECKED_ENVS, seed)
-        self._check_fits(env)
+        env = self._load_checked(_CHECKED_ENVS, seed)
         return portable.write(self._policy, env, path)
 
     def save_gif(self, path: Path, seed: int) -> int:
@@ -124,7 +120,8 @@ class Playback:
         size = _GIF_WIDTH, round(image.height * _GIF_WIDTH / image.width)
         return image.resize(size, Image.Resampling.NEAREST if image.width < 100 else None)
 
-    def _check_fits(self, env: Any) -> None:
+    def _load_checked(self, num_envs: int, seed: int) -> Any:
+        env = self._load(num_envs, seed)
         try:
             self._policy.action(env.reset(), self._policy.get_initial_state(env.batch_size))
         except (TypeError, ValueError) as error:
@@ -132,3 +129,4 @@ class Playback:
                 f"The policy cannot read {self._name}'s observations, {env.observation_spec()}. "
                 "Use the environment that it was trained on."
             ) from error
+        return env

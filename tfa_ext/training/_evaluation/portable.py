@@ -170,10 +170,9 @@ def _gist(error: Exception) -> str:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """The converters report each pass, also from C++."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with open(os.devnull, "wb") as nowhere, _stderr.redirected_to(nowhere):
-            yield
-    finally:
-        logging.disable(before)
+    with (
+        _stderr.without_logs(logging.ERROR),
+        open(os.devnull, "wb") as nowhere,
+        _stderr.redirected_to(nowhere),
+    ):
+        yield

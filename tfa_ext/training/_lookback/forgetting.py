@@ -1,14 +1,12 @@
 """Plays a policy whose state is rebuilt, on every step, from only the last few."""
 
-import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext._system import _versions
+from tfa_ext._system._intervals import margin
 from tfa_ext._tf import _graph
 from tfa_ext.training._lookback.copies import Copies
 
@@ -44,7 +42,7 @@ class Forgetting:
 
         def holds(steps: int) -> bool:
             losses = self.whole.returns - self.returns[steps]
-            return losses.mean() <= max(_NEGLIGIBLE * earned, margin(losses))
+            return losses.mean() <= max(_NEGLIGIBLE * earned, float(margin(losses)))
 
         few = max((steps for steps in grid if not holds(steps)), default=-1)
         enough = min(steps for steps in self.returns if steps > few)
@@ -85,10 +83,3 @@ class Forgetting:
             if not running.any():
                 break
         return Played(returns, lengths + running * (horizon < self._max_steps), seen)
-
-
-def margin(values: Sequence[float] | np.ndarray) -> float:
-    """Half the width of their mean's 95% interval."""
-    stats = _versions.require("scipy.stats", "reports")
-    deviation = np.std(values, ddof=1) / math.sqrt(len(values))
-    return float(stats.t.ppf(0.975, len(values) - 1) * deviation)

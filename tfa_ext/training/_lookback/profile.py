@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfa_ext._system import _versions
+from tfa_ext._system._intervals import margin
 from tfa_ext.training._lookback.copies import Copies
-from tfa_ext.training._lookback.forgetting import Forgetting, margin
+from tfa_ext.training._lookback.forgetting import Forgetting
 from tfa_ext.training._lookback.influence import influence
 
 EPISODES = 32
@@ -79,7 +80,7 @@ def measure(
         needed,
         steps,
         tuple(float(each.mean()) for each in returns),
-        tuple(map(margin, returns)),
+        tuple(float(margin(each)) for each in returns),
         tuple(influence(copies, trials.whole.steps, lengths, at) for at in range(_SHOWN_EPISODES)),
         tuple(lengths[:_SHOWN_EPISODES].tolist()),
     )

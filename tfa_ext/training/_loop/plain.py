@@ -61,10 +61,8 @@ class PlainLoop:
 
         def run_until(stop: tf.Tensor, carry: Carry) -> tuple[Carry, Tally]:
             step.seed_graph()
-            body, start = (
-                overlapped if overlaps(bridge, step) else in_turn,
-                (carry, step.first_tally()),
-            )
+            body = overlapped if overlaps(bridge, step) else in_turn
+            start = carry, step.first_tally()
             return tf.while_loop(lambda _, t: t.goes_on(stop), body, start, parallel_iterations=1)
 
         self.run_until = tf.function(run_until, autograph=False)
