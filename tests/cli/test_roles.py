@@ -139,5 +139,7 @@ def test_updates_follow_the_steps_however_long_episodes_are(roles, tmp_path, seq
     job, _ = role("learner"), role("actor")
     assert job.end() == 0, job.output
     run = Run.load(tmp_path / "run", trust=True)
-    # The updates for the last two reports, of 50 steps each, may be left out.
-    assert 0 <= (run.steps - 100) / 10 - run.agent.train_step_counter.numpy() <= 11
+    # Still owed may be a part of one update, and those of the last two reports. Two environments
+    # pass a report's 50 steps by at most one.
+    owed = (run.steps - 100) / 10 - run.agent.train_step_counter.numpy()
+    assert 0 <= owed < 1 + 2 * 51 / 10
