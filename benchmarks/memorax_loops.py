@@ -6,7 +6,16 @@ import sys
 from typing import Any
 
 from benchmarks._measure import on_one_core, steps_a_second
-from benchmarks.whole_loops import BATCH, BUFFER, EPOCHS, MINIBATCHES, ROLLOUT, WIDTH, WINDOW
+from benchmarks.whole_loops import (
+    BATCH,
+    BUFFER,
+    EPOCHS,
+    MINIBATCHES,
+    ROLLOUT,
+    WIDTH,
+    WINDOW,
+    steps_in_a_round,
+)
 
 WARM_UP = 2048
 
@@ -93,7 +102,7 @@ def speed(loop: str, num_envs: str = "64") -> float:
     key, state = agent.init(jax.random.key(0))
     if loop != "ppo":
         key, state = agent.warmup(key, state, WARM_UP)
-    steps = max(2**16, int(num_envs) * ROLLOUT) if loop == "ppo" else 2048
+    steps = steps_in_a_round(loop)
 
     def train() -> int:
         nonlocal key, state

@@ -29,6 +29,7 @@ def r2d2(cell: str) -> dict[str, Any]:
         "n_step": 3,
         "gamma": 0.99,
         "updates_per_step": 1 / 16,
+        "updates_at_once": 1,
         "normalize_values": False,
         "previous_action_reward": False,
     }
@@ -41,7 +42,13 @@ def ppo(num_envs: int) -> dict[str, Any]:
         "rollout_length": ROLLOUT,
         "num_epochs": EPOCHS,
         "minibatch_size": num_envs * ROLLOUT // MINIBATCHES,
+        "recompute_advantages": False,
     }
+
+
+def steps_in_a_round(loop: str) -> int:
+    """A second or more, so that the cost of starting a call does not count."""
+    return {"ppo": 2**18, "r2d2_lru": 2**14, "r2d2_lstm": 2**12}[loop]
 
 
 def speed(loop: str, env: str, num_envs: str = "64") -> float:
@@ -49,7 +56,7 @@ def speed(loop: str, env: str, num_envs: str = "64") -> float:
     from tfa_ext import training
 
     settings = ppo(int(num_envs)) if loop == "ppo" else r2d2(loop.removeprefix("r2d2_"))
-    steps = max(2**16, int(num_envs) * ROLLOUT) if loop == "ppo" else 2048
+    steps = steps_in_a_round(loop)
     run = training.Run(
         env=env, verbose=False, normalize_observations=False, eval_interval=10**12, **settings
     )

@@ -72,3 +72,18 @@ def test_tensorflow_still_tells_when_it_traces_for_xla(jit_compile):
 
     assert tf.function(in_a_loop, jit_compile=jit_compile)() == int(jit_compile)
     assert not _xla.is_compiling()
+
+
+@pytest.mark.parametrize("count", [0, 1, 12, 16])
+def test_a_shuffle_mixes_only_the_first_values(count):
+    mixed = _draws.shuffled(tf.range(16), tf.constant(count), _draws.key(5)).numpy().tolist()
+    assert sorted(mixed[:count]) + mixed[count:] == list(range(16))
+
+
+def test_a_shuffle_favours_no_place_and_keeps_no_neighbours():
+    shuffle = tf.function(
+        lambda key: _draws.shuffled(tf.range(10), tf.constant(10), key), jit_compile=True
+    )
+    orders = np.array([shuffle(key) for key in _draws.key(np.arange(2000))])
+    assert np.abs((orders[:, :, None] == np.arange(10)).mean(0) - 1 / 10).max() < 0.03
+    assert np.mean(np.abs(np.diff(orders)) == 1) == pytest.approx(2 / 10, abs=0.02)

@@ -155,6 +155,7 @@ class Ppo:
     num_epochs = 10
     minibatch_size = 64
     importance_ratio_clipping = 0.2
+    recompute_advantages = True
 
 
 class NaturalGradient:

@@ -17,6 +17,8 @@ import tensorflow_probability as tfp
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _SHIFTS_AND_FACTORS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+# Each halves the chance that two values are still as far apart as they were.
+_SWAPS = 12
 
 
 def key(*numbers: Any) -> tf.Tensor:
@@ -134,6 +136,26 @@ def sample(distribution: Any, seed: Any = None) -> Any:
         gumbel = -tf.math.log(-tf.math.log(draws.uniform(tf.shape(logits))))
         return tf.cast(tf.argmax(tf.cast(logits, tf.float32) + gumbel, -1), distribution.dtype)
     return distribution.sample(seed=tf.cast(draws.integers(2**31, [2]), tf.int32))
+
+
+def shuffled(values: tf.Tensor, count: tf.Tensor, scalar_key: tf.Tensor) -> tf.Tensor:
+    """A vector with its first `count` values in a random order, and the others where they were.
+
+    This is the swap-or-not shuffle (Hoang et al., 2012), since XLA sorts slowly.
+    """
+
+    def swap(turn: tf.Tensor, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        draws = Draws(_mix(scalar_key + tf.cast(turn, tf.uint64)))
+        pivot = tf.cast(draws.integers(2**31), tf.int32) % tf.maximum(count, 1)
+        partners = pivot - places + tf.where(places > pivot, count, 0)
+        # Both of a pair toss the same coin.
+        pairs = tf.cast(tf.maximum(places, partners), tf.uint64)
+        heads = tf.bitcast(_mix(draws._bits([]) + pairs * _word(_GOLDEN_RATIO)), tf.int64) < 0
+        swaps = heads & (places < count)
+        return turn + 1, tf.ensure_shape(tf.where(swaps, partners, places), values.shape)
+
+    start = 0, tf.ensure_shape(tf.range(tf.size(values)), values.shape)
+    return tf.gather(values, tf.while_loop(lambda turn, _: turn < _SWAPS, swap, start)[1])
 
 
 def _ambient(seed: Any) -> Draws | None:

@@ -11,14 +11,25 @@ _NARROW = 4
 
 
 class Dense(tf.keras.layers.Dense):
-    """XLA has fast code for products with a vector, but not for column sums or narrow products."""
+    """XLA has no fast code for column sums, or for products with under four columns."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         if not _xla.is_compiling() or inputs.shape.rank != 2:
             return super().call(inputs)
-        columns = tf.split(self.kernel, self.units if self.units <= _NARROW else 1, axis=1)
-        products = tf.concat([tf.matmul(inputs, column) for column in columns], axis=1)
-        return self.activation(biased(products, self.bias))
+        product = self._narrow_product if self.units < _NARROW else tf.matmul
+        return self.activation(biased(product(inputs, self.kernel), self.bias))
+
+    def _narrow_product(self, inputs: tf.Tensor, kernel: tf.Variable) -> tf.Tensor:
+        # This way round, the gradient transposes the narrow side.
+        widened = tf.pad(tf.transpose(kernel), [[0, _NARROW - self.units], [0, 0]])
+        return tf.matmul(inputs, widened, transpose_b=True)[:, : self.units]
+
+
+class DenseAfterTanh(Dense):
+    """Products with vectors are faster still, but XLA would compute a cheap input inside each."""
+
+    def _narrow_product(self, inputs: tf.Tensor, kernel: tf.Variable) -> tf.Tensor:
+        return tf.concat([tf.matmul(inputs, part) for part in tf.split(kernel, self.units, 1)], 1)
 
 
 class NormalizedDense(Dense):
@@ -43,7 +54,7 @@ def biased(rows: tf.Tensor, bias: tf.Variable) -> tf.Tensor:
 
 
 def dense_layers(sizes: Sequence[int] | None, activation: Any = "relu") -> list[Any]:
-    return [tf.keras.layers.Dense(size, activation) for size in sizes or ()]
+    return [Dense(size, activation) for size in sizes or ()]
 
 
 def apply(layers: Sequence[Any], values: tf.Tensor) -> tf.Tensor:

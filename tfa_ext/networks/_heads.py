@@ -41,7 +41,7 @@ def value_layers(
         return [_SideBySide(own)] if heads else own
     # A head is multiplied by the size of its returns, and so is any noise that it starts with.
     start = "zeros" if heads else "glorot_uniform"
-    last = tf.keras.layers.Dense((heads or 1) * (width + dueling), kernel_initializer=start)
+    last = _dense.Dense((heads or 1) * (width + dueling), kernel_initializer=start)
     hidden = map(NormalizedDense, sizes or ()) if layer_norm else _dense.dense_layers(sizes)
     return with_record([*hidden, last], memory, heads, dueling)
 

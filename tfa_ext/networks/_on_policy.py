@@ -12,7 +12,7 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense
-from tfa_ext.networks._dense import Dense
+from tfa_ext.networks._dense import DenseAfterTanh
 from tfa_ext.networks._memory import Memory, MemoryNetwork
 
 _INITIAL_LOG_STD = -0.5
@@ -40,7 +40,7 @@ class _TanhNetwork(MemoryNetwork):
         super().__init__(spec, memory.state_spec(), type(self).__name__)
         self._memory = memory
         self._head = memory.encoders_head(action_spec, hidden_sizes) or [
-            Dense(size, activation, True, tf.keras.initializers.Orthogonal(gain))
+            DenseAfterTanh(size, activation, True, tf.keras.initializers.Orthogonal(gain))
             for size, activation, gain in [
                 *((size, "tanh", math.sqrt(2)) for size in hidden_sizes),
                 (outputs, None, output_gain),

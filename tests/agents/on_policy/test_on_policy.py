@@ -16,8 +16,6 @@ from tf_agents.utils import common
 
 from tests import rows as R
 from tfa_ext import agents, environments, networks, replay_buffers
-from tfa_ext._tf import _draws
-from tfa_ext.agents._on_policy.rollout import reshuffled
 from tfa_ext.training import FusedLoop
 
 SEEN = R.SPEC.observation
@@ -232,14 +230,6 @@ def test_each_learns_on_the_fused_loop(kind, options):
 def test_bad_options_are_named(kind, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         build(kind, **option)
-
-
-@pytest.mark.parametrize("count", [1, 12, 16])
-def test_each_epoch_takes_every_usable_sequence_once_in_new_company(count):
-    order = tf.range(16)
-    epochs = [reshuffled(order, count, _draws.key(epoch)).numpy()[:count] for epoch in range(8)]
-    assert all(sorted(epoch) == list(range(count)) for epoch in epochs)
-    assert len({frozenset(epoch[:4]) for epoch in epochs}) >= min(count, 6)
 
 
 def paid(reward, ending):

@@ -8,10 +8,10 @@ import gin
 import tensorflow as tf
 
 from tfa_ext._system import _defaults as defaults
-from tfa_ext._tf import _actions, _graph, _replicas, _xla
+from tfa_ext._tf import _actions, _draws, _graph, _replicas, _xla
 from tfa_ext.agents._common import base
 from tfa_ext.agents._on_policy.base import OnPolicyAgent
-from tfa_ext.agents._on_policy.rollout import Rollout, over_action, repeat, shuffled, unsquashed
+from tfa_ext.agents._on_policy.rollout import Rollout, over_action, repeat, unsquashed, usable_first
 from tfa_ext.agents._on_policy.saturation import Saturation
 from tfa_ext.agents._on_policy.value_memory import ValueMemory
 from tfa_ext.networks import _cells
@@ -94,7 +94,7 @@ class _NaturalGradientAgent(OnPolicyAgent):
     def _fisher_sample(self, units: Rollout) -> Rollout:
         if self._fisher_ratio == 1:
             return units
-        order, count = shuffled(units, self._key(0))
+        order, count = _shuffled(units, self._key(0))
 
         def share_of(whole: tf.Tensor) -> tf.Tensor:
             return tf.cast(tf.math.ceil(self._fisher_ratio * tf.cast(whole, tf.float32)), tf.int32)
@@ -148,7 +148,7 @@ class _NaturalGradientAgent(OnPolicyAgent):
         if self._memory is not None:
             units = self._memory.extended_by(units)
             order = tf.range(tf.shape(units.valid)[0])
-            order = shuffled(units, self._key(1))[0] if self._shuffle else order
+            order = _shuffled(units, self._key(1))[0] if self._shuffle else order
 
         def step(index: tf.Tensor) -> None:
             rows = units
@@ -257,3 +257,8 @@ def _flat(tensors: Any) -> tf.Tensor:
 
 def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(left * right)
+
+
+def _shuffled(units: Rollout, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    order, count = usable_first(units)
+    return _draws.shuffled(order, count, key), count

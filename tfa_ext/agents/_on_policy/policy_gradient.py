@@ -6,10 +6,10 @@ import gin
 import tensorflow as tf
 
 from tfa_ext._system import _defaults as defaults
-from tfa_ext._tf import _graph, _xla
+from tfa_ext._tf import _draws, _graph, _xla
 from tfa_ext.agents._common import base
 from tfa_ext.agents._on_policy.base import OnPolicyAgent
-from tfa_ext.agents._on_policy.rollout import Rollout, repeat, reshuffled, shuffled
+from tfa_ext.agents._on_policy.rollout import Rollout, repeat, usable_first
 
 
 class _OneStepAgent(OnPolicyAgent):
@@ -86,7 +86,8 @@ class PpoAgent(OnPolicyAgent):
 
     Args:
       *args: As for `OnPolicyAgent`: the two specs, and perhaps the networks and the optimiser.
-      num_epochs: The passes over the experience. Each computes the advantages anew.
+      num_epochs: The passes over the experience.
+      recompute_advantages: Whether each pass computes them anew, with the critic as it is by then.
       minibatch_size: The transitions in a step. With memory, a step takes whole sequences.
       importance_ratio_clipping: How far from 1 a ratio may go and still gain.
       learning_rate: The default optimiser's first rate.
@@ -106,6 +107,7 @@ class PpoAgent(OnPolicyAgent):
         value_loss_weight: float = defaults.Ppo.value_loss_weight,
         normalize_advantages: bool = defaults.Ppo.normalize_advantages,
         gradient_clipping: float | None = defaults.Ppo.gradient_clipping,
+        recompute_advantages: bool = defaults.Ppo.recompute_advantages,
         **shared: Any,
     ) -> None:
         base.check_range("num_epochs", num_epochs, 1)
@@ -122,9 +124,10 @@ class PpoAgent(OnPolicyAgent):
         self._num_epochs = num_epochs
         self._minibatch_size = minibatch_size
         self._clip = importance_ratio_clipping
+        self._recomputes = recompute_advantages
 
     def _update(self, rollout: Rollout) -> None:
-        order, count = shuffled(rollout.units(), self._key(0))
+        order, count = usable_first(rollout.units())
         epoch = _graph.compiled(self._epoch, self._jit_compile)
         repeat(self._num_epochs, lambda index: epoch(rollout, order, count, self._key(1 + index)))
 
@@ -140,8 +143,9 @@ class PpoAgent(OnPolicyAgent):
         return tf.clip_by_value(self._minibatch_size * count // transitions, 1, count)
 
     def _epoch(self, rollout: Rollout, order: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> None:
-        units = self._with_advantages(rollout, self._values(rollout)).units()
-        order = reshuffled(order, count, key)
+        if self._recomputes:
+            rollout = self._with_advantages(rollout, self._values(rollout))
+        units, order = rollout.units(), _draws.shuffled(order, count, key)
         size = self._batch_size(units, count)
         batches = (count + size - 1) // size
 

@@ -4,13 +4,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfa_ext._tf import _draws, _graph, _replicas
+from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._graph import Nest
-
-_LARGE_PRIMES = (
-    *(722558653, 825415931, 1084627487, 1173364441, 1373978951, 1985318197, 2011083773),
-    *(630259159, 1280067589, 1303071521, 1693245313, 1844569957, 1857166867, 2047372447),
-)
 
 
 class Rollout(NamedTuple):
@@ -106,25 +101,10 @@ def log_probability(actions: Nest, taken: Nest) -> tf.Tensor:
     return over_action(lambda distribution, action: distribution.log_prob(action), actions, taken)
 
 
-def shuffled(rows: Rollout, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """All sequences' indices, with the usable ones first and in random order, and their count."""
+def usable_first(rows: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
+    """All sequences' indices, beginning with those that hold a transition, and their count."""
     unusable = tf.cast(~tf.reduce_any(rows.valid > 0, axis=1), tf.int32)
-    count = tf.size(unusable) - tf.reduce_sum(unusable)
-    # They are drawn for in their order, so that padding between them changes nothing.
-    ranks = _draws.Draws(key).uniform(tf.shape(unusable))
-    ranks = tf.where(tf.range(tf.size(unusable)) < count, ranks, 1.0)
-    return tf.gather(tf.argsort(unusable, stable=True), tf.argsort(ranks, stable=True)), count
-
-
-def reshuffled(order: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """Mixes the first `count` of a random `order` anew, for far less than a sort costs.
-
-    It walks through them from a random start, in strides that share no factor with `count`.
-    """
-    start, choice = tf.unstack(_draws.Draws(key).integers(2**31, [2]), 2)
-    stride = tf.gather(tf.constant(_LARGE_PRIMES, tf.int64), choice % len(_LARGE_PRIMES))
-    places = start + stride * tf.range(tf.size(order, tf.int64))
-    return tf.gather(order, places % tf.cast(tf.maximum(count, 1), tf.int64))
+    return tf.argsort(unusable, stable=True), tf.size(unusable) - tf.reduce_sum(unusable)
 
 
 def for_each_row(values: tf.Tensor) -> tf.Tensor:

@@ -14,7 +14,7 @@ from tfa_ext._tf import _draws, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base
 from tfa_ext.agents._common.diagnostics import Diagnostics
-from tfa_ext.agents._on_policy.rollout import repeat, reshuffled
+from tfa_ext.agents._on_policy.rollout import repeat
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss
 from tfa_ext.agents._q.lambda_base import Lambda, LambdaAgent
 from tfa_ext.networks._masked import Splitter
@@ -159,10 +159,9 @@ class PqnAgent(LambdaAgent):
         batches = tf.minimum(self._num_minibatches, count)
         size = (count + batches - 1) // batches
         key = _draws.key(self._seed, self.train_step_counter)
-        order = tf.argsort(_draws.Draws(key).uniform([count]))
 
         def epoch(number: tf.Tensor) -> None:
-            mixed = reshuffled(order, count, _draws.key(key, number))
+            mixed = _draws.shuffled(tf.range(count), count, _draws.key(key, number))
 
             def step(index: tf.Tensor) -> None:
                 # Dealt out like cards, so that no batch is left with a few noisy rows.

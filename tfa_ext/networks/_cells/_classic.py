@@ -13,7 +13,6 @@ from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells import _lstm_loop
 from tfa_ext.networks._cells._base import MemoryCell, for_each_row
-from tfa_ext.networks._dense import biased
 
 State = tuple[tf.Tensor, ...]
 
@@ -113,11 +112,9 @@ class Lstm(ClassicCell):
         if not _MAY_FUSE.get():
             return super()._unroll(inputs, keep, state)
         if _xla.is_compiling():
-            drive = for_each_row(
-                lambda rows: biased(tf.matmul(rows, self.kernel), self.bias), inputs
-            )
-            kernel = tf.convert_to_tensor(self.recurrent_kernel)
-            outputs, cell = _lstm_loop.unroll(drive, keep, kernel, *state)
+            drive = for_each_row(lambda rows: tf.matmul(rows, self.kernel), inputs)
+            weights = map(tf.convert_to_tensor, (self.recurrent_kernel, self.bias))
+            outputs, cell = _lstm_loop.unroll(drive, keep, *weights, *state)
             return outputs, (outputs[-1], cell)
         # TensorFlow's kernel runs a whole sequence as one op, but cannot reset inside it. So a
         # blank step goes before each later FIRST, with one more input that shuts every gate.

@@ -7,18 +7,21 @@ step by step. This one keeps the gates, and leaves that sum to one product after
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+
+from tfa_ext.networks._cells._base import as_rows
 
 
 def unroll(
-    drive: tf.Tensor, keep: tf.Tensor, kernel: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor
+    drive: tf.Tensor, keep: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, *start: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Every output `[T, B, H]` and the last cell state, from the inputs' `[T, B, 4H]` share.
 
     `keep` is `[T, B, 1]`, and 0 where the state is reset before the step.
     """
     # TensorFlow never frees a graph that holds a custom gradient, so it must not be the caller's.
-    return _shared()(drive, keep, kernel, hidden, cell)
+    return _shared()(drive, keep, kernel, bias, *start)
 
 
 @functools.cache
@@ -28,21 +31,23 @@ def _shared() -> Any:
 
 def _with_gradient(drive: tf.Tensor, keep: tf.Tensor, *rest: tf.Tensor) -> Any:
     @tf.custom_gradient
-    def run(drive: tf.Tensor, kernel: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor) -> Any:
-        plain = map(tf.stop_gradient, (drive, keep, kernel, hidden, cell))
-        outputs, cells, *gates = _forward(*plain)
+    def run(
+        drive: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor
+    ) -> Any:
+        plain = map(tf.stop_gradient, (drive, keep, kernel, bias, hidden, cell))
+        outputs, cells, gates = _forward(*plain)
 
         def gradient(to_outputs: Any, to_cell: tf.Tensor) -> Any:
-            to_drive, to_hidden, to_cell = _backward(
-                (tf.convert_to_tensor(to_outputs), keep, cells, _before(cell, cells, keep), *gates),
+            to_drive, *to_state = _backward(
+                (tf.convert_to_tensor(to_outputs), keep, cells, _before(cell, cells, keep), gates),
                 tf.transpose(kernel),
                 to_cell,
             )
-            rows = _before(hidden, outputs, keep), to_drive
-            to_kernel = tf.matmul(
-                *(tf.reshape(r, [-1, r.shape[2]]) for r in rows), transpose_a=True
-            )
-            return to_drive, to_kernel, to_hidden, to_cell
+            # The bias is one more row of the kernel, whose input is 1.
+            inputs = as_rows(_before(hidden, outputs, keep))
+            inputs = tf.pad(inputs, [[0, 0], [0, 1]], constant_values=1)
+            to_weights = tf.matmul(inputs, as_rows(to_drive), transpose_a=True)
+            return to_drive, to_weights[:-1], to_weights[-1], *to_state
 
         return (outputs, cells[-1]), gradient
 
@@ -53,15 +58,24 @@ def _before(start: tf.Tensor, states: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
     return tf.concat([start[None], states[:-1]], 0) * keep
 
 
-def _forward(drive: tf.Tensor, keep: tf.Tensor, kernel: tf.Tensor, *start: tf.Tensor) -> Any:
+def _halves(width: int) -> np.ndarray:
+    """A sigmoid is `tanh(x / 2) / 2 + 1 / 2`, so one tanh gives all four gates."""
+    return np.repeat(np.float32([0.5, 1, 0.5, 0.5]), width // 4)
+
+
+def _forward(
+    drive: tf.Tensor, keep: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, *start: tf.Tensor
+) -> Any:
+    halves = _halves(kernel.shape[1])
+
     def advance(before: Any, row: Any) -> Any:
         hidden, cell = before[0] * row[1], before[1] * row[1]
-        enter, candidate, forget, leave = tf.split(row[0] + tf.matmul(hidden, kernel), 4, axis=1)
-        gates = _sigmoid(enter), tf.tanh(candidate), _sigmoid(forget), _sigmoid(leave)
-        cell = gates[2] * cell + gates[0] * gates[1]
-        return gates[3] * tf.tanh(cell), cell, *gates
+        gates = halves * tf.tanh(halves * (row[0] + tf.matmul(hidden, kernel) + bias)) + 1 - halves
+        enter, candidate, forget, leave = tf.split(gates, 4, axis=1)
+        cell = forget * cell + enter * candidate
+        return leave * tf.tanh(cell), cell, gates
 
-    return tf.scan(advance, (drive, keep), (*start, *[tf.zeros_like(start[0])] * 4))
+    return tf.scan(advance, (drive, keep), (*start, tf.zeros_like(drive[0])))
 
 
 def _backward(rows: Any, transposed_kernel: tf.Tensor, to_cell: tf.Tensor) -> Any:
@@ -69,9 +83,8 @@ def _backward(rows: Any, transposed_kernel: tf.Tensor, to_cell: tf.Tensor) -> An
     length = tf.shape(rows[0])[0]
 
     def retreat(step: tf.Tensor, to_hidden: tf.Tensor, to_cell: tf.Tensor, slopes: Any) -> Any:
-        to_output, keep, cell, earlier, enter, candidate, forget, leave = (
-            tf.gather(part, step) for part in rows
-        )
+        to_output, keep, cell, earlier, gates = (tf.gather(part, step) for part in rows)
+        enter, candidate, forget, leave = tf.split(gates, 4, axis=1)
         to_hidden, squashed = to_hidden + to_output, tf.tanh(cell)
         to_cell += to_hidden * leave * (1 - squashed * squashed)
         to_gates = [
@@ -87,8 +100,3 @@ def _backward(rows: Any, transposed_kernel: tf.Tensor, to_cell: tf.Tensor) -> An
     start = length - 1, tf.zeros_like(to_cell), to_cell, tf.TensorArray(tf.float32, length)
     _, to_hidden, to_cell, slopes = tf.while_loop(lambda step, *_: step >= 0, retreat, start)
     return slopes.stack(), to_hidden, to_cell
-
-
-def _sigmoid(values: tf.Tensor) -> tf.Tensor:
-    """XLA's tanh is faster than its exponential."""
-    return 0.5 * tf.tanh(0.5 * values) + 0.5

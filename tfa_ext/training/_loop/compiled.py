@@ -17,7 +17,9 @@ from tfa_ext.training._loop.bridge import Bridge
 from tfa_ext.training._loop.plain import PlainLoop, Stages, overlaps
 from tfa_ext.training._loop.step import Carry, LoopStep, Tally
 
-_RARE_PERIOD = 3
+_RARE_PERIOD = 2
+# XLA joins tensors element by element, which from here on costs more than passing one alone.
+_MOST_JOINED = 1024
 
 
 class _State(NamedTuple):
@@ -163,22 +165,24 @@ def _until_done(body: Any, *start: Any) -> Any:
 
 
 def _flattened(nest: Nest) -> dict[str, tf.Tensor]:
-    """One vector for each dtype."""
+    """One vector for each dtype's small tensors, and one for each large tensor."""
     parts: dict[str, list[tf.Tensor]] = {}
-    for leaf in tf.nest.flatten(nest):
-        parts.setdefault(leaf.dtype.name, []).append(tf.reshape(leaf, [-1]))
+    for place, leaf in enumerate(tf.nest.flatten(nest)):
+        parts.setdefault(_vector_of(place, leaf), []).append(tf.reshape(leaf, [-1]))
     return {name: tf.concat(leaves, 0) for name, leaves in parts.items()}
 
 
 def _unflattened(flat: dict[str, tf.Tensor], like: Nest) -> Nest:
-    used = dict.fromkeys(flat, 0)
-
-    def next_part(leaf: tf.Tensor) -> tf.Tensor:
-        name, start = leaf.dtype.name, used[leaf.dtype.name]
+    used, leaves = dict.fromkeys(flat, 0), []
+    for place, leaf in enumerate(tf.nest.flatten(like)):
+        start = used[name := _vector_of(place, leaf)]
         used[name] += leaf.shape.num_elements()
-        return tf.reshape(flat[name][start : used[name]], leaf.shape)
+        leaves.append(tf.reshape(flat[name][start : used[name]], leaf.shape))
+    return tf.nest.pack_sequence_as(like, leaves)
 
-    return tf.nest.map_structure(next_part, like)
+
+def _vector_of(place: int, leaf: tf.Tensor) -> str:
+    return leaf.dtype.name if leaf.shape.num_elements() <= _MOST_JOINED else str(place)
 
 
 def _outside_the_graph(create: Callable[..., Any], **arguments: Any) -> Any:

@@ -211,6 +211,9 @@ class Ppo(_ActorCritic):
         low=0,
         topic=LEARNING,
     )
+    recompute_advantages: bool = setting(
+        defaults.Ppo.recompute_advantages, "in each pass, and not once", topic=LEARNING
+    )
     memory: bool = memory_setting(_PPO_WITH_MEMORY)
 
     with_memory: ClassVar = _PPO_WITH_MEMORY

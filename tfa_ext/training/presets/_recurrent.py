@@ -40,6 +40,8 @@ class _Recurrent(Replay, Compiled):
     normalize_observations: bool = True
     previous_action_reward: bool = True
     learning_rate_half_life: int | None = None
+    # Handing XLA the optimiser's variables costs about as much as an update.
+    updates_at_once: int = 4
     input_sizes: Sizes = setting(
         _defaults.Memory.input_sizes, "dense layers before the memory", low=1, topic=NETWORK
     )
