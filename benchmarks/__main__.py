@@ -22,6 +22,7 @@ PARTS = [
     "whole_loops",
     "environments",
     "start_up",
+    "trials",
     "cache",
     "on_policy",
     "off_policy",
@@ -159,6 +160,10 @@ def environments() -> None:
 def start_up() -> None:
     rows = {flag: in_process("start_up", flag) for flag in ("xla", "noxla")}
     print_table("seconds of the README's job", rows)
+
+
+def trials() -> None:
+    print_table("left behind", {kind: in_process("trials", kind) for kind in ("run", "bare")})
 
 
 def cache() -> None:

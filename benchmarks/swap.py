@@ -24,6 +24,7 @@ from tf_agents.replay_buffers import tf_uniform_replay_buffer as stock
 from tf_agents.utils import common
 
 TURNS, SECONDS_A_TURN = 9, 0.15
+IN_FUNCTION, FLOOR = "the add in a `tf.function`", "the same, if our add cost nothing"
 Step = Callable[[], Any]
 
 
@@ -60,18 +61,27 @@ def steps_of(name: str, prefetch: int) -> dict[str, Step]:
     def add_in_function(rows: Any) -> None:
         add(rows)
 
+    calls = tf.Variable(0)
+
+    @tf.function
+    def only_count(_: Any) -> None:
+        calls.assign_add(1)
+
     # One count serves both kinds of add, so that episodes stay whole.
     rows = itertools.cycle([(row, tf.nest.map_structure(tf.constant, row)) for row in ROWS])
+    tensors = tf.nest.map_structure(tf.constant, ROWS[0])
     pairs, windows = iterate(64, 2), iterate(work.BATCH, work.WINDOW)
     return {
         "NumPy rows": lambda: (add(next(rows)[0]), next(pairs)),
-        "the add in a `tf.function`": lambda: (add_in_function(next(rows)[1]), next(pairs)),
+        IN_FUNCTION: lambda: (add_in_function(next(rows)[1]), next(pairs)),
+        FLOOR: lambda: (only_count(tensors), next(pairs)),
         "windows of 32 × 32 alone": lambda: next(windows),
     }
 
 
 def add_and_sample(kind: str, prefetch: int) -> dict[str, dict[str, float]]:
     theirs, own = steps_of(f"stock_{kind}", prefetch), steps_of(kind, prefetch)
+    theirs[FLOOR] = theirs[IN_FUNCTION]
     return {f"{kind}, {form}": in_turns(theirs[form], own[form]) for form in own}
 
 

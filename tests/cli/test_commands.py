@@ -72,7 +72,8 @@ def test_a_run_survives_sigterm_ctrl_c_and_kill(tmp_path):
 def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     # Its runs have one thread, on which an environment's own graph must not wait for ever.
     command = (
-        *("sweep", "--agents=dqn", "--envs=../Nowhere-v0,tests.toy_envs:GraphWalk", "--seeds=3"),
+        *("sweep", "--agents=dqn", "--seeds=3"),
+        "--envs=../Nowhere-v0,tests.toy_envs:GraphWalk,ppo=CartPole-v1",
         *("--vary=hidden_sizes=4,4", *QUICK, f"--root_dir={tmp_path}/sweep"),
         "--steps=9000,dqn=400",
         "--noxla",
@@ -83,7 +84,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["sweep"]
     (config,) = tmp_path.rglob("config.json")
     assert json.loads(config.read_text())["settings"]["hidden_sizes"] == [4, 4]
-    assert "already finished" in call(*command, "--envs=tests.toy_envs:GraphWalk").stdout
+    assert "already finished" in call(*command, "--envs=dqn=tests.toy_envs:GraphWalk").stdout
     assert "| dqn | 1 | 400 |" in call("report", tmp_path).stdout
 
 
@@ -91,6 +92,8 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     ("command", "message"),
     [
         (["train", "--gama=1"], "gamma"),
+        (["sweep", "--agents=dqn", "--envs=dnq=CartPole-v1"], "is no agent"),
+        (["sweep", "--agents=dqn", "--envs=ppo=CartPole-v1"], "not in --agents"),
         (["train", "--agent=dqn", "--burn_in=3"], "dqn has no setting burn_in"),
         (["train", "--steps=many"], "--steps must be a whole number"),
         (["train", "--hidden_sizes=wide"], "sizes such as"),

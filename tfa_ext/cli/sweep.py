@@ -26,7 +26,7 @@ _FLAGS = flags.FlagValues()
 flags.DEFINE_list(
     "agents", [], f"any of {', '.join(_config.BUILT_IN)}, or module:Class", flag_values=_FLAGS
 )
-flags.DEFINE_list("envs", [], "environment ids", flag_values=_FLAGS)
+flags.DEFINE_list("envs", [], "environment ids; AGENT=ID is for one agent", flag_values=_FLAGS)
 flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
 flags.DEFINE_string(
     "steps",
@@ -79,6 +79,15 @@ def _steps() -> dict[str, int]:
     return steps
 
 
+def _pairs() -> Iterator[tuple[str, str]]:
+    """Each environment with each agent that is to train on it."""
+    for text in _FLAGS.envs:
+        agent, equals, env = text.rpartition("=")
+        if equals and agent not in [*_config.BUILT_IN, *_FLAGS.agents]:
+            raise ValueError(f"--envs takes ID or AGENT=ID, but {agent!r} is no agent.")
+        yield from ((env, each) for each in _FLAGS.agents if agent in ("", each))
+
+
 def _varied() -> dict[str, str]:
     grid = {}
     for text in _FLAGS.vary:
@@ -107,7 +116,8 @@ def _jobs() -> list[_Job]:
             raise ValueError(f"None of the agents has the setting {name}.")
     jobs = {}
     # Seeds change slowest, so that a sweep that is cut short has some of everything.
-    for seed, env, (agent, kind) in itertools.product(_FLAGS.seeds, _FLAGS.envs, kinds.items()):
+    for seed, (env, agent) in itertools.product(_FLAGS.seeds, _pairs()):
+        kind = kinds[agent]
         names = [name for name in grid if name in settings_of(kind)]
         for chosen in itertools.product(*(_choices(kind, name, grid[name]) for name in names)):
             values = {**_SETTINGS.values(kind, {**fixed, "seed": seed}), **dict(zip(names, chosen))}
@@ -118,6 +128,8 @@ def _jobs() -> list[_Job]:
             parts = map(_common.folder_name, [env, label, f"seed-{values['seed']}"])
             folder = Path(_FLAGS.root_dir, *parts).expanduser()
             jobs[folder] = _Job(folder, agent, env, values, steps[agent])
+    if not jobs:
+        raise ValueError("Each of --envs is for an agent that is not in --agents. Add that agent.")
     return list(jobs.values())
 
 

@@ -42,7 +42,7 @@ class Worker:
         self._is_busy = True
         # A death shows when the answer is read.
         with contextlib.suppress(ConnectionError):
-            self._pipe.send((work, arguments))
+            self._pipe.send_bytes(pickle.dumps((work, arguments)))
 
     def answer(self) -> Any:
         try:
@@ -124,7 +124,7 @@ def _serve(recipe: bytes, size: int, pipe: Connection, lifeline: Connection) -> 
                 reply = "", work(team, *arguments)
             except Exception:
                 reply = traceback.format_exc(), None
-            pipe.send(reply)
+            pipe.send_bytes(pickle.dumps(reply))
     if team:
         team.close()
 

@@ -21,6 +21,7 @@ from tfa_ext.environments._backends.members import LAST, InTurn, LocalMember, Me
 from tfa_ext.environments._backends.worker_process import Worker, close_all
 
 _MOST_DEATHS_A_MINUTE = 5
+_UNPICKLABLE = TypeError, AttributeError, pickle.PicklingError
 
 
 class _Remote(Member):
@@ -141,9 +142,9 @@ def _advance(team: InTurn, orders: Sequence[tuple[int | None, bool, Any]]) -> li
         member.next_seed = seed
         result = member.reset() if resets else member.step(action)
         try:
-            replies.append(cloudpickle.dumps((result, member.info, member.next_seed)))
-        except (TypeError, pickle.PicklingError):
-            # Such as a handle of the simulator, which means nothing in another process.
+            replies.append(pickle.dumps((result, member.info, member.next_seed)))
+        except _UNPICKLABLE:
+            # A class of the user's script needs cloudpickle. A simulator's handle stays here.
             info = {key: value for key, value in member.info.items() if _can_be_sent(value)}
             replies.append(cloudpickle.dumps((result, info, member.next_seed)))
     return replies
@@ -152,7 +153,7 @@ def _advance(team: InTurn, orders: Sequence[tuple[int | None, bool, Any]]) -> li
 def _can_be_sent(value: Any) -> bool:
     try:
         cloudpickle.dumps(value)
-    except (TypeError, pickle.PicklingError):
+    except _UNPICKLABLE:
         return False
     return True
 
