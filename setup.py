@@ -26,6 +26,7 @@ EXTRAS["test"] = [
     *EXTRAS["optuna"],
     *EXTRAS["portfolio"],
     *EXTRAS["reports"],
+    "ai-edge-litert>=2.0; sys_platform != 'darwin' or platform_machine != 'x86_64'",
     "hypothesis>=6.100",
     "pytest>=8",
     "pytest-xdist>=3.5",

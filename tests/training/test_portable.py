@@ -1,8 +1,10 @@
 """ONNX and TFLite files act as `predict` does, and need no TensorFlow."""
 
+import importlib.util
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -17,18 +19,46 @@ from tfa_ext.training._evaluation import portable
 from tfa_ext.training._evaluation.playback import Playback
 
 SERVE = """
-import json, sys
-sys.modules["tensorflow"] = None
-import numpy as np, onnxruntime
+import importlib.util, json, sys
 
-session = onnxruntime.InferenceSession(sys.argv[1])
-state = np.zeros([7, session.get_inputs()[-3].shape[1]], np.float32)
+sys.path.append(sys.argv[2])
+assert importlib.util.find_spec("tensorflow") is None
+import numpy as np
+
+if sys.argv[1].endswith(".onnx"):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(sys.argv[1])
+    width = session.get_inputs()[-3].shape[1]
+    names = ["action", "next_state"]
+    run = lambda **inputs: dict(zip(names, session.run(names, inputs)))
+else:
+    from ai_edge_litert.interpreter import Interpreter
+
+    run = Interpreter(sys.argv[1]).get_signature_runner()
+    width = run.get_input_details()["state"]["shape"][1]
+state = np.zeros([7, width], np.float32)
 for step, seen in enumerate(json.load(sys.stdin)):
-    inputs = {"observation": np.float32(seen), "reward": np.ones(7, np.float32), "state": state}
-    inputs["episode_start"] = np.arange(7) % 5 == step % 5
-    action, state = session.run(["action", "next_state"], inputs)
-    print(np.column_stack([action, state]).tolist())
+    starts, rewards = np.arange(7) % 5 == step % 5, np.ones(7, np.float32)
+    outputs = run(observation=np.float32(seen), reward=rewards, state=state, episode_start=starts)
+    state = outputs["next_state"]
+    print(np.column_stack([outputs["action"], state]).tolist())
 """
+
+
+def served_without_tensorflow(path, observations):
+    """By a Python that has no package but NumPy and the two runtimes."""
+    (packages := path.parent / f"packages{path.suffix}").mkdir()
+    for name in ("numpy", "onnxruntime", "ai_edge_litert"):
+        source = Path(importlib.util.find_spec(name).origin).parent
+        for folder in (source, *source.parent.glob(f"{name}.libs")):
+            (packages / folder.name).symlink_to(folder)
+    output = subprocess.check_output(
+        [sys.executable, "-I", "-S", "-c", SERVE, path, packages],
+        input=json.dumps(observations.tolist()),
+        text=True,
+    )
+    return list(map(json.loads, output.splitlines()))
 
 
 def task(action_space, mask_size=0):
@@ -65,6 +95,9 @@ def exported(agent, env, folder, **settings):
     return run, Playback(folder / "policy", env, {})
 
 
+@pytest.mark.skipif(
+    not importlib.util.find_spec("ai_edge_litert"), reason="not for Intel Macs"
+)
 def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
     # These two are made of the others.
     simple = [kind for name, kind in _cells.CELLS.items() if name not in ("hybrid", "combined")]
@@ -75,19 +108,13 @@ def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
     assert playback.convert(tmp_path / "p.tflite", 0) == playback.convert(tmp_path / "p.onnx", 0)
 
     observations = np.random.default_rng(0).uniform(-1, 1, (12, 7, 3)).astype(np.float32)
-    served = subprocess.run(
-        [sys.executable, "-c", SERVE, tmp_path / "p.onnx"],
-        input=json.dumps(observations.tolist()),
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
     state, wanted = run.policy.get_initial_state(7), []
     for step, seen in enumerate(observations):
         action, state = run.predict(seen, state, 1.0, np.arange(7) % 5 == step % 5)
         wanted.append(np.column_stack([action, *tf.nest.flatten(state)]))
-    got = list(map(json.loads, served.stdout.splitlines()))
-    np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3)
+    for name in ("p.onnx", "p.tflite"):
+        got = served_without_tensorflow(tmp_path / name, observations)
+        np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ class _RecordReader(tf.keras.layers.Layer):
         self.own = tf.keras.layers.Dense(_UNITS, use_bias=False)
         self.context = tf.keras.layers.Dense(_UNITS)
         self.second = tf.keras.layers.Dense(_UNITS, "relu")
-        self.out = tf.keras.layers.Dense(heads, use_bias=False, kernel_initializer="zeros")
+        self.out = _dense.Dense(heads, use_bias=False, kernel_initializer="zeros")
 
     def call(self, record: tf.Tensor) -> tf.Tensor:
         """From `[N, floats]` to `[N, heads, actions]`."""

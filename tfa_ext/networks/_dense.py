@@ -17,7 +17,8 @@ class Dense(tf.keras.layers.Dense):
         if not _xla.is_compiling() or inputs.shape.rank != 2:
             return super().call(inputs)
         product = self._narrow_product if self.units < _NARROW else tf.matmul
-        return self.activation(biased(product(inputs, self.kernel), self.bias))
+        sums = product(inputs, self.kernel)
+        return self.activation(biased(sums, self.bias) if self.use_bias else sums)
 
     def _narrow_product(self, inputs: tf.Tensor, kernel: tf.Variable) -> tf.Tensor:
         # This way round, the gradient transposes the narrow side.
