@@ -95,9 +95,7 @@ def exported(agent, env, folder, **settings):
     return run, Playback(folder / "policy", env, {})
 
 
-@pytest.mark.skipif(
-    not importlib.util.find_spec("ai_edge_litert"), reason="not for Intel Macs"
-)
+@pytest.mark.skipif(not importlib.util.find_spec("ai_edge_litert"), reason="not for Intel Macs")
 def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
     # These two are made of the others.
     simple = [kind for name, kind in _cells.CELLS.items() if name not in ("hybrid", "combined")]

@@ -54,9 +54,13 @@ class PlainLoop:
         def overlapped(carry: Carry, tally: Tally) -> tuple[Carry, Tally]:
             # Always before the updates that are due, so that no result depends on timing.
             action = act(carry, tally.steps)
-            time_step, learned = bridge.step_beside(
-                action.action, lambda: learn(tally, carry.time_step)
-            )
+
+            def learn_if_due() -> Tally:
+                # `learn` would ask too, but only after XLA has been handed all its variables.
+                due = step.learner.is_due(tally.steps, step.updates.read_value())
+                return tf.cond(due, lambda: learn(tally, carry.time_step), lambda: tally)
+
+            time_step, learned = bridge.step_beside(action.action, learn_if_due)
             return absorb(carry, learned, action, time_step)
 
         def run_until(stop: tf.Tensor, carry: Carry) -> tuple[Carry, Tally]:

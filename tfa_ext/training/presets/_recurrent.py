@@ -40,8 +40,13 @@ class _Recurrent(Replay, Compiled):
     normalize_observations: bool = True
     previous_action_reward: bool = True
     learning_rate_half_life: int | None = None
-    # Handing XLA the optimiser's variables costs about as much as an update.
-    updates_at_once: int = 4
+    updates_at_once: int | None = setting(  # type: ignore[assignment]
+        None,
+        "updates wait until this many are due; by default 4, and 1 with actors",
+        low=1,
+        may_change=True,
+        topic=LEARNING,
+    )
     input_sizes: Sizes = setting(
         _defaults.Memory.input_sizes, "dense layers before the memory", low=1, topic=NETWORK
     )
@@ -154,6 +159,8 @@ class _Recurrent(Replay, Compiled):
                 rnn_sizes=_defaults.Memory.rnn_sizes(self.cell),
                 # Its state is a cache of many steps.
                 stored_state=self.cell != "attention",
+                # A call with the optimiser's variables is dear, unless a worker's step hides it.
+                updates_at_once=1 if self.actors else 4,
                 lambda_=None if self.n_step else own.lambda_,
                 normalize_values=own.normalizes_values(self.reward_scale),
             )
