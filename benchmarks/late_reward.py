@@ -3,31 +3,25 @@
 from typing import Any
 
 import gymnasium
-import numpy as np
 
-CHOICES, LENGTH = 4, 100
+CUES, DELAY, LENGTH = 8, 10, 100
 
 
 class LateReward(gymnasium.Env):
-    """The first four actions should each match a cue, and the hundredth step pays for them.
+    """Each action should repeat its step's cue, and is paid ten steps later.
 
-    The score so far is shown, so the task needs no memory. The best return is 1, and chance has 0.
+    Nothing shows what is owed, so only the reward itself carries the credit back. The best return
+    is 90, and chance has an eighth of that.
     """
 
-    observation_space = gymnasium.spaces.MultiDiscrete([2, LENGTH + 1, CHOICES + 1])
-    action_space = gymnasium.spaces.Discrete(2)
+    observation_space = action_space = gymnasium.spaces.Discrete(CUES)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict]:
         super().reset(seed=seed)
-        self._step = self._matches = 0
-        return self._observe(), {}
+        self._cues, self._owed = self.np_random.integers(CUES, size=LENGTH + 1), [0.0] * DELAY
+        return self._cues[0], {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        self._matches += self._step < CHOICES and action == self._cue
-        self._step += 1
-        ended = self._step == LENGTH
-        return self._observe(), ended * (2 * self._matches / CHOICES - 1), ended, False, {}
-
-    def _observe(self) -> np.ndarray:
-        self._cue = self.np_random.integers(2)
-        return np.array([self._cue, self._step, self._matches])
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
+        step = len(self._owed) - DELAY
+        self._owed.append(float(action == self._cues[step]))
+        return self._cues[step + 1], self._owed[step], False, step + 1 == LENGTH, {}

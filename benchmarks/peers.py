@@ -4,7 +4,6 @@ import importlib.util
 import itertools
 import json
 import sys
-import time
 from typing import Any
 
 from benchmarks import _workload as work
@@ -89,79 +88,10 @@ def baselines_dqn() -> dict[str, float]:
     return {"dqn": microseconds(lambda: model.learn(200, reset_num_timesteps=False), 200)}
 
 
-def recurrent_ppo(name: str, seed: int, target: float, seconds: float) -> dict[str, Any]:
-    """Trains on one thread until an evaluation reaches `target`, or for `seconds` of training."""
-    import gymnasium
-    import torch
-    from sb3_contrib import RecurrentPPO
-    from stable_baselines3.common import env_util, evaluation, vec_env
-
-    torch.set_num_threads(1)
-    task, kept = {"CartPole-P": ("CartPole-v1", [0, 2]), "Pendulum-P": ("Pendulum-v1", [0, 1])}[
-        name
-    ]
-
-    def make() -> Any:
-        env = gymnasium.make(task)
-        space = gymnasium.spaces.Box(
-            env.observation_space.low[kept], env.observation_space.high[kept]
-        )
-        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[kept], space)
-
-    curve: list[tuple[int, float, float]] = []
-
-    def left() -> float:
-        return 1 - (curve[-1][0] if curve else 0) / 1e5
-
-    # PPO's settings are the RL Zoo's for CartPoleNoVel-v1 and PendulumNoVel-v1. The default LSTM
-    # of 256 would be many times slower than ours, so it gets 64, and normalised inputs as we do.
-    policy = {"ortho_init": False, "activation_fn": torch.nn.ReLU, "lstm_hidden_size": 64}
-    policy["net_arch"] = {"pi": [64], "vf": [64]}
-    if name == "CartPole-P":
-        num_envs = 8
-        settings: dict[str, Any] = {
-            "n_steps": 32,
-            "batch_size": 256,
-            "gae_lambda": 0.8,
-            "gamma": 0.98,
-            "n_epochs": 20,
-        }
-        settings.update(learning_rate=lambda _: 1e-3 * left(), clip_range=lambda _: 0.2 * left())
-    else:
-        num_envs = 4
-        settings = {
-            "n_steps": 1024,
-            "gamma": 0.9,
-            "learning_rate": 1e-3,
-            "use_sde": True,
-            "sde_sample_freq": 4,
-        }
-    env = vec_env.VecNormalize(env_util.make_vec_env(make, num_envs, seed), gamma=settings["gamma"])
-    model = RecurrentPPO(
-        "MlpLstmPolicy", env, policy_kwargs=policy, seed=seed, device="cpu", **settings
-    )
-    test_env = vec_env.VecNormalize(
-        env_util.make_vec_env(make, 10, seed + 1000), training=False, norm_reward=False
-    )
-    spent = 0.0
-    while spent < seconds and model.num_timesteps < 1e5 and not (curve and curve[-1][2] >= target):
-        start = time.perf_counter()
-        model.learn(4096, reset_num_timesteps=False)
-        spent += time.perf_counter() - start
-        vec_env.sync_envs_normalization(env, test_env)
-        score = evaluation.evaluate_policy(model, test_env, 10)[0]
-        curve.append((model.num_timesteps, round(spent, 1), round(float(score), 1)))
-    return {"env": name, "seed": seed, "steps, seconds, return": curve}
-
-
 if __name__ == "__main__":
-    peer, *arguments = sys.argv[1:]
+    peer = sys.argv[1]
     if importlib.util.find_spec(peer) is None:
         print("{}")
-    elif peer == "sb3_contrib":
-        print(
-            json.dumps(recurrent_ppo(arguments[0], int(arguments[1]), *map(float, arguments[2:])))
-        )
     else:
         measure = {
             "numpy": numpy_ring,

@@ -6,6 +6,7 @@ import pytest
 
 from tfa_ext import environments
 from tfa_ext.training import Run
+from tfa_ext.training._evaluation.recording import Recorder
 
 
 def play(name, choose, seed=0):
@@ -94,11 +95,14 @@ def test_attempts_are_refused_where_a_task_cannot_be_repeated():
         environments.load("tf/CartPole-v1", attempts=2)
 
 
-def test_a_run_learns_from_its_first_attempt_and_scores_each():
+def test_a_run_learns_from_its_first_attempt_and_scores_each(tmp_path):
     small = {"cell": "min_gru", "rnn_sizes": (8,), "hidden_sizes": (16,), "sequence_length": 127}
     schedule = {"warmup_steps": 200, "updates_per_step": 0.25, "epsilon_steps": 500}
     with Run("recurrent_dqn", Door, attempts=2, verbose=False, **small, **schedule) as run:
         result = run.learn(2000).evaluate(48)
+        env = environments.load(Door, 4, attempts=2)
+        recorded = Recorder(env, run.policy, 100).record(tmp_path / "played", 6, 0, False)
     first, second = result.attempt_returns
     assert first < 0.75 < 0.95 < second
     assert first + second == pytest.approx(result.mean)
+    assert sum(recorded.attempt_returns) == pytest.approx(recorded.mean)

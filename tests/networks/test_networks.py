@@ -6,7 +6,12 @@ from tf_agents.specs import BoundedTensorSpec, sample_spec_nest
 from tf_agents.trajectories import time_step_spec
 
 from tests import rows as R
-from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork, RecurrentQNetwork
+from tfa_ext.networks import (
+    RecurrentActorNetwork,
+    RecurrentCriticNetwork,
+    RecurrentQNetwork,
+    _dense,
+)
 
 VECTOR = BoundedTensorSpec([3], tf.float32, -1, 1)
 MIXED = {
@@ -137,3 +142,20 @@ def test_they_learn_inside_stock_agents(name):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("kind", [_dense.Dense, _dense.DenseAfterTanh])
+@pytest.mark.parametrize(("units", "has_bias"), [(1, True), (3, False), (4, True)])
+def test_a_compiled_dense_layer_has_the_plain_ones_values_and_slopes(kind, units, has_bias):
+    layer, rows = kind(units, "tanh", has_bias, bias_initializer="ones"), tf.random.normal([5, 6])
+
+    def values_and_slopes():
+        with tf.GradientTape() as tape:
+            tape.watch(rows)
+            values = layer(rows)
+        return values, *tape.gradient(values, [rows, *layer.weights])
+
+    plain = values_and_slopes()
+    compiled = tf.function(values_and_slopes, jit_compile=True, autograph=False)()
+    for got, wanted in zip(compiled, plain, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5)

@@ -82,6 +82,21 @@ def test_padding_changes_neither_loss_nor_update(kind, options):
     np.testing.assert_array_equal(weights_of(agent._critic), before)
 
 
+@pytest.mark.parametrize("anew", [False, True])
+def test_ppo_computes_advantages_anew_only_if_told(anew, eagerly):
+    sums = []
+
+    class Watched(agents.PpoAgent):
+        def gradient_step(self, rows, gains):
+            sums.append(float(tf.reduce_sum(rows.advantages * rows.valid)))
+            super().gradient_step(rows, gains)
+
+    options = {"num_epochs": 2, "learning_rate": 0.1, "normalize_returns": False}
+    agent = build(Watched, recompute_advantages=anew, **options)
+    first = float(tf.reduce_sum(agent.train(R.to_trajectory(WINDOWS)).extra.advantages))
+    assert [total == pytest.approx(first, rel=1e-5) for total in sums] == [True, not anew]
+
+
 @pytest.mark.quick
 def test_the_natural_gradient_solves_the_explicit_fisher_matrix():
     agent = build(agents.NpgAgent, hidden_sizes=(), damping=0.05, cg_iterations=30, step_size=0.5)

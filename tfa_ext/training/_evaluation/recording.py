@@ -41,7 +41,10 @@ class Recorder:
         rate = None
         if any(each.success_rate is not None for each in rounds):
             rate = sum((each.success_rate or 0) * len(each.returns) for each in rounds) / episodes
-        return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns, rate)
+        sizes = [len(each.returns) for each in rounds]
+        by_attempt = zip(*(each.attempt_returns for each in rounds))
+        attempts = tuple(float(np.average(means, weights=sizes)) for means in by_attempt)
+        return Evaluation(float(np.mean(returns)), float(np.std(returns)), returns, rate, attempts)
 
     def _observe(self, before: TimeStep, action: Nest, after: TimeStep) -> None:
         step = _graph.plain((before.observation, action, after), tuple)
