@@ -60,7 +60,7 @@ def _before(start: tf.Tensor, states: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
 
 def _halves(width: int) -> np.ndarray:
     """A sigmoid is `tanh(x / 2) / 2 + 1 / 2`, so one tanh gives all four gates."""
-    return np.repeat(np.float32([0.5, 1, 0.5, 0.5]), width // 4)
+    return np.repeat(np.array([0.5, 1, 0.5, 0.5], np.float32), width // 4)
 
 
 def _forward(

@@ -17,6 +17,7 @@ from tf_agents.trajectories import TimeStep
 from tfa_ext._system import _stderr, _versions
 from tfa_ext._tf import _graph
 from tfa_ext.shapes._padding import FIRST, MID
+from tfa_ext.training._storage import records
 
 _CHECKED_STEPS = 200
 # Two actions of all but equal value may swap places under another runtime's rounding.
@@ -74,9 +75,7 @@ def write(policy: Any, env: Any, path: Path) -> int:
         content, runner = _onnx(flat) if path.suffix.lower() == ".onnx" else _tflite(flat)
         compared = sum(_compare(policy, flat, runner, env, size) for size in (env.batch_size, 1))
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    draft.write_bytes(content)
-    draft.replace(path)
+    records.write_atomically(path, content)
     return compared
 
 
