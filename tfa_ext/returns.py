@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext import shapes
 from tfa_ext._tf import _graph
@@ -30,7 +31,12 @@ _BISECTIONS = 7
 
 
 @_graph.no_autograph
-def lambda_returns(rewards: Any, discounts: Any, next_values: Any, lambda_: Any) -> tf.Tensor:
+def lambda_returns(
+    rewards: types.TensorOrArray,
+    discounts: types.TensorOrArray,
+    next_values: types.TensorOrArray,
+    lambda_: types.TensorOrArray,
+) -> tf.Tensor:
     """The λ-return of each step. The last step bootstraps.
 
     `G[t] = rewards[t] + discounts[t] * ((1 - λ[t]) * next_values[t] + λ[t] * G[t + 1])`
@@ -54,7 +60,10 @@ def lambda_returns(rewards: Any, discounts: Any, next_values: Any, lambda_: Any)
 
 @_graph.no_autograph
 def median_lambda_returns(
-    rewards: Any, discounts: Any, next_values: Any, traces: Any = 1.0
+    rewards: types.TensorOrArray,
+    discounts: types.TensorOrArray,
+    next_values: types.TensorOrArray,
+    traces: Any = 1.0,
 ) -> tf.Tensor:
     """Each step's median return over λ = 0, 1/20, ..., 1.
 
@@ -80,13 +89,13 @@ def median_lambda_returns(
 
 @_graph.no_autograph
 def bounded_lambda_returns(
-    rewards: Any,
-    discounts: Any,
-    next_values: Any,
-    values: Any,
+    rewards: types.TensorOrArray,
+    discounts: types.TensorOrArray,
+    next_values: types.TensorOrArray,
+    values: types.TensorOrArray,
     max_error: float = 0.025,
     traces: Any = 1.0,
-    valid: Any = None,
+    valid: types.TensorOrArray | None = None,
 ) -> tf.Tensor:
     """The returns for each sequence's largest λ within `max_error`, or else for λ = 0.
 
@@ -120,7 +129,11 @@ def bounded_lambda_returns(
 
 
 def generalized_advantages(
-    rewards: Any, discounts: Any, values: Any, next_values: Any, lambda_: Any
+    rewards: types.TensorOrArray,
+    discounts: types.TensorOrArray,
+    values: types.TensorOrArray,
+    next_values: types.TensorOrArray,
+    lambda_: types.TensorOrArray,
 ) -> tf.Tensor:
     """GAE: each step's λ-return less its value.
 
@@ -140,7 +153,11 @@ def generalized_advantages(
 
 
 def n_step_returns(
-    rewards: Any, discounts: Any, next_values: Any, n: int, valid: Any = None
+    rewards: types.TensorOrArray,
+    discounts: types.TensorOrArray,
+    next_values: types.TensorOrArray,
+    n: int,
+    valid: types.TensorOrArray | None = None,
 ) -> tf.Tensor:
     """The n-step return of each step.
 
@@ -220,7 +237,7 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
     return _padding.as_boundary_rows(pair, ~used[:, :1] & [True, False])
 
 
-def rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
+def rescale_value(value: types.TensorOrArray, epsilon: float = 1e-3) -> tf.Tensor:
     """R2D2's `h(x) = sign(x) * (sqrt(|x| + 1) - 1) + epsilon * x`.
 
     Args:
@@ -234,7 +251,7 @@ def rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
     return value / (tf.sqrt(tf.abs(value) + 1) + 1) + epsilon * value
 
 
-def inverse_rescale_value(value: Any, epsilon: float = 1e-3) -> tf.Tensor:
+def inverse_rescale_value(value: types.TensorOrArray, epsilon: float = 1e-3) -> tf.Tensor:
     """The inverse of `rescale_value`.
 
     Args:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph, _replicas, _xla
 from tfa_ext._tf._graph import Nest
@@ -22,7 +23,7 @@ class Moments(tf.Module):
     come more often than once in 100 widen the deviation until it covers them.
     """
 
-    def __init__(self, shape: Any = ()) -> None:
+    def __init__(self, shape: types.Shape = ()) -> None:
         super().__init__()
         self.count, self.mean, self.variance = (
             statistic(tf.fill(size, tf.constant(start, tf.float64)))
@@ -93,7 +94,7 @@ class Normalizer(tf.Module):
     stays as it is.
     """
 
-    def __init__(self, spec: Nest, enabled: bool, splitter: Any = None) -> None:
+    def __init__(self, spec: Nest, enabled: bool, splitter: types.Splitter = None) -> None:
         super().__init__()
         self._moments = {
             str(index): Moments(leaf.shape)
@@ -129,7 +130,7 @@ class Normalizer(tf.Module):
         return rows._replace(observation=tf.nest.pack_sequence_as(rows.observation, leaves))
 
 
-def _mask_fields(spec: Nest, splitter: Any) -> set[int]:
+def _mask_fields(spec: Nest, splitter: types.Splitter) -> set[int]:
     if splitter is None:
         return set()
     # Two fields may share one spec object.

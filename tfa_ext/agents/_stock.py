@@ -7,6 +7,7 @@ from tf_agents import agents
 from tf_agents.agents.dqn.dqn_agent import DdqnAgent
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _graph
 from tfa_ext.agents._common import imitation
@@ -71,7 +72,7 @@ class _ReportsPriorities:
 
     @_graph.no_autograph
     def actor_loss(
-        self, time_steps: TimeStep, weights: Any = None, training: bool = False
+        self, time_steps: TimeStep, weights: types.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
         loss = super().actor_loss(time_steps, weights, training)  # type: ignore[misc]
         seen = self._squared_errors
@@ -83,7 +84,7 @@ class _ReportsPriorities:
         return loss + size * tf.reduce_mean(imitation.weighted(self._cloning, losses))
 
     @_graph.no_autograph
-    def _train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
+    def _train(self, experience: Trajectory, weights: types.Tensor | None = None) -> LossInfo:
         errors = self._squared_errors.errors = []
         self._squared_errors.experience = experience
         try:
@@ -96,7 +97,7 @@ class _ReportsPriorities:
 
 class Ddpg(_ReportsPriorities, agents.DdpgAgent):
     def actor_loss(
-        self, time_steps: TimeStep, weights: Any = None, training: bool = False
+        self, time_steps: TimeStep, weights: types.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
         weights = bootstrapping.for_ddpg_actor(weights, self.action_spec)
         return super().actor_loss(time_steps, weights, training)
@@ -121,7 +122,7 @@ class FixedTemperatureSac(Sac):
     """Give it an optimiser with the rate 0. Its temperature's loss costs no pass of the actor."""
 
     def alpha_loss(
-        self, time_steps: TimeStep, weights: Any = None, training: bool = False
+        self, time_steps: TimeStep, weights: types.Tensor | None = None, training: bool = False
     ) -> tf.Tensor:
         (log_alpha,) = tf.nest.flatten(self._log_alpha)
         return 0.0 * log_alpha

@@ -8,12 +8,14 @@ import gin
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.distributions import utils as distribution_utils
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
+from tfa_ext.networks._parts import LayerSource
 
 _LOG_STD_RANGE = -10.0, 2.0
 
@@ -54,14 +56,14 @@ class RecurrentActorNetwork(MemoryNetwork):
         self,
         input_tensor_spec: Nest,
         action_spec: Nest,
-        conv_layer_params: Any = None,
+        conv_layer_params: Sequence[tuple[int, ...]] | None = None,
         input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
         rnn_size: int | Sequence[int] | None = None,
-        cell: Any = _defaults.Memory.cell,
+        cell: LayerSource = _defaults.Memory.cell,
         output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
         *,
         name: str = "RecurrentActorNetwork",
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         action_record: bool = True,
     ) -> None:
         memory = Memory(
@@ -87,8 +89,8 @@ class RecurrentActorNetwork(MemoryNetwork):
     def call(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
         training: bool = False,
     ) -> tuple[Any, Any]:
         """Runs one step, or a sequence.

@@ -6,10 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.networks import network
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _encoding
+from tfa_ext.networks._parts import LayerSource
 
 
 class DeterministicActor(network.Network):
@@ -21,7 +23,7 @@ class DeterministicActor(network.Network):
         action_spec: Nest,
         hidden_sizes: Sequence[int],
         name: str = "Actor",
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
     ) -> None:
         super().__init__(spec, (), name)
         self._action_spec = action_spec
@@ -30,7 +32,11 @@ class DeterministicActor(network.Network):
         self._head = tf.keras.layers.Dense(math.prod(action_spec.shape), "tanh", True, small)
 
     def call(
-        self, observation: Nest, step_type: Any = (), network_state: Any = (), training: Any = None
+        self,
+        observation: Nest,
+        step_type: types.NestedTensor | None = (),
+        network_state: types.NestedTensor = (),
+        training: bool | None = None,
     ) -> tuple[tf.Tensor, Any]:
         spec = self._action_spec
         unit = tf.reshape(self._head(self._encoder(observation)), [-1, *spec.shape])
@@ -47,7 +53,7 @@ class Critic(network.Network):
         action_spec: Nest,
         hidden_sizes: Sequence[int],
         name: str = "Critic",
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         layer_norm: bool = False,
     ) -> None:
         super().__init__((spec, action_spec), (), name)
@@ -59,7 +65,11 @@ class Critic(network.Network):
         self._head = [*hidden, tf.keras.layers.Dense(1)]
 
     def call(
-        self, inputs: Nest, step_type: Any = (), network_state: Any = (), training: Any = None
+        self,
+        inputs: Nest,
+        step_type: types.NestedTensor | None = (),
+        network_state: types.NestedTensor = (),
+        training: bool | None = None,
     ) -> tuple[tf.Tensor, Any]:
         observation, action = inputs
         centre, half_range = _actions.centre_and_half_range(self._action_spec)

@@ -6,12 +6,14 @@ from typing import Any
 
 import gin
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
+from tfa_ext.networks._parts import LayerSource
 
 
 @gin.configurable(module="tfa_ext.networks")
@@ -53,14 +55,14 @@ class RecurrentCriticNetwork(MemoryNetwork):
         self,
         input_tensor_spec: Nest,
         action_spec: Nest = None,
-        conv_layer_params: Any = None,
+        conv_layer_params: Sequence[tuple[int, ...]] | None = None,
         input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
         rnn_size: int | Sequence[int] | None = None,
-        cell: Any = _defaults.Memory.cell,
+        cell: LayerSource = _defaults.Memory.cell,
         output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
         *,
         name: str = "RecurrentCriticNetwork",
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         heads: int | None = None,
         action_record: bool = True,
     ) -> None:
@@ -114,7 +116,11 @@ class RecurrentCriticNetwork(MemoryNetwork):
         return tf.reshape(values, [*outer, *inner])
 
     def call(
-        self, inputs: Nest, step_type: Any = None, network_state: Any = (), training: bool = False
+        self,
+        inputs: Nest,
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
+        training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
         """Runs one step, or a sequence.
 

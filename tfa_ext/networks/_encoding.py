@@ -11,7 +11,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._fields import FieldEncoder
-from tfa_ext.networks._parts import own_layer
+from tfa_ext.networks._parts import LayerSource, own_layer
 from tfa_ext.shapes import _batching
 
 
@@ -21,7 +21,9 @@ class Encoding(tf.keras.layers.Layer):
     It can also be a stock network's `preprocessing_combiner`, which stock copies by its config.
     """
 
-    def __init__(self, spec: Nest, encoder: Any = None, sizes: Sequence[int] | None = ()) -> None:
+    def __init__(
+        self, spec: Nest, encoder: LayerSource | None = None, sizes: Sequence[int] | None = ()
+    ) -> None:
         super().__init__(autocast=False)
         structure = _graph.plain(tensor_spec.from_spec(spec))
         self._arguments = lambda: {"spec": structure, "encoder": encoder, "sizes": sizes}

@@ -1,6 +1,7 @@
 """The default encoder, which reads each field by its `Plan`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gin
@@ -128,7 +129,7 @@ class FieldEncoder(Encoder):
         name: str | None = None,
         scale_symbols: bool = False,
         embed: bool = True,
-        conv_layer_params: Any = None,
+        conv_layer_params: Sequence[tuple[int, ...]] | None = None,
     ) -> None:
         super().__init__(spec, name)
         leaves = tf.nest.flatten(self.spec)

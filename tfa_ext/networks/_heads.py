@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext.networks import _dense
 from tfa_ext.networks._action_head import ActionHead
@@ -22,7 +23,7 @@ class _SideBySide(tf.keras.layers.Layer):
 
 def value_layers(
     memory: Memory,
-    action_spec: Any,
+    action_spec: types.NestedTensorSpec,
     sizes: Sequence[int] | None,
     width: int,
     heads: int | None,

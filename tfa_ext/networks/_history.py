@@ -10,10 +10,10 @@ from tfa_ext.networks import _plans
 from tfa_ext.networks._encoder import HISTORY, Encoder, shows_history
 from tfa_ext.networks._encoding import Encoding
 from tfa_ext.networks._fields import Field
-from tfa_ext.networks._parts import new_layer
+from tfa_ext.networks._parts import LayerSource, new_layer
 
 
-def beside_history(encoder: Any) -> Callable[[Nest], tf.keras.layers.Layer]:
+def beside_history(encoder: LayerSource) -> Callable[[Nest], tf.keras.layers.Layer]:
     """A factory that shows `encoder` only the task's own part of the observation."""
 
     def make(spec: Nest) -> tf.keras.layers.Layer:
@@ -36,7 +36,7 @@ def _beside_an_encoder(spec: tf.TensorSpec) -> _plans.Plan:
 
 
 class _BesideHistory(Encoder):
-    def __init__(self, spec: Nest, encoder: Any) -> None:
+    def __init__(self, spec: Nest, encoder: LayerSource) -> None:
         super().__init__(spec)
         self.task = Encoding(spec["observation"], encoder=encoder)
         self.history = [Field(leaf, _beside_an_encoder(leaf)) for leaf in _history_of(spec)]

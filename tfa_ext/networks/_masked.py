@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.networks import network
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
@@ -45,8 +46,8 @@ class _Masked(network.Network):
     def call(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
         training: bool = False,
     ) -> tuple[Any, Any]:
         seen, mask = self._splitter(observation)

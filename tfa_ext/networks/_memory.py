@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.networks import network
 from tf_agents.specs import tensor_spec
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
@@ -18,6 +19,7 @@ from tfa_ext.networks._cells._classic import ClassicCell, State
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._encoding import Encoding, checked_rows
 from tfa_ext.networks._fields import FieldEncoder
+from tfa_ext.networks._parts import LayerSource
 from tfa_ext.shapes import _batching, _padding
 
 _MOST_PLAIN_FEATURES = 128
@@ -74,8 +76,8 @@ class Memory(tf.keras.layers.Layer):
         *,
         input_fc_layer_params: Sequence[int] | None,
         rnn_size: int | Sequence[int] | None,
-        cell: Any,
-        encoder: Any,
+        cell: LayerSource,
+        encoder: LayerSource | None,
         recorded_actions: Nest = None,
     ) -> None:
         """`recorded_actions` is the spec of the actions that are to have a record, if they can."""
@@ -104,7 +106,10 @@ class Memory(tf.keras.layers.Layer):
         self.record = _record.ActionRecord(spec, actions) if actions else None
 
     def encoders_head(
-        self, action_spec: Any, sizes: Sequence[int] | None, dueling: bool = False
+        self,
+        action_spec: types.NestedTensorSpec,
+        sizes: Sequence[int] | None,
+        dueling: bool = False,
     ) -> list[Any]:
         """The encoder's own head for discrete actions, if it has one, as layers over `call`."""
         encoder = self._encoder.encoder
@@ -128,7 +133,9 @@ class Memory(tf.keras.layers.Layer):
         layers: list[Any] = [*self._cells, *self._links]
         return [variable for layer in layers for variable in layer.trainable_variables]
 
-    def call(self, observation: Nest, step_type: Any, state: State) -> tuple[tf.Tensor, State]:
+    def call(
+        self, observation: Nest, step_type: types.NestedTensor | None, state: State
+    ) -> tuple[tf.Tensor, State]:
         """Maps `[B]` or `[B, T]` rows to `[rows, features]`, and gives the state after them."""
         outer = self.outer_shape(observation)
         if len(outer) not in (1, 2):
@@ -187,7 +194,9 @@ def _swap_outer(values: tf.Tensor) -> tf.Tensor:
     return tf.transpose(values, [1, 0, *range(2, values.shape.rank)])
 
 
-def chosen_encoder(encoder: Any, conv_layer_params: Any) -> Any:
+def chosen_encoder(
+    encoder: LayerSource | None, conv_layer_params: Sequence[tuple[int, ...]] | None
+) -> Any:
     """The encoder of a recurrent network, from its two arguments."""
     if encoder is not None and conv_layer_params is not None:
         raise ValueError("conv_layer_params sizes the default encoder: give it or encoder.")
@@ -216,8 +225,8 @@ class MemoryNetwork(RestoredWhole, network.Network):
     def features(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
         """Runs the encoder and the memory alone, for a head of your own.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
@@ -14,6 +15,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense
 from tfa_ext.networks._dense import DenseAfterTanh
 from tfa_ext.networks._memory import Memory, MemoryNetwork
+from tfa_ext.networks._parts import LayerSource
 
 _INITIAL_LOG_STD = -0.5
 
@@ -26,9 +28,9 @@ class _TanhNetwork(MemoryNetwork):
         rnn_size: int | Sequence[int],
         outputs: int,
         output_gain: float,
-        cell: Any,
-        encoder: Any,
-        action_spec: Any = None,
+        cell: LayerSource,
+        encoder: LayerSource | None,
+        action_spec: types.NestedTensorSpec | None = None,
     ) -> None:
         memory = Memory(
             spec,
@@ -56,17 +58,17 @@ class ValueNetwork(_TanhNetwork):
         spec: Nest,
         hidden_sizes: Sequence[int],
         rnn_size: int | Sequence[int],
-        cell: Any = _defaults.OnPolicy.cell,
-        encoder: Any = None,
+        cell: LayerSource = _defaults.OnPolicy.cell,
+        encoder: LayerSource | None = None,
     ) -> None:
         super().__init__(spec, hidden_sizes, rnn_size, 1, 0.0, cell, encoder)
 
     def call(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
-        training: Any = None,
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
+        training: bool | None = None,
     ) -> tuple[tf.Tensor, Any]:
         features, state = self._memory(observation, step_type, network_state)
         values = _dense.apply(self._head, features)
@@ -82,8 +84,8 @@ class PolicyNetwork(_TanhNetwork):
         action_spec: Nest,
         hidden_sizes: Sequence[int],
         rnn_size: int | Sequence[int],
-        cell: Any = _defaults.OnPolicy.cell,
-        encoder: Any = None,
+        cell: LayerSource = _defaults.OnPolicy.cell,
+        encoder: LayerSource | None = None,
     ) -> None:
         actions = tf.nest.map_structure(_actions.for_actor, _graph.plain(action_spec))
         leaves = tf.nest.flatten(actions)
@@ -102,9 +104,9 @@ class PolicyNetwork(_TanhNetwork):
     def call(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
-        training: Any = None,
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
+        training: bool | None = None,
     ) -> tuple[Any, Any]:
         features, state = self._memory(observation, step_type, network_state)
         outputs, (actions, widths) = _dense.apply(self._head, features), self._layout()
@@ -116,7 +118,9 @@ class PolicyNetwork(_TanhNetwork):
         ]
         return tf.nest.pack_sequence_as(actions, distributions), state
 
-    def _distribution(self, outputs: tf.Tensor, spec: Any, outer: Sequence[Any]) -> Any:
+    def _distribution(
+        self, outputs: tf.Tensor, spec: types.TensorSpec, outer: Sequence[Any]
+    ) -> Any:
         if spec.dtype.is_integer:
             logits = _actions.logits(outputs, spec, outer)
             return tfp.distributions.Categorical(logits, dtype=spec.dtype)

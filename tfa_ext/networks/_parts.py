@@ -2,16 +2,20 @@
 
 import copy
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tfa_ext._system import _imports
 
+LayerSource: TypeAlias = tf.keras.layers.Layer | Callable[[Any], tf.keras.layers.Layer] | str
+"""A layer to copy, a class or a function that makes one, or its name."""
+
 _IN_USE: weakref.WeakSet[tf.keras.layers.Layer] = weakref.WeakSet()
 
 
-def own_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
+def own_layer(given: LayerSource, argument: Any, role: str) -> tf.keras.layers.Layer:
     """A layer that no other network has: a factory's result for `argument`, or a layer's copy.
 
     `Network.copy` passes the same constructor arguments again, so a layer that was used as it
@@ -27,7 +31,7 @@ def own_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
     return layer
 
 
-def new_layer(given: Any, argument: Any, role: str) -> tf.keras.layers.Layer:
+def new_layer(given: LayerSource, argument: Any, role: str) -> tf.keras.layers.Layer:
     if isinstance(given, str):
         given = _imports.resolve(given, role)
     if isinstance(given, tf.keras.layers.Layer):

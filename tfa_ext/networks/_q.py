@@ -5,12 +5,14 @@ from typing import Any
 
 import gin
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
+from tfa_ext.networks._parts import LayerSource
 
 
 @gin.configurable(module="tfa_ext.networks")
@@ -52,15 +54,15 @@ class RecurrentQNetwork(MemoryNetwork):
         self,
         input_tensor_spec: Nest,
         action_spec: Nest,
-        conv_layer_params: Any = None,
+        conv_layer_params: Sequence[tuple[int, ...]] | None = None,
         input_fc_layer_params: Sequence[int] | None = _defaults.Memory.input_sizes,
         rnn_size: int | Sequence[int] | None = None,
-        cell: Any = _defaults.Memory.cell,
+        cell: LayerSource = _defaults.Memory.cell,
         output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
         dueling: bool = False,
         *,
         name: str = "RecurrentQNetwork",
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         heads: int | None = None,
         layer_norm: bool = False,
         action_record: bool = True,
@@ -93,8 +95,8 @@ class RecurrentQNetwork(MemoryNetwork):
     def call(
         self,
         observation: Nest,
-        step_type: Any = None,
-        network_state: Any = (),
+        step_type: types.NestedTensor | None = None,
+        network_state: types.NestedTensor = (),
         training: bool = False,
     ) -> tuple[tf.Tensor, Any]:
         """Runs one step, or a sequence.

@@ -6,6 +6,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 from tf_agents.utils import common
 
 from tfa_ext._tf import _draws, _graph
@@ -51,7 +52,7 @@ class GreedyActorPolicy(TFPolicy):
         return tf.nest.map_structure(function, actions, _graph.plain(self.action_spec))
 
 
-def _within_bounds(action: tf.Tensor, spec: Any) -> tf.Tensor:
+def _within_bounds(action: tf.Tensor, spec: types.TensorSpec) -> tf.Tensor:
     action = tf.cast(action, spec.dtype)
     return action if spec.dtype.is_integer else common.clip_to_spec(action, spec)
 
@@ -75,7 +76,9 @@ class CollectingActorPolicy(GreedyActorPolicy):
         super().__init__(time_step_spec, action_spec, actor, state_spec, normalizer, info_spec)
         self._critic = critic
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         actions, state = self._advance(self._actor, 0, time_step, policy_state)
         if tf.nest.flatten(self._critic.state_spec):
             _, state = self._advance(self._critic, 1, time_step, state)

@@ -6,11 +6,11 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 from tf_agents.policies import PolicySaver, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._system import _paths, _stderr, _versions
 from tfa_ext._tf._graph import Nest
@@ -68,10 +68,12 @@ class _Actions(TFPolicy):
         )
         self._policy = policy
 
-    def _get_initial_state(self, batch_size: Any) -> Nest:
+    def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
         return self._policy.get_initial_state(batch_size)
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         return self._policy.action(time_step, policy_state, seed)
 
 

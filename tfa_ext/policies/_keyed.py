@@ -6,13 +6,16 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.policies import ActorPolicy, EpsilonGreedyPolicy, GreedyPolicy, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _draws, _graph
 from tfa_ext._tf._graph import Nest
 
 
 class SamplingActorPolicy(ActorPolicy):
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         step = self._distribution(time_step, policy_state)
         return step._replace(
             action=tf.nest.map_structure(lambda d: _draws.sample(d, seed), step.action)
@@ -43,7 +46,9 @@ class _EpsilonGreedy(TFPolicy):
         self._greedy = GreedyPolicy(stock.wrapped_policy)
         self._stock = stock
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         step, spec = self._greedy.action(time_step, policy_state), self.action_spec
         splitter = self.observation_and_action_constraint_splitter
         mask = splitter(time_step.observation)[1] if splitter else None

@@ -1,11 +1,11 @@
 """Exploration for float actions."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _draws
 from tfa_ext._tf._graph import Nest
@@ -24,7 +24,9 @@ class NoisyPolicy(TFPolicy):
         self._noise = noise
         self._warming_up = warming_up
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         action = self._policy.action(time_step, policy_state, seed).action
         centre, half_range = _actions.centre_and_half_range(self.action_spec)
         shape, dtype = tf.shape(action), action.dtype

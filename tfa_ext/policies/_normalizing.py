@@ -1,9 +1,8 @@
 """Shows a policy normalised observations."""
 
-from typing import Any
-
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
@@ -29,10 +28,12 @@ class _NormalizingPolicy(TFPolicy):
         self._policy = policy
         self._normalizer = normalizer
 
-    def _get_initial_state(self, batch_size: Any) -> Nest:
+    def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
         return self._policy.get_initial_state(batch_size)
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         return self._policy.action(self._normalizer.apply(time_step), policy_state, seed)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _draws, _graph
 from tfa_ext._tf._graph import Nest
@@ -42,7 +43,9 @@ class QPolicy(TFPolicy):
         self._epsilon = epsilon
         self._clock = clock
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         splitter = self.observation_and_action_constraint_splitter
         observation, mask = (
             splitter(time_step.observation) if splitter else (time_step.observation, None)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import PolicyStep, TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -75,10 +76,12 @@ class StateRecordingPolicy(TFPolicy):
         time_axis = len(experience.step_type.shape) - 1
         return tf.nest.map_structure(lambda part: tf.gather(part, 0, axis=time_axis), state)
 
-    def _get_initial_state(self, batch_size: Any) -> Nest:
+    def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
         return self._policy.get_initial_state(batch_size)
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         return _record(self._policy.action(time_step, policy_state, seed), policy_state)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:

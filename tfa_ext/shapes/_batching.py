@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -146,7 +147,9 @@ class AnyOuterDims:
     _learns_from_last_row = False
 
     @_graph.no_autograph
-    def train(self, experience: Nest, weights: Any = None, **kwargs: Any) -> LossInfo:
+    def train(
+        self, experience: Nest, weights: types.Tensor | None = None, **kwargs: Any
+    ) -> LossInfo:
         """Makes one update.
 
         Args:
@@ -165,7 +168,11 @@ class AnyOuterDims:
 
     @_graph.no_autograph
     def loss(
-        self, experience: Nest, weights: Any = None, training: bool = False, **kwargs: Any
+        self,
+        experience: Nest,
+        weights: types.Tensor | None = None,
+        training: bool = False,
+        **kwargs: Any,
     ) -> LossInfo:
         """Computes the loss, and changes no weight.
 
@@ -195,7 +202,7 @@ class AnyOuterDims:
         self,
         method: Callable[..., LossInfo],
         experience: Nest,
-        weights: Any,
+        weights: types.Tensor | None,
         kwargs: dict[str, Any],
         key: Any = "train",
     ) -> LossInfo:
@@ -215,7 +222,11 @@ class AnyOuterDims:
         return self._traced(key, method, experience, weights)
 
     def _call_on_sequences(
-        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+        self,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
+        **kwargs: Any,
     ) -> LossInfo:
         """Calls the agent's own `train` or `loss` on checked `[B, T]` experience."""
         return method(experience, weights=weights, **kwargs)
@@ -248,7 +259,11 @@ class AnyOuterDims:
             )
 
     def _traced(
-        self, key: Any, method: Callable[..., LossInfo], experience: Trajectory, weights: Any
+        self,
+        key: Any,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
     ) -> LossInfo:
         values = tf.nest.flatten(experience) + ([] if weights is None else [weights])
         outer = [None, self.train_sequence_length]

@@ -9,6 +9,7 @@ from tf_agents.agents import TFAgent
 from tf_agents.networks import Network
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 from tf_agents.utils import common, eager_utils
 
 from tfa_ext._tf import _graph, _replicas, _xla
@@ -97,7 +98,9 @@ class SequenceAgent(RestoredWhole, _batching.AnyOuterDims, TFAgent):
         """Whether batches always have this shape, so that an update may be traced for it alone."""
         return _xla.is_compiling()
 
-    def _traced(self, key: Any, method: Any, experience: Trajectory, weights: Any) -> Any:
+    def _traced(
+        self, key: Any, method: Any, experience: Trajectory, weights: types.Tensor | None
+    ) -> Any:
         # Inside a caller's graph, shapes that are known stay known, which makes a faster update.
         if tf.executing_eagerly() or not self._keeps_shapes(experience):
             return super()._traced(key, method, experience, weights)
@@ -113,7 +116,7 @@ class SequenceAgent(RestoredWhole, _batching.AnyOuterDims, TFAgent):
 
     def _descend(
         self,
-        optimizer: Any,
+        optimizer: types.Optimizer,
         gradients: Sequence[Any],
         variables: Sequence[Any],
         report_as: str | None = "gradient_norm",

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.typing import types
 from tf_agents.utils import common
 
 from tfa_ext._tf import _actions
@@ -43,7 +44,7 @@ def conservative(
     return -tf.reduce_mean(_actions.select(by_part, chosen), axis=-1)
 
 
-def of_actor(proposed: Any, taken: tf.Tensor, spec: Any) -> tf.Tensor:
+def of_actor(proposed: Any, taken: tf.Tensor, spec: types.TensorSpec) -> tf.Tensor:
     """For an actor's distribution, or its actions. Scale it by the values' size, as TD3+BC does.
 
     Floats get the mean square in halves of their range, as an action on a bound has no density.

@@ -10,6 +10,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext import returns, shapes
 from tfa_ext._system._defaults import OnPolicy
@@ -22,6 +23,7 @@ from tfa_ext.agents._on_policy.rollout import Rollout, log_probability, over_act
 from tfa_ext.agents._on_policy.whole_batch import on_whole_batch
 from tfa_ext.networks._masked import Splitter, masked
 from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
+from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._actor_critic import CollectingActorPolicy, GreedyActorPolicy
 
 _LARGEST_ERROR = 100.0
@@ -119,8 +121,8 @@ class OnPolicyAgent(base.SequenceAgent):
         jit_compile: bool = False,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        encoder: Any = None,
-        cell: Any = OnPolicy.cell,
+        encoder: LayerSource | None = None,
+        cell: LayerSource = OnPolicy.cell,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
@@ -215,12 +217,14 @@ class OnPolicyAgent(base.SequenceAgent):
     def _initialize(self) -> None:
         pass
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+    def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         info = on_whole_batch(self._improve, experience, base.for_each_row(weights, experience))
         self._finish_step({name: getattr(info.extra, name) for name in info.extra._fields[:3]})
         return info
 
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+    def _loss(
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
+    ) -> LossInfo:
         weights = base.for_each_row(weights, experience)
         return on_whole_batch(lambda *batch: self._assess(*batch)[1], experience, weights)
 
@@ -262,7 +266,7 @@ class OnPolicyAgent(base.SequenceAgent):
         return rows.unweighted().mean(ratios - 1 - tf.math.log(tf.maximum(ratios, 1e-30)))
 
     def _assess(
-        self, experience: Trajectory, weights: Any, training: bool = False
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
     ) -> tuple[Rollout, LossInfo]:
         valid = tf.cast(shapes.valid_mask(experience), tf.float32)
         actor_state, critic_state = self._first_state(experience) or ((), ())

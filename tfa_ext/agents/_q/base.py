@@ -19,6 +19,7 @@ from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.networks._masked import Splitter, fitted
 from tfa_ext.networks._memory import MemoryNetwork
+from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._q import QPolicy
 
 ErrorLoss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -54,7 +55,7 @@ class QAgent(ValueAgent):
         *,
         splitter: Splitter | None,
         epsilon_greedy: Epsilon | None,
-        encoder: Any,
+        encoder: LayerSource | None,
         normalize_observations: bool | None,
         td_errors_loss_fn: ErrorLoss | None,
         target_q_network: Network | None,
@@ -140,7 +141,9 @@ class QAgent(ValueAgent):
         rows = self._as_seen(experience)
         return self._unroll(self._q_network.features, rows, self._first_state(rows), training)[0]
 
-    def _default_network(self, spec: Nest, action_spec: Nest, encoder: Any) -> Network:
+    def _default_network(
+        self, spec: Nest, action_spec: Nest, encoder: LayerSource | None
+    ) -> Network:
         raise NotImplementedError
 
     def _initialize(self) -> None:

@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext import returns, shapes
 from tfa_ext._system import _defaults
@@ -15,6 +16,7 @@ from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
+from tfa_ext.networks._parts import LayerSource
 
 Lambda = float | Literal["median", "bounded"]
 
@@ -68,7 +70,9 @@ class LambdaAgent(QAgent):
         targets = self._returns(rows, values, valid)
         return targets, tf.where(valid, targets - self._taken(values, rows)[:, :-1], 0.0)
 
-    def _default_network(self, spec: Nest, action_spec: Nest, encoder: Any) -> Network:
+    def _default_network(
+        self, spec: Nest, action_spec: Nest, encoder: LayerSource | None
+    ) -> Network:
         return RecurrentQNetwork(
             spec,
             action_spec,
@@ -90,7 +94,7 @@ class LambdaAgent(QAgent):
         rows: Trajectory,
         targets: tf.Tensor,
         valid: tf.Tensor,
-        weights: Any,
+        weights: types.Tensor | None,
         training: bool = True,
     ) -> LossInfo:
         """All are `[B, T]`."""
@@ -111,7 +115,7 @@ class LambdaAgent(QAgent):
         taken: tf.Tensor,
         errors: tf.Tensor,
         valid: tf.Tensor,
-        weights: Any,
+        weights: types.Tensor | None,
     ) -> LossInfo:
         loss = _replicas.masked_mean(self._losses(targets, taken), valid, weights)
         extra = QLossInfo(errors, tf.reduce_max(tf.abs(errors), axis=1))

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _graph
@@ -18,6 +19,7 @@ from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QLossInfo
 from tfa_ext.agents._q.lambda_base import Lambda, LambdaAgent
 from tfa_ext.networks._masked import Splitter
+from tfa_ext.networks._parts import LayerSource
 from tfa_ext.replay_buffers import LambdaReturnCache, SequenceReplayBuffer
 from tfa_ext.replay_buffers._core.storage import positive_int
 from tfa_ext.replay_buffers._sequence.cached import CachedBuffer, CachedReturns, with_returns
@@ -101,7 +103,7 @@ class LambdaDqnAgent(LambdaAgent):
         gradient_clipping: float | None = _OWN.gradient_clipping,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         normalize_observations: bool | None = None,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
@@ -219,13 +221,15 @@ class LambdaDqnAgent(LambdaAgent):
             cached.valid if isinstance(cached, CachedReturns) else super()._transitions(experience)
         )
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+    def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         if not isinstance(experience.policy_info, CachedReturns):
             return super()._train(experience, weights)
         base.check_own_loss(self, "Pass td_errors_loss_fn, or train on windows, with no cache.")
         return self._regress(*_regression_batch(experience, weights))
 
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+    def _loss(
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
+    ) -> LossInfo:
         if isinstance(experience.policy_info, CachedReturns):
             return self._regression_loss(*_regression_batch(experience, weights), training=training)
         window, state = LossWindow(experience, weights, burn_in=0), self._first_state(experience)
@@ -245,7 +249,9 @@ class LambdaDqnAgent(LambdaAgent):
         )
 
 
-def _regression_batch(experience: Trajectory, weights: Any) -> tuple[Trajectory, Any, Any, Any]:
+def _regression_batch(
+    experience: Trajectory, weights: types.Tensor | None
+) -> tuple[Trajectory, Any, Any, Any]:
     targets, valid, info = experience.policy_info
     rows = experience._replace(policy_info=info)
     return rows, tf.cast(targets, tf.float32), valid, base.for_each_row(weights, rows)

@@ -1,12 +1,13 @@
 """Q(λ) without replay: PQN, after Gallici et al. (2024)."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext import shapes
 from tfa_ext._system import _defaults
@@ -18,6 +19,7 @@ from tfa_ext.agents._on_policy.rollout import repeat
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss
 from tfa_ext.agents._q.lambda_base import Lambda, LambdaAgent
 from tfa_ext.networks._masked import Splitter
+from tfa_ext.networks._parts import LayerSource
 
 _OWN = _defaults.Pqn
 
@@ -93,7 +95,7 @@ class PqnAgent(LambdaAgent):
         gradient_clipping: float | None = _OWN.gradient_clipping,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         normalize_observations: bool | None = None,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
@@ -138,10 +140,14 @@ class PqnAgent(LambdaAgent):
     def _keeps_shapes(self, experience: Trajectory) -> bool:
         return True
 
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+    def _loss(
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
+    ) -> LossInfo:
         return self._assess(experience, weights)[1]
 
-    def _assess(self, experience: Trajectory, weights: Any) -> tuple[Nest, LossInfo]:
+    def _assess(
+        self, experience: Trajectory, weights: types.Tensor | None
+    ) -> tuple[Nest, LossInfo]:
         """The arguments of `_regress`, all `[B, T - 1]`, and the present loss on them."""
         targets, errors = self.compute_returns(experience)
         rows, valid, weights = tf.nest.map_structure(
@@ -151,7 +157,7 @@ class PqnAgent(LambdaAgent):
         info = self._loss_info(targets, targets - errors, errors, valid, weights)
         return (rows, targets, valid, weights), info
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+    def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         units, info = self._assess(experience, weights)
         if not self._stored_state:
             units = tf.nest.map_structure(lambda f: tf.reshape(f, [-1, 1, *f.shape[2:]]), units)

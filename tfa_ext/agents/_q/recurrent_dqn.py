@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions
@@ -19,6 +20,7 @@ from tfa_ext.agents._common.recurrent import RecurrentAgent
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.networks._masked import Splitter
+from tfa_ext.networks._parts import LayerSource
 
 _OWN = _defaults.RecurrentDqn
 
@@ -107,7 +109,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         gradient_clipping: float | None = 10.0,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         normalize_observations: bool | None = None,
         lambda_: float | None = None,
         shorter_gammas: Sequence[float] | None = None,
@@ -153,10 +155,14 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             summarize_grads_and_vars=summarize_grads_and_vars,
         )
 
-    def _default_network(self, spec: Nest, action_spec: Nest, encoder: Any) -> Network:
+    def _default_network(
+        self, spec: Nest, action_spec: Nest, encoder: LayerSource | None
+    ) -> Network:
         return RecurrentQNetwork(spec, action_spec, encoder=encoder, heads=self._horizons.heads)
 
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+    def _loss(
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
+    ) -> LossInfo:
         window = self._window(experience, weights)
         rows, state, horizons = window.rows, self._first_state(experience), self._horizons
         values, target_values = (

@@ -11,6 +11,7 @@ from tf_agents.networks import Network
 from tf_agents.policies import GreedyPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 from tf_agents.utils import common
 
 from tfa_ext._system import _defaults
@@ -25,6 +26,7 @@ from tfa_ext.agents._sac import soft_values, unrolled_critics
 from tfa_ext.agents._sac.unrolled_critics import UnrolledCritic
 from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
 from tfa_ext.networks._masked import Splitter, fitted, masked
+from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._keyed import SamplingActorPolicy
 
 
@@ -138,7 +140,7 @@ class RecurrentSacAgent(RecurrentAgent):
         train_step_counter: tf.Variable | None = None,
         seed: int | None = None,
         name: str | None = None,
-        encoder: Any = None,
+        encoder: LayerSource | None = None,
         normalize_observations: bool | None = None,
         lambda_: float | None = None,
         shorter_gammas: Sequence[float] | None = None,
@@ -232,7 +234,7 @@ class RecurrentSacAgent(RecurrentAgent):
         )
         return online, target
 
-    def _train(self, experience: Trajectory, weights: Any) -> LossInfo:
+    def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         with tf.GradientTape() as tape:
             info = self._loss(experience, weights, training=True)
         own = self._actor, *self._critics, *self._target_critics, self._log_alpha
@@ -256,7 +258,9 @@ class RecurrentSacAgent(RecurrentAgent):
         self._follow(*self._critic_variables(), *self._target_update)
         return info
 
-    def _loss(self, experience: Trajectory, weights: Any, training: bool = False) -> LossInfo:
+    def _loss(
+        self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
+    ) -> LossInfo:
         """The sum of three losses, each of which has a gradient for its own variables alone."""
         window = self._window(experience, weights)
         rows, horizons, spec = window.rows, self._horizons, self.action_spec

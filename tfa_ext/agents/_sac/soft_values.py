@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.distributions.utils import SquashToSpecNormal
 from tf_agents.specs import tensor_spec
+from tf_agents.typing import types
 from tf_agents.utils import common
 
 from tfa_ext._system import _defaults
@@ -34,7 +35,10 @@ def _exact(bands: Callable[[Critics], tf.Tensor], entropy: tf.Tensor) -> Expecta
 
 
 def over_a_sample(
-    distribution: Any, spec: Any, horizons: MultiDiscountTargets, key: tf.Tensor
+    distribution: types.Distribution,
+    spec: types.TensorSpec,
+    horizons: MultiDiscountTargets,
+    key: tf.Tensor,
 ) -> Expectation:
     """From one draw of float actions for each row."""
     if isinstance(distribution, SquashToSpecNormal):
@@ -58,7 +62,9 @@ def over_a_sample(
     return Expectation(bands, for_actor, -tf.cast(log_probability, tf.float32))
 
 
-def over_all_actions(distribution: Any, spec: Any, horizons: MultiDiscountTargets) -> Expectation:
+def over_all_actions(
+    distribution: types.Distribution, spec: types.TensorSpec, horizons: MultiDiscountTargets
+) -> Expectation:
     """As exact sums over discrete actions."""
     logits, sizes = _logits(distribution), _actions.sizes(spec)
     if len(sizes) > 1:
@@ -89,19 +95,21 @@ def _over_all_parts(logits: tf.Tensor, sizes: Any, horizons: MultiDiscountTarget
     )
 
 
-def share_left(distribution: Any, spec: Any) -> Any:
+def share_left(distribution: types.Distribution, spec: types.TensorSpec) -> Any:
     """Of the most entropy, under each row's mask. More could never be reached."""
     legal = tf.cast(_logits(distribution) > _actions.EXCLUDED, tf.float32)
     most = for_each_row(tf.math.log(tf.reduce_sum(legal, axis=-1)))
     return most / (_actions.most_entropy(spec) or 1.0)
 
 
-def _logits(distribution: Any) -> tf.Tensor:
+def _logits(distribution: types.Distribution) -> tf.Tensor:
     """Of a categorical, or of an `Independent` around one."""
     return getattr(distribution, "distribution", distribution).logits_parameter()
 
 
-def squashed_sample(distribution: Any, spec: Any, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def squashed_sample(
+    distribution: types.Distribution, spec: types.TensorSpec, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Actions, and their `[B, L]` log densities. Replicas draw what one device would."""
     normal = distribution.input_distribution
     mean, deviation = normal.mean(), normal.stddev()

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 from tf_agents.networks import Network
+from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _graph
 from tfa_ext.agents._common.discounts import MultiDiscountTargets
@@ -12,7 +13,7 @@ from tfa_ext.networks import RecurrentCriticNetwork
 from tfa_ext.networks._masked import Splitter
 
 
-def check_critic(critic: Network, action_spec: Any) -> None:
+def check_critic(critic: Network, action_spec: types.NestedTensorSpec) -> None:
     has_parts = action_spec.dtype.is_integer and action_spec.shape.num_elements() > 1
     if has_parts and not isinstance(critic, RecurrentCriticNetwork):
         raise ValueError("An action of several integers needs a RecurrentCriticNetwork.")
@@ -31,7 +32,7 @@ class UnrolledCritic:
         self,
         critic: Network,
         window: LossWindow,
-        action_spec: Any,
+        action_spec: types.NestedTensorSpec,
         horizons: MultiDiscountTargets,
         splitter: Splitter | None,
         training: bool = False,

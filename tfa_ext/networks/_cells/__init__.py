@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from tfa_ext.networks._cells._attention import AttentionCell
 from tfa_ext.networks._cells._base import MemoryCell
@@ -17,7 +16,7 @@ from tfa_ext.networks._cells._linear import LinearCell
 from tfa_ext.networks._cells._lru import Lru
 from tfa_ext.networks._cells._min_gru import MinGru
 from tfa_ext.networks._cells._tally import Tally
-from tfa_ext.networks._parts import own_layer
+from tfa_ext.networks._parts import LayerSource, own_layer
 
 __all__ = [
     "CELLS",
@@ -45,7 +44,7 @@ CELLS: dict[str, Callable[[int], MemoryCell]] = {
 }
 
 
-def check_name(cell: Any) -> None:
+def check_name(cell: LayerSource) -> None:
     if isinstance(cell, str) and ":" not in cell and cell not in CELLS:
         raise ValueError(
             f"cell must be 'module:Class', a class, or a name: 'lstm' or 'gru', or one of "
@@ -53,7 +52,7 @@ def check_name(cell: Any) -> None:
         )
 
 
-def make(cell: Any, size: int) -> MemoryCell:
+def make(cell: LayerSource, size: int) -> MemoryCell:
     """A new layer of memory, from anything that `cell=` accepts."""
     layer = own_layer(CELLS.get(cell, cell) if isinstance(cell, str) else cell, size, "cell")
     if isinstance(layer, MemoryCell):

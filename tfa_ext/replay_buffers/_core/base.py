@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
@@ -70,7 +71,9 @@ class Buffer(Checkpointed):
         return self._sample_shape
 
     @_graph.no_autograph
-    def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
+    def sample(
+        self, batch_size: types.Int | None = None, num_steps: int | None = None
+    ) -> tuple[Nest, Any]:
         """Draws with replacement, eagerly or inside a graph.
 
         A buffer with a `sample_shape` takes from that any size that is left out.
@@ -153,7 +156,10 @@ class Buffer(Checkpointed):
         return self._episodes()
 
     def get_next(
-        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
+        self,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        time_stacked: bool = True,
     ) -> tuple[Nest, Any]:
         """Draws a sample, under the stock method's name.
 
@@ -193,10 +199,10 @@ class Buffer(Checkpointed):
 
     def as_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        num_parallel_calls: Any = None,
-        sequence_preprocess_fn: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        num_parallel_calls: int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
         single_deterministic_pass: bool = False,
     ) -> tf.data.Dataset:
         """Makes an endless dataset of samples, or one ordered pass over the buffer.
@@ -230,7 +236,10 @@ class Buffer(Checkpointed):
 
     @_graph.no_autograph
     def _get_next(
-        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
+        self,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        time_stacked: bool = True,
     ) -> tuple[Nest, Any]:
         experience, info = self.sample(sample_batch_size, num_steps)
         if time_stacked or time_stacked is None or num_steps is None:
@@ -257,10 +266,10 @@ class Buffer(Checkpointed):
     @_graph.no_autograph
     def _as_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        sequence_preprocess_fn: Any = None,
-        num_parallel_calls: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         _refuse_preprocessing(sequence_preprocess_fn)
         sizes = self._check_request(*self._or_own_shape(sample_batch_size, num_steps))
@@ -284,10 +293,10 @@ class Buffer(Checkpointed):
     @_graph.no_autograph
     def _single_deterministic_pass_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        sequence_preprocess_fn: Any = None,
-        num_parallel_calls: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         _refuse_preprocessing(sequence_preprocess_fn)
         sizes = self._check_sizes(sample_batch_size, num_steps)
@@ -296,24 +305,30 @@ class Buffer(Checkpointed):
             lambda: datasets.without_prefetch(self._one_pass(*sizes)), key=("pass", *sizes)
         )
 
-    def _dataset_element(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+    def _dataset_element(
+        self, batch_size: types.Int | None, num_steps: int | None
+    ) -> tuple[Nest, Any]:
         return self.get_next(batch_size, num_steps, time_stacked=True)
 
-    def _or_own_shape(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _or_own_shape(
+        self, batch_size: types.Int | None, num_steps: types.Int | None
+    ) -> tuple[Any, Any]:
         if self._sample_shape is None or not (batch_size is None or num_steps is None):
             return batch_size, num_steps
         size, steps = self._sample_shape
         return size if batch_size is None else batch_size, steps if num_steps is None else num_steps
 
     @staticmethod
-    def _check_sizes(batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _check_sizes(batch_size: types.Int | None, num_steps: types.Int | None) -> tuple[Any, Any]:
         symbolic = tf.is_tensor(batch_size) and not tf.executing_eagerly()
         if batch_size is not None and not symbolic:
             batch_size = storage.positive_int("The sample's batch size", batch_size)
         num_steps = storage.optional_positive_int("num_steps", num_steps)
         return batch_size, num_steps
 
-    def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _check_request(
+        self, batch_size: types.Int | None, num_steps: types.Int | None
+    ) -> tuple[Any, Any]:
         """Returns the sizes as ints, and refuses a sample that can never be drawn."""
         batch_size, num_steps = self._check_sizes(batch_size, num_steps)
         rows = (batch_size if isinstance(batch_size, int) else 1) * (num_steps or 1)
@@ -322,13 +337,13 @@ class Buffer(Checkpointed):
         )
         return batch_size, num_steps
 
-    def _compiles(self, batch_size: Any, num_steps: int | None) -> bool:
+    def _compiles(self, batch_size: types.Int | None, num_steps: int | None) -> bool:
         if not (self._jit_compile and isinstance(batch_size, int) and _xla.is_allowed()):
             return False
         return not inline.is_tracing() or batch_size * (num_steps or 1) >= _FEWEST_COMPILED_ROWS
 
     @abc.abstractmethod
-    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]: ...
+    def _sample(self, batch_size: types.Int | None, num_steps: int | None) -> tuple[Nest, Any]: ...
 
     @abc.abstractmethod
     def _can_sample(self, num_steps: int | None) -> tf.Tensor: ...
@@ -354,10 +369,10 @@ class Buffer(Checkpointed):
         """Drops every row. With `wipe`, the variables also return to their first values."""
 
     @abc.abstractmethod
-    def _one_pass(self, batch_size: Any, num_steps: int | None) -> tf.data.Dataset:
+    def _one_pass(self, batch_size: types.Int | None, num_steps: int | None) -> tf.data.Dataset:
         """Builds the deterministic pass. It is not under the lock, so its reads take that."""
 
 
-def _refuse_preprocessing(sequence_preprocess_fn: Any) -> None:
+def _refuse_preprocessing(sequence_preprocess_fn: Callable[[Nest], Nest] | None) -> None:
     if sequence_preprocess_fn is not None:
         raise NotImplementedError("sequence_preprocess_fn is not supported: use `dataset.map`.")

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.replay_buffers import episodic_replay_buffer as stock
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -166,7 +167,7 @@ class EpisodicReplayBuffer(base.Buffer):
         return tf.constant(-1, tf.int64, [num_episodes] if num_episodes else [])
 
     @_graph.no_autograph
-    def add_batch(self, items: Nest, episode_ids: Any = None) -> tf.Tensor:
+    def add_batch(self, items: Nest, episode_ids: types.TensorOrArray | None = None) -> tf.Tensor:
         """Adds one row to each of B episodes.
 
         Args:
@@ -207,7 +208,7 @@ class EpisodicReplayBuffer(base.Buffer):
         return self._access.run(add, *self._flags(fields, [batch_size]), *fields, key=batch_size)
 
     @_graph.no_autograph
-    def add_sequence(self, items: Nest, episode_id: Any = -1) -> tf.Tensor:
+    def add_sequence(self, items: Nest, episode_id: types.TensorOrArray = -1) -> tf.Tensor:
         """Adds several rows to one episode.
 
         Args:
@@ -236,7 +237,7 @@ class EpisodicReplayBuffer(base.Buffer):
         )
 
     @_graph.no_autograph
-    def sample_packed(self, batch_size: Any, num_steps: int) -> tuple[Nest, BufferInfo]:
+    def sample_packed(self, batch_size: types.Int, num_steps: int) -> tuple[Nest, BufferInfo]:
         """Draws sequences of episodes that lie end to end, with no padding.
 
         Each sequence starts at a uniformly drawn row, so every transition is equally likely in
@@ -267,7 +268,7 @@ class EpisodicReplayBuffer(base.Buffer):
             return self._access.run(draw, key=None, writes=False)
         return self._access.draw(draw, key=("packed", batch_size, num_steps))
 
-    def as_packed_dataset(self, sample_batch_size: Any, num_steps: int) -> tf.data.Dataset:
+    def as_packed_dataset(self, sample_batch_size: types.Int, num_steps: int) -> tf.data.Dataset:
         """Makes an endless dataset of what `sample_packed` draws. It reads nothing ahead.
 
         Args:
@@ -291,7 +292,7 @@ class EpisodicReplayBuffer(base.Buffer):
             return self._own_dataset(draw, key=("packed_dataset", *sizes))
         return datasets.endless_dataset(draw)
 
-    def get_valid_ids_mask(self, episode_ids: Any) -> tf.Tensor:
+    def get_valid_ids_mask(self, episode_ids: types.TensorOrArray) -> tf.Tensor:
         """Tells which ids name an episode that is held.
 
         Args:
@@ -305,7 +306,7 @@ class EpisodicReplayBuffer(base.Buffer):
         return tf.reduce_any(tf.equal(tf.expand_dims(ids, -1), held), axis=-1)
 
     @_graph.no_autograph
-    def extract(self, locations: Any, clear_data: bool = False) -> Episodes:
+    def extract(self, locations: types.TensorOrArray, clear_data: bool = False) -> Episodes:
         """Copies episodes out, for another buffer's `extend_episodes`.
 
         Args:
@@ -328,7 +329,10 @@ class EpisodicReplayBuffer(base.Buffer):
 
     @_graph.no_autograph
     def extend_episodes(
-        self, episode_ids: Any, episode_ids_indices: Any, episodes: Episodes
+        self,
+        episode_ids: types.TensorOrArray,
+        episode_ids_indices: types.TensorOrArray,
+        episodes: Episodes,
     ) -> tf.Tensor:
         """Appends extracted episodes to those of this buffer, one after the other.
 
@@ -394,7 +398,9 @@ class EpisodicReplayBuffer(base.Buffer):
     def _episodes(self) -> Iterator[Trajectory]:
         return whole_episodes.read(self._ledger, self._access)
 
-    def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _check_request(
+        self, batch_size: types.Int | None, num_steps: types.Int | None
+    ) -> tuple[Any, Any]:
         batch_size, num_steps = super()._check_request(batch_size, num_steps)
         if batch_size is not None and num_steps is None and not self._rows.is_trajectory:
             raise ValueError(
@@ -403,7 +409,7 @@ class EpisodicReplayBuffer(base.Buffer):
             )
         return batch_size, num_steps
 
-    def _check_packed(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _check_packed(self, batch_size: types.Int, num_steps: types.Int) -> tuple[Any, Any]:
         batch_size, num_steps = super()._check_request(batch_size, num_steps)
         if not self._rows.is_trajectory:
             raise ValueError("Packing needs a Trajectory spec, whose step types part the episodes.")
@@ -417,16 +423,18 @@ class EpisodicReplayBuffer(base.Buffer):
     def _can_sample(self, num_steps: int | None) -> tf.Tensor:
         return self._reader.can_sample(num_steps)
 
-    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+    def _sample(self, batch_size: types.Int | None, num_steps: int | None) -> tuple[Nest, Any]:
         xla = self._compiles(batch_size, num_steps)
         experience, ids = self._reader.sample(batch_size, num_steps, xla)
         return experience, BufferInfo(ids)
 
-    def _dataset_element(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+    def _dataset_element(
+        self, batch_size: types.Int | None, num_steps: int | None
+    ) -> tuple[Nest, Any]:
         experience, info = self.sample(batch_size, num_steps)
         return experience, info.ids
 
-    def _one_pass(self, batch_size: Any, num_steps: Any) -> Any:
+    def _one_pass(self, batch_size: types.Int | None, num_steps: types.Int | None) -> Any:
         self._check_request(batch_size, num_steps)
         if self._pad or num_steps is None:
             return self._pass.within_episodes(batch_size, num_steps)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._episodic.finished import NEVER
@@ -15,7 +16,7 @@ from tfa_ext.shapes import _padding
 _FIX = "Pass back the ids that the last add returned, or pass no ids."
 
 
-def one_id_each(episode_ids: Any, batch_size: int | None) -> Any:
+def one_id_each(episode_ids: types.TensorOrArray, batch_size: int | None) -> Any:
     """`episode_ids` as int64 `[batch_size]`: an array from Python, and a tensor in a graph."""
     if tf.executing_eagerly():
         ids = np.asarray(episode_ids)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import inline, storage
@@ -151,7 +152,9 @@ class Ledger:
     def ids_at(self, entries: tf.Tensor) -> tf.Tensor:
         return storage.gather(self.table, entries)[:, ID]
 
-    def advance(self, entries: tf.Tensor, batch_size: Any, steps: Any) -> tuple[tf.Tensor, ...]:
+    def advance(
+        self, entries: tf.Tensor, batch_size: types.Int, steps: Any
+    ) -> tuple[tf.Tensor, ...]:
         """Lengthens the episodes of the last add by `steps` rows each. Returns as `commit` does."""
         head = self.head.read_value()
         column = np.eye(RECORD_SIZE, dtype=np.int64)

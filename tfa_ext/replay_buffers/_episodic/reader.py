@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
@@ -37,7 +38,9 @@ class EpisodeReader:
 
         return self._through_records(has_one, tf.constant(False), is_done=lambda found: found)
 
-    def sample(self, batch_size: Any, num_steps: int | None, xla: bool) -> tuple[Nest, tf.Tensor]:
+    def sample(
+        self, batch_size: types.Int | None, num_steps: int | None, xla: bool
+    ) -> tuple[Nest, tf.Tensor]:
         """Whole episodes, which are equally likely, or windows, which go by length."""
         by, indexed = self._weighed_by(num_steps), self._update_index()
 
@@ -75,7 +78,9 @@ class EpisodeReader:
         with tf.control_dependencies([fits]):
             return rows, tf.identity(ids)
 
-    def sample_packed(self, batch_size: Any, num_steps: int, xla: bool) -> tuple[Nest, tf.Tensor]:
+    def sample_packed(
+        self, batch_size: types.Int, num_steps: int, xla: bool
+    ) -> tuple[Nest, tf.Tensor]:
         """Stretches of a circular tape that holds every episode, each from a uniform row."""
         ledger, indexed = self._ledger, self._update_index()
 

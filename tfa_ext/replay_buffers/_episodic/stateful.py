@@ -1,12 +1,13 @@
 """An episodic buffer together with the ids of one writer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gin
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer as stock
 from tf_agents.replay_buffers.episodic_replay_buffer import BufferInfo, Episodes
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -94,7 +95,9 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         """
         return self._remember(self._replay_buffer.add_sequence(items, self._episode_ids))
 
-    def extend_episodes(self, episode_ids_indices: Any, episodes: Episodes) -> tf.Tensor:
+    def extend_episodes(
+        self, episode_ids_indices: types.TensorOrArray, episodes: Episodes
+    ) -> tf.Tensor:
         """Appends extracted episodes to some of this writer's, one after the other.
 
         Args:
@@ -112,16 +115,18 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
             buffer.extend_episodes(self._episode_ids, episode_ids_indices, episodes)
         )
 
-    def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
+    def sample(
+        self, batch_size: types.Int | None = None, num_steps: int | None = None
+    ) -> tuple[Nest, Any]:
         return self._replay_buffer.sample(batch_size, num_steps)
 
     def can_sample(self, num_steps: int | None = None) -> tf.Tensor:
         return self._replay_buffer.can_sample(num_steps)
 
-    def sample_packed(self, batch_size: Any, num_steps: int) -> tuple[Nest, BufferInfo]:
+    def sample_packed(self, batch_size: types.Int, num_steps: int) -> tuple[Nest, BufferInfo]:
         return self._replay_buffer.sample_packed(batch_size, num_steps)
 
-    def as_packed_dataset(self, sample_batch_size: Any, num_steps: int) -> tf.data.Dataset:
+    def as_packed_dataset(self, sample_batch_size: types.Int, num_steps: int) -> tf.data.Dataset:
         return self._replay_buffer.as_packed_dataset(sample_batch_size, num_steps)
 
     def add_episodes(self, episodes: Iterable[Nest], end_running: bool = False) -> int:
@@ -141,16 +146,19 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
         return self.add_batch(items)
 
     def _get_next(
-        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: Any = None
+        self,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        time_stacked: Any = None,
     ) -> tuple[Nest, Any]:
         return self._replay_buffer.get_next(sample_batch_size, num_steps, time_stacked)
 
     def _as_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        sequence_preprocess_fn: Any = None,
-        num_parallel_calls: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         return self._replay_buffer.as_dataset(
             sample_batch_size, num_steps, num_parallel_calls, sequence_preprocess_fn
@@ -158,10 +166,10 @@ class StatefulEpisodicReplayBuffer(stock.ReplayBuffer):
 
     def _single_deterministic_pass_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        sequence_preprocess_fn: Any = None,
-        num_parallel_calls: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         return self._replay_buffer.as_dataset(
             sample_batch_size, num_steps, num_parallel_calls, sequence_preprocess_fn, True

@@ -1,6 +1,7 @@
 """A Reverb table behind the calls of the local buffers."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import gin
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import replay_buffer
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
+from tf_agents.typing import types
 
 from tfa_ext._system import _versions
 from tfa_ext._tf import _graph
@@ -177,7 +179,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         return self._on_host(self._is_filled, [tf.TensorSpec([], tf.bool)])[0]
 
     @_graph.no_autograph
-    def update_priorities(self, keys: Any, priorities: Any) -> None:
+    def update_priorities(self, keys: types.TensorOrArray, priorities: types.TensorOrArray) -> None:
         """Sets the priorities of sampled items.
 
         Args:
@@ -195,7 +197,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
         self,
         sample_batch_size: int | None = None,
         num_steps: int | None = None,
-        num_parallel_calls: Any = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         """Makes an endless dataset of samples.
 
@@ -219,10 +221,10 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
 
     def _as_dataset(
         self,
-        sample_batch_size: Any = None,
-        num_steps: Any = None,
-        sequence_preprocess_fn: Any = None,
-        num_parallel_calls: Any = None,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        sequence_preprocess_fn: Callable[[Nest], Nest] | None = None,
+        num_parallel_calls: int | None = None,
     ) -> tf.data.Dataset:
         return datasets.endless_dataset(
             functools.partial(self._get_next, sample_batch_size, num_steps, True)
@@ -233,7 +235,10 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
 
     @_graph.no_autograph
     def _get_next(
-        self, sample_batch_size: Any = None, num_steps: Any = None, time_stacked: bool = True
+        self,
+        sample_batch_size: types.Int | None = None,
+        num_steps: types.Int | None = None,
+        time_stacked: bool = True,
     ) -> Any:
         if not time_stacked:
             raise NotImplementedError("time_stacked=False is not supported: use tf.unstack.")

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.replay_buffers import table
 from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
@@ -164,7 +165,9 @@ class SequenceReplayBuffer(base.Buffer):
             return self._sample_shape[0], self._fit.lengths[int(self._fitted())]
 
     @_graph.no_autograph
-    def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
+    def sample(
+        self, batch_size: types.Int | None = None, num_steps: int | None = None
+    ) -> tuple[Nest, Any]:
         """Draws windows with replacement, eagerly or inside a graph.
 
         A buffer with a `sample_shape` takes from that any size that is left out.
@@ -297,7 +300,9 @@ class SequenceReplayBuffer(base.Buffer):
             return num_steps or 1
         return 2 if self._episode_ends in PADDED else max(num_steps or 1, 2)
 
-    def _check_request(self, batch_size: Any, num_steps: Any) -> tuple[Any, Any]:
+    def _check_request(
+        self, batch_size: types.Int | None, num_steps: types.Int | None
+    ) -> tuple[Any, Any]:
         batch_size, num_steps = self._check_sizes(batch_size, num_steps)
         if max(num_steps or 1, self._span(num_steps)) > self._ring.max_length:
             raise ValueError(
@@ -330,7 +335,7 @@ class SequenceReplayBuffer(base.Buffer):
             return tf.constant(False)
         return self._starts(num_steps, self._ring.head.read_value())[1] > 0
 
-    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+    def _sample(self, batch_size: types.Int | None, num_steps: int | None) -> tuple[Nest, Any]:
         ring = self._ring
         start_list = self._start_list(self._span(num_steps))
 
@@ -383,11 +388,11 @@ class SequenceReplayBuffer(base.Buffer):
         )
         return [_graph.check(head > 0, empty), _graph.check(has_start | (head <= 0), unusable)]
 
-    def _one_pass(self, batch_size: Any, num_steps: Any) -> Any:
+    def _one_pass(self, batch_size: types.Int | None, num_steps: types.Int | None) -> Any:
         ring_pass = one_pass.RingPass(
             self._ring, self._access, self._window_shift, self._drop_remainder
         )
-        if self._episode_ends == "cross" or (num_steps or 1) == 1:
+        if self._episode_ends == "cross" or num_steps is None or num_steps == 1:
             return ring_pass.across_episodes(batch_size, num_steps)
         # A batch ends with the buffer's windows, but padding has no end.
         super()._check_request(None, num_steps)

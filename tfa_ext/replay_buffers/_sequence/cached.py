@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _graph
@@ -49,7 +50,9 @@ class CachedBuffer(SequenceReplayBuffer):
         self._cache = lambda: (cache, drawn)
 
     @_graph.no_autograph
-    def sample(self, batch_size: Any = None, num_steps: int | None = None) -> tuple[Nest, Any]:
+    def sample(
+        self, batch_size: types.Int | None = None, num_steps: int | None = None
+    ) -> tuple[Nest, Any]:
         size, length = self._check_request(*self._or_own_shape(batch_size, num_steps))
         if length != self._entry_length:
             return super().sample(size, length)

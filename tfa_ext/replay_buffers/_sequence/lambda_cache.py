@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext import shapes
 from tfa_ext._system import _defaults
@@ -324,7 +325,7 @@ class LambdaReturnCache(tf.Module):
         # A NaN is left for the loss to show.
         return tf.where(counts > 0, tf.where(tf.math.is_finite(weights), weights, 1.0), 0.0)
 
-    def _sample(self, batch_size: Any) -> CacheSample:
+    def _sample(self, batch_size: types.Int) -> CacheSample:
         origins, columns, returns, valid = self._entries.draw(batch_size, self._random)
         rows = self._ring.read(
             origins[:, None], columns[:, None] + np.arange(self._num_steps, dtype=np.int64)

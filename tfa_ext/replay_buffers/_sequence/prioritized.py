@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import gin
 import numpy as np
 import tensorflow as tf
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -141,7 +142,7 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         self._header.layout["priority_exponent"] = self._priority_exponent
 
     @_graph.no_autograph
-    def update_priorities(self, keys: Any, priorities: Any) -> None:
+    def update_priorities(self, keys: types.TensorOrArray, priorities: types.TensorOrArray) -> None:
         """Sets the priorities of sampled windows.
 
         A window that was drawn before all its rows had come keeps at least about the buffer's
@@ -220,7 +221,7 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         self._weigh_new_rows()
         return (self._tree.total() > 0) & ((num_steps or 1) <= self._ring.max_length)
 
-    def _sample(self, batch_size: Any, num_steps: int | None) -> tuple[Nest, Any]:
+    def _sample(self, batch_size: types.Int, num_steps: int | None) -> tuple[Nest, Any]:
         ring = self._ring
         head = self._weigh_new_rows()
         total = self._tree.total()
@@ -246,7 +247,9 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         super()._forget(wipe)
 
 
-def keys_and_priorities(keys: Any, priorities: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def keys_and_priorities(
+    keys: types.TensorOrArray, priorities: types.TensorOrArray
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Both as vectors, of int64 and float32."""
     keys = tf.convert_to_tensor(keys, tf.int64)
     priorities = tf.convert_to_tensor(priorities, dtype_hint=tf.float32)

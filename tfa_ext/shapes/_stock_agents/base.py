@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext.shapes import _batching
 
@@ -26,7 +27,11 @@ class Adapter(_batching.AnyOuterDims):
         return super()
 
     def _call_on_sequences(
-        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+        self,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
+        **kwargs: Any,
     ) -> LossInfo:
         token = _BATCH.set((self, experience))
         try:

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_agents.agents.dqn.dqn_agent import DqnLossInfo
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -20,7 +21,11 @@ class Dqn(base.Adapter):
     _gamma: Any
 
     def _call_on_sequences(
-        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+        self,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
+        **kwargs: Any,
     ) -> LossInfo:
         skipped = tf.pad(~_batching.valid_mask(experience)[:, :-1], [[0, 0], [0, 1]])
         step_type = _graph.where(skipped, _padding.LAST, experience.step_type)
@@ -118,20 +123,22 @@ class Ddpg(ActorCritic):
     def actor_loss(self, *args: Any, **options: Any) -> tf.Tensor:
         """The stock loss. Within `train` and `loss` it covers the real transitions alone."""
 
-        def loss(time_steps: TimeStep, weights: Any = None, *rest: Any, **others: Any) -> tf.Tensor:
+        def loss(
+            time_steps: TimeStep, weights: types.Tensor | None = None, *rest: Any, **others: Any
+        ) -> tf.Tensor:
             weights = for_ddpg_actor(weights, self.action_spec)
             return self._stock.actor_loss(time_steps, weights, *rest, **others)
 
         return self._without_padding(loss, args, options)
 
 
-def for_ddpg_actor(weights: Any, action_spec: Nest) -> Any:
+def for_ddpg_actor(weights: types.Tensor | None, action_spec: Nest) -> Any:
     """Stock's actor loss is `[B, ...action]`, so `[B]` weights would land on the action's axis."""
     rank = tf.nest.flatten(action_spec)[0].shape.rank
     return None if weights is None else tf.reshape(weights, [-1] + [1] * rank)
 
 
-def _per_sequence(agent: Any, weights: Any, valid: tf.Tensor) -> tf.Tensor:
+def _per_sequence(agent: Any, weights: types.Tensor | None, valid: tf.Tensor) -> tf.Tensor:
     if weights is not None and weights.shape.rank > 1:
         raise ValueError(f"{type(agent).__name__} takes one weight for each sequence, [B].")
     return tf.ones(tf.shape(valid)[:1]) * (1.0 if weights is None else weights)

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 from tf_agents.utils import common, value_ops
 
 from tfa_ext._tf import _graph
@@ -29,7 +30,11 @@ class Cloning(base.Adapter):
         return 1 if self._takes_single_rows else 0
 
     def _call_on_sequences(
-        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+        self,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
+        **kwargs: Any,
     ) -> LossInfo:
         weights = _per_row(weights) * base.mean_weights(~_is_boundary(experience))
         if self._takes_single_rows:
@@ -41,7 +46,11 @@ class Cloning(base.Adapter):
 
 class _OnPolicy(base.Adapter):
     def _call_on_sequences(
-        self, method: Callable[..., LossInfo], experience: Trajectory, weights: Any, **kwargs: Any
+        self,
+        method: Callable[..., LossInfo],
+        experience: Trajectory,
+        weights: types.Tensor | None,
+        **kwargs: Any,
     ) -> LossInfo:
         return super()._call_on_sequences(method, experience, _per_row(weights), **kwargs)
 
@@ -67,12 +76,12 @@ class Reinforce(_OnPolicy):
 
     def policy_gradient_loss(
         self,
-        actions_distribution: Any,
+        actions_distribution: types.Distribution,
         actions: Nest,
         is_boundary: tf.Tensor,
         returns: tf.Tensor,
         num_episodes: Any,
-        weights: Any = None,
+        weights: types.Tensor | None = None,
     ) -> tf.Tensor:
         """The stock loss. Within `train`, padding has no part in normalising `returns`."""
         stored = self._stored_rows()
@@ -83,7 +92,7 @@ class Reinforce(_OnPolicy):
         )
 
     def entropy_regularization_loss(
-        self, actions_distribution: Any, weights: Any = None
+        self, actions_distribution: types.Distribution, weights: types.Tensor | None = None
     ) -> tf.Tensor:
         """The stock loss. Within `train`, its mean leaves out the padding."""
         weights = self._for_stored_rows(weights)
@@ -101,9 +110,9 @@ class Ppo(_OnPolicy):
         self, next_time_steps: TimeStep, value_preds: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The stock results. Where an episode was cut off, they end in its last row's value."""
-        types = next_time_steps.step_type
-        following = tf.concat([types[:, 1:], types[:, -1:]], axis=1)
-        is_cut = tf.equal(types, _padding.MID) & tf.equal(following, _padding.FIRST)
+        kinds = next_time_steps.step_type
+        following = tf.concat([kinds[:, 1:], kinds[:, -1:]], axis=1)
+        is_cut = tf.equal(kinds, _padding.MID) & tf.equal(following, _padding.FIRST)
         stopped = next_time_steps._replace(
             discount=_graph.where(is_cut, 0, next_time_steps.discount)
         )
@@ -181,7 +190,7 @@ def _is_boundary(rows: Trajectory) -> tf.Tensor:
     )
 
 
-def _per_row(weights: Any) -> tf.Tensor:
+def _per_row(weights: types.Tensor | None) -> tf.Tensor:
     """Weights that broadcast to `[B, T]`. Stock would lay `[B]` weights along time."""
     if weights is None:
         return tf.constant(1.0)

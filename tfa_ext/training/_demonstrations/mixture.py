@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -20,7 +21,7 @@ class Share:
         self.cloning = cloning
         self.count = _graph.local_variable("demonstrations", 0, tf.int64)
 
-    def cloning_weights(self, batch_size: Any) -> tf.Tensor:
+    def cloning_weights(self, batch_size: types.Int) -> tf.Tensor:
         return tf.where(tf.range(batch_size, dtype=tf.int64) < self.count, self.cloning, 0.0)
 
 

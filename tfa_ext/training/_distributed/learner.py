@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tf_agents.specs import tensor_spec
+from tf_agents.typing import types
 
 from tfa_ext._system import _threads
 from tfa_ext._tf._graph import Nest
@@ -146,7 +147,9 @@ class _Learning:
         size = self._settings.batch_size
         return _threads.in_background(lambda: self._buffer.sample(size))
 
-    def _train_on(self, experience: Nest, weights: Any = None) -> tuple[tf.Tensor, Any]:
+    def _train_on(
+        self, experience: Nest, weights: types.Tensor | None = None
+    ) -> tuple[tf.Tensor, Any]:
         components = self._components
         self.updates.assign_add(1)
         return learners.train_on(components.parts.agent, components.prepare(experience), weights)

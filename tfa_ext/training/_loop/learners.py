@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import tensorflow as tf
 from tf_agents.agents import TFAgent
 from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph, _xla
 from tfa_ext._tf._graph import Nest
@@ -162,7 +163,7 @@ class ReplayLearner(Learner):
             self._buffer.update_priorities(info.keys, priorities)  # type: ignore[attr-defined]
         return loss
 
-    def _train_on(self, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
+    def _train_on(self, experience: Nest, weights: types.Tensor | None) -> tuple[tf.Tensor, Any]:
         return train_on(self._agent, self._prepare(experience), weights)
 
 
@@ -170,7 +171,9 @@ def weights_of(info: Any) -> tf.Tensor | None:
     return info.weights if isinstance(info, PrioritizedInfo) else None
 
 
-def train_on(agent: TFAgent, experience: Nest, weights: Any) -> tuple[tf.Tensor, Any]:
+def train_on(
+    agent: TFAgent, experience: Nest, weights: types.Tensor | None
+) -> tuple[tf.Tensor, Any]:
     """The loss and, where there are importance weights, the new priorities."""
     loss, extra = agent.train(experience, weights=weights)
     if weights is None:

@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import PolicyStep, TimeStep
+from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -31,7 +32,9 @@ class HistoryPolicy(TFPolicy):
         )
         self._policy = policy
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         state, action = policy_state
         blank = history.no_action(self.action_spec)
         step = self._policy.action(history.extended(time_step, action, blank), state, seed)
@@ -62,6 +65,8 @@ class DecodingPolicy(TFPolicy):
 
         self._decode = decode
 
-    def _action(self, time_step: TimeStep, policy_state: Nest, seed: Any = None) -> PolicyStep:
+    def _action(
+        self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
+    ) -> PolicyStep:
         step = self._policy.action(time_step, policy_state, seed)
         return PolicyStep(self._decode(step.action), step.state, ())
