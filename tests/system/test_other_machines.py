@@ -98,7 +98,7 @@ def test_nothing_is_compiled_under_noxla_or_on_a_device_without_it(has_xla, sett
     monkeypatch.setattr(_xla, "_works", lambda: has_xla)
     sizes = {"rnn_sizes": (4,), "cell": "lru", "warmup_steps": 20, "eval_episodes": 1}
     with Run("recurrent_dqn", "CartPole-P", verbose=False, **sizes, **settings) as run:
-        assert run.learn(100).agent.train_step_counter > 0
+        assert run.learn(300).agent.train_step_counter > 0
 
 
 def test_a_windows_path_needs_no_link():
