@@ -74,6 +74,11 @@ class RecurrentDqn(Recurrent):
     epsilon_updates = 280
     value_rescaling = False
 
+    @staticmethod
+    def duels(heads: int | None) -> bool:
+        """Bands move all of a plain head's actions together, the untried ones too."""
+        return heads is not None
+
 
 class RecurrentSac(Recurrent):
     gamma = 0.97

@@ -33,7 +33,8 @@ class RecurrentQNetwork(MemoryNetwork):
         `'tally'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN cell: its class,
         `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
-      dueling: Whether values are a state value plus centred advantages.
+      dueling: Whether values are a state value plus centred advantages. By default they are with
+        `heads`: otherwise untried actions rise with the rest, and targets can run away on them.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
@@ -59,7 +60,7 @@ class RecurrentQNetwork(MemoryNetwork):
         rnn_size: int | Sequence[int] | None = None,
         cell: LayerSource = _defaults.Memory.cell,
         output_fc_layer_params: Sequence[int] | None = _defaults.Memory.hidden_sizes,
-        dueling: bool = False,
+        dueling: bool | None = None,
         *,
         name: str = "RecurrentQNetwork",
         encoder: LayerSource | None = None,
@@ -77,7 +78,7 @@ class RecurrentQNetwork(MemoryNetwork):
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)
-        self._dueling = dueling
+        self._dueling = _defaults.RecurrentDqn.duels(heads) if dueling is None else dueling
         self._memory = memory
         self.heads = heads
         self._heads = () if heads is None else (heads,)
@@ -87,7 +88,7 @@ class RecurrentQNetwork(MemoryNetwork):
             output_fc_layer_params,
             self._num_actions,
             heads,
-            dueling,
+            self._dueling,
             layer_norm,
         )
         self._guard_restores()

@@ -47,6 +47,12 @@ def test_targets_follow_the_other_settings(agent):
     assert chosen(agent, gamma=0.5, shorter_gammas=()).shorter_gammas == ()
 
 
+def test_the_head_duels_where_there_are_bands():
+    assert chosen().dueling
+    assert not chosen(shorter_gammas=()).dueling
+    assert not chosen(dueling=False).dueling
+
+
 def test_a_subclass_keeps_its_own_sequences():
     @dataclasses.dataclass(frozen=True)
     class Short(presets.RecurrentDqn):

@@ -283,7 +283,9 @@ class RecurrentDqn(_Recurrent, QLearning):
         may_change=True,
         topic=EXPLORATION,
     )
-    dueling: bool = setting(False, "use a duelling head", topic=NETWORK)
+    dueling: bool | None = setting(
+        None, "use a duelling head; by default, if there are shorter_gammas", topic=NETWORK
+    )
     value_rescaling: bool = setting(
         _DQN.value_rescaling, "learn R2D2's squashed values", topic=LEARNING
     )
@@ -293,6 +295,10 @@ class RecurrentDqn(_Recurrent, QLearning):
     _epsilon_updates: ClassVar = _DQN.epsilon_updates
     # Overlapping windows hold an episode's first steps less often, which are then learned late.
     _short: ClassVar = _ShortWindows(batch_size=32, sequence_length=16, burn_in=4, stride=16)
+
+    def resolved(self) -> "RecurrentDqn":
+        known = super().resolved()
+        return known._or_else(dueling=_DQN.duels(known._heads()))
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, networks
