@@ -75,9 +75,17 @@ class RecurrentDqn(Recurrent):
     value_rescaling = False
 
     @staticmethod
-    def duels(heads: int | None) -> bool:
-        """Bands move all of a plain head's actions together, the untried ones too."""
-        return heads is not None
+    def duels(heads: int | None, actions: int) -> bool:
+        """Among many actions, bands let the untried ones win by their noise and raise the targets.
+
+        Past ten, an action's output in the last band learns more from its own few steps than from
+        all others. With fewer, a plain head learns sooner.
+        """
+        return heads is not None and actions > 10
+
+    @classmethod
+    def advantage_penalty(cls, heads: int | None, actions: int) -> float:
+        return 1.0 if cls.duels(heads, actions) else 0.0
 
 
 class RecurrentSac(Recurrent):

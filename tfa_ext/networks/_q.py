@@ -34,7 +34,7 @@ class RecurrentQNetwork(MemoryNetwork):
         `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       dueling: Whether values are a state value plus centred advantages. By default they are with
-        `heads`: otherwise untried actions rise with the rest, and targets can run away on them.
+        `heads` and over ten actions, where targets could otherwise run away on untried ones.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
@@ -78,7 +78,9 @@ class RecurrentQNetwork(MemoryNetwork):
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)
-        self._dueling = _defaults.RecurrentDqn.duels(heads) if dueling is None else dueling
+        if dueling is None:
+            dueling = _defaults.RecurrentDqn.duels(heads, self._num_actions)
+        self._dueling = dueling
         self._memory = memory
         self.heads = heads
         self._heads = () if heads is None else (heads,)
@@ -88,7 +90,7 @@ class RecurrentQNetwork(MemoryNetwork):
             output_fc_layer_params,
             self._num_actions,
             heads,
-            self._dueling,
+            dueling,
             layer_norm,
         )
         self._guard_restores()

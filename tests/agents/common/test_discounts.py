@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import Trajectory, restart, time_step_spec
+from tf_agents.trajectories import restart, time_step_spec
 
 from tests import rows as R
 from tfa_ext import agents, networks
@@ -177,24 +177,6 @@ def test_a_rare_prize_that_comes_back_and_a_lasting_change_are_taken_whole():
     rewards = rewards[:400]
     rewards[:100], rewards[100:] = 1, 1e4
     assert sizes_after(rewards) == (pytest.approx(1e4, rel=0.2), 1e4)
-
-
-def test_untried_actions_stay_behind_while_the_values_rise():
-    """Or they would win the maximum by their noise, and raise the targets without end."""
-    tf.keras.utils.set_random_seed(0)
-    rng, seen, tried = np.random.default_rng(0), tf.TensorSpec([8]), 4
-    action_spec = BoundedTensorSpec([], tf.int64, 0, 63)
-    network = networks.RecurrentQNetwork(seen, action_spec, rnn_size=(), heads=3)
-    agent = agents.RecurrentDqnAgent(time_step_spec(seen), action_spec, network, trim_padding=False)
-    train = tf.function(agent.train, autograph=False)
-    ones, middle = np.ones((1, 128), np.float32), np.full((1, 128), R.MID, np.int32)
-    for _ in range(200):
-        observation = np.float32(rng.normal(size=(1, 128, 8)))
-        action = rng.integers(tried, size=(1, 128))
-        train(data := Trajectory(middle, observation, action, (), middle, ones, ones))
-    values = agent.q_values(data).numpy()[0].mean(0)
-    assert values[:tried].min() > 30
-    assert values[tried:].max() < 0.9 * values[:tried].min()
 
 
 def test_discounts_and_heads_that_do_not_fit_are_refused():

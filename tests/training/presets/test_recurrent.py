@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 
 import gym
 import numpy as np
@@ -47,12 +48,6 @@ def test_targets_follow_the_other_settings(agent):
     assert chosen(agent, gamma=0.5, shorter_gammas=()).shorter_gammas == ()
 
 
-def test_the_head_duels_where_there_are_bands():
-    assert chosen().dueling
-    assert not chosen(shorter_gammas=()).dueling
-    assert not chosen(dueling=False).dueling
-
-
 def test_a_subclass_keeps_its_own_sequences():
     @dataclasses.dataclass(frozen=True)
     class Short(presets.RecurrentDqn):
@@ -60,6 +55,34 @@ def test_a_subclass_keeps_its_own_sequences():
         packed: bool = True
 
     assert (chosen(Short).sequence_length, chosen(Short).stride) == (40, 40)
+
+
+class ManyActions(gym.Env):
+    action_space, observation_space = gym.spaces.Discrete(11), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0
+
+    def step(self, action):
+        return 1, float(action), True, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "expected"),
+    [
+        (ManyActions, {}, (True, 1)),
+        (ManyActions, {"dueling": False, "advantage_penalty": 0}, (False, 0)),
+        (ManyActions, {"shorter_gammas": ()}, (False, 0)),
+        ("CartPole-P", {}, (False, 0)),
+    ],
+)
+def test_a_folder_stores_what_the_number_of_actions_decided(env, given, expected, tmp_path):
+    for _ in ("new", "resumed"):
+        with Run("recurrent_dqn", env, tmp_path, rnn_sizes=(), verbose=False, **given) as run:
+            run.save()
+            assert (run.agent._q_network._dueling, run.agent._advantage_penalty) == expected
+        stored = json.loads((tmp_path / "config.json").read_text())["settings"]
+        assert (stored["dueling"], stored["advantage_penalty"]) == expected
 
 
 class Glitching(gym.Env):

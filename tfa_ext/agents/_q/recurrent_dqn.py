@@ -56,6 +56,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         that lacks `heads=len(shorter_gammas) + 1`.
       normalize_values: Whether each band is learned in units of its own running size, so that
         the scale of the rewards does not matter. By default it is, unless rewards are scaled.
+      advantage_penalty: The weight of a loss on the variance between actions in each band but the
+        first, which keeps a seldom tried action near the others. By default it is 1 with bands and
+        over ten actions, and else 0.
       burn_in: The rows that only warm up the state, in a window that does not open an episode.
       trim_padding: Whether an update skips the columns that are all padding. By default it does,
         except on the batches of `make_buffer`, whose fixed shape is faster. Under XLA it cannot.
@@ -119,6 +122,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
         cloning: imitation.Cloning = 0.0,
+        advantage_penalty: float | None = None,
     ) -> None:
         tf.Module.__init__(self, name=name)
         base.check_range("burn_in", burn_in, 0)
@@ -132,6 +136,15 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             normalize=normalize_values,
             rescale=value_rescaling,
         )
+        heads = self._horizons.heads
+        if advantage_penalty is None:
+            advantage_penalty = _OWN.advantage_penalty(heads, _actions.count(action_spec))
+        base.check_range("advantage_penalty", advantage_penalty, 0)
+        if advantage_penalty and not heads:
+            raise ValueError(
+                "advantage_penalty has no effect without shorter_gammas. Leave it out."
+            )
+        self._advantage_penalty = advantage_penalty
         self._burn_in = burn_in
         self._cloning = imitation.checked(cloning)
         self._trim_padding = trim_padding
@@ -176,6 +189,11 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         taken = self._taken(values, rows)[..., :-1]
         pairs = zip(tf.unstack(targets, horizons.count), tf.unstack(taken, horizons.count))
         loss = window.mean(tf.add_n([self._td_errors_loss_fn(*pair) for pair in pairs]))
+        if self._advantage_penalty:
+            later = values[1:, :, :-1]
+            advantages = later - tf.reduce_mean(later, axis=-1, keepdims=True)
+            variances = tf.reduce_mean(advantages * advantages, axis=-1)
+            loss += self._advantage_penalty * window.mean(tf.reduce_sum(variances, axis=0))
         if self._cloning:
             # Like the TD errors, they are in the units that the network learns.
             total, unit = (tf.reduce_sum(horizons.sized(v), 0) for v in (values, 0 * values + 1))

@@ -185,6 +185,10 @@ class Preset:
         """
         return kind(**arguments)
 
+    def _for_actions(self, action_spec: Any) -> "Preset":
+        """Fills in the defaults that depend on the task, so that its folder stores them."""
+        return self
+
 
 @dataclasses.dataclass(frozen=True)
 class Compiled(Preset):

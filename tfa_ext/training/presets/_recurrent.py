@@ -284,7 +284,17 @@ class RecurrentDqn(_Recurrent, QLearning):
         topic=EXPLORATION,
     )
     dueling: bool | None = setting(
-        None, "use a duelling head; by default, if there are shorter_gammas", topic=NETWORK
+        None,
+        "use a duelling head; by default, with shorter_gammas and over ten actions",
+        topic=NETWORK,
+    )
+    advantage_penalty: float | None = setting(
+        None,
+        "weight of a loss on the variance between actions in the later bands; by default 1 with "
+        "over ten actions, and else 0",
+        low=0,
+        needs=("shorter_gammas", lambda p: p.shorter_gammas or not p.advantage_penalty),
+        topic=LEARNING,
     )
     value_rescaling: bool = setting(
         _DQN.value_rescaling, "learn R2D2's squashed values", topic=LEARNING
@@ -296,9 +306,13 @@ class RecurrentDqn(_Recurrent, QLearning):
     # Overlapping windows hold an episode's first steps less often, which are then learned late.
     _short: ClassVar = _ShortWindows(batch_size=32, sequence_length=16, burn_in=4, stride=16)
 
-    def resolved(self) -> "RecurrentDqn":
-        known = super().resolved()
-        return known._or_else(dueling=_DQN.duels(known._heads()))
+    def _for_actions(self, action_spec: Any) -> "RecurrentDqn":
+        from tfa_ext._tf import _actions
+
+        shape = self._heads(), _actions.count(action_spec)
+        return self._or_else(
+            dueling=_DQN.duels(*shape), advantage_penalty=_DQN.advantage_penalty(*shape)
+        )
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, networks
@@ -318,6 +332,7 @@ class RecurrentDqn(_Recurrent, QLearning):
             observation_and_action_constraint_splitter=context.splitter,
             epsilon_greedy=epsilon,
             value_rescaling=self.value_rescaling,
+            advantage_penalty=self.advantage_penalty,
             **self._agent_arguments(context),
         )
         return self._parts(agent, context, metrics={"epsilon": epsilon})
