@@ -66,8 +66,6 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         values.update(action_record=False, longest_sequence=values.get("sequence_length"))
         if values["lambda_"] is not None:
             values["n_step"] = None
-    if built_in == "recurrent_dqn":
-        values["advantage_penalty"] = 0.0
     return dataclasses.replace(
         config, settings=values, recodes_actions=recodes_actions, unsettled=frozenset(unsettled)
     )

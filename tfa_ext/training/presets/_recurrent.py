@@ -293,6 +293,7 @@ class RecurrentDqn(_Recurrent, QLearning):
         "weight of a loss on the variance between actions in the later bands; by default 1 with "
         "over ten actions, and else 0",
         low=0,
+        absent=0.0,
         needs=("shorter_gammas", lambda p: p.shorter_gammas or not p.advantage_penalty),
         topic=LEARNING,
     )
