@@ -131,7 +131,7 @@ class RunComponents:
         if config.stored:
             settings = dataclasses.replace(settings, **migrations.settled(config.stored, batch))
         adapter = TaskAdapter(batch, settings, config.recodes_actions)
-        settings = settings._for_actions(tensor_spec.from_spec(adapter.env.action_spec()))
+        settings = settings._for_actions(adapter.env.action_spec())
         if isinstance(settings, Compiled):
             on_cpu = not tf.config.list_logical_devices("GPU")
             # On a CPU, XLA's convolutions cost more than the rest of compiling saves.
