@@ -2,7 +2,10 @@
 
 import gymnasium
 import numpy as np
+import tensorflow as tf
 from gymnasium import spaces
+
+from tfa_ext import networks
 
 
 class _Noise(gymnasium.Env):
@@ -51,3 +54,25 @@ class Masked(_Noise):
 class Shifted(_Noise):
     observation_space = spaces.Dict(level=spaces.Box(5, 9, (2,)))
     action_space = spaces.Discrete(3, start=2)
+
+
+class ManyActions(_Noise):
+    observation_space = spaces.Dict(level=spaces.Box(5, 9, (2,)))
+    action_space = spaces.Discrete(12)
+
+
+class Wide(_Noise):
+    observation_space = spaces.Dict(level=spaces.Box(5, 9, (130,)))
+
+
+class WithHead(networks.Encoder):
+    def call(self, observation):
+        return observation["level"]
+
+    def action_head(self, num_actions, sizes):
+        return _Head(num_actions)
+
+
+class _Head(tf.keras.layers.Dense):
+    def call(self, encoding, context):
+        return super().call(encoding) * tf.tanh(context[:, : self.units])
