@@ -92,6 +92,12 @@ def of_run(run):
     }
 
 
+def q_values(agent):
+    """An agent's action values in units of reward, for two short episodes."""
+    rows = fixed(agent.collect_data_spec._replace(policy_info=()), 2, STEPS)
+    return numbers(agent.q_values(rows._replace(step_type=tf.constant([[0, 1, 1, 1]] * 2))))
+
+
 def assert_alike(found, expected):
     assert found.keys() == expected.keys()
     for name, values in expected.items():

@@ -59,7 +59,8 @@ def test_a_buffer_goes_on_where_it_stopped(stored, name):
 
 def assert_opens_whole(run, source, name):
     expected = json.loads((source / "behaviour.json").read_text())[name]
-    probes.assert_alike(probes.of_run(run), expected)
+    values = {"q_values": probes.q_values(run.agent)} if "q_values" in expected else {}
+    probes.assert_alike({**probes.of_run(run), **values}, expected)
     if (source / name / "fingerprint.json").exists():
         expected = json.loads((source / name / "fingerprint.json").read_text())
         assert make.fingerprint(run) == pytest.approx(expected, rel=1e-6)
