@@ -12,12 +12,15 @@ if TYPE_CHECKING:
     from tfa_ext.environments._backends.gym_envs import GymnasiumWrapper
     from tfa_ext.environments._backends.tensor_task import Draws, TensorTask
     from tfa_ext.environments._loading import load
+    from tfa_ext.environments._tasks.operations import BaseStock, HeatingCurve
     from tfa_ext.environments._wrappers.action_masks import InfoMaskWrapper
     from tfa_ext.environments._wrappers.history import PreviousActionRewardWrapper
 
 __all__ = [
+    "BaseStock",
     "Draws",
     "GymnasiumWrapper",
+    "HeatingCurve",
     "InfoMaskWrapper",
     "PreviousActionRewardWrapper",
     "Task",
@@ -31,6 +34,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "_backends.gym_envs": ["GymnasiumWrapper"],
         "_backends.tensor_task": ["Draws", "TensorTask"],
         "_loading": ["load"],
+        "_tasks.operations": ["BaseStock", "HeatingCurve"],
         "_wrappers.action_masks": ["InfoMaskWrapper"],
         "_wrappers.history": ["PreviousActionRewardWrapper"],
     },

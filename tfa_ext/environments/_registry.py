@@ -38,6 +38,8 @@ BUILT_IN = {
     "ActiveTMaze-v0": _Entry("_tasks.memory:ActiveTMaze"),
     "LookUp-v0": _Entry("_tasks.recall:LookUp"),
     "ShellGame-v0": _Entry("_tasks.recall:ShellGame"),
+    "Inventory-v0": _Entry("_tasks.operations:inventory"),
+    "Heating-v0": _Entry("_tasks.operations:heating"),
     "tf/Alternation-v0": _Entry("_tasks.tf_memory:Alternation"),
     "tf/CartPole-v1": _Entry("_tasks.tf_control:CartPole"),
     "tf/CartPole-P": _Entry("_tasks.tf_control:cartpole_positions"),

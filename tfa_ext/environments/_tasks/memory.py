@@ -31,20 +31,33 @@ def checked_length(length: Any) -> int:
     return int(length)
 
 
-class _HeldCue(gym.Env):
+class Seeded(gym.Env):
+    """A task with NumPy's default generator, as in gymnasium. `_begin` starts an episode."""
+
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng()
+
+    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+        self._steps = 0
+        return self._begin()
+
+    def _begin(self) -> np.ndarray:
+        raise NotImplementedError
+
+
+class _HeldCue(Seeded):
     """The first observation shows a cue of ±1, and the action at step `length + 1` needs it."""
 
     observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
 
     def __init__(self, length: int) -> None:
-        self._length: int = checked_length(length)
-        self._rng: np.random.Generator = np.random.default_rng()
+        super().__init__()
+        self._length = checked_length(length)
 
-    def _begin(self, seed: int | None) -> None:
-        if seed is not None:
-            self._rng = np.random.default_rng(seed)
+    def _draw_cue(self) -> None:
         self._cue = 1 if self._rng.random() < 0.5 else -1
-        self._steps = 0
 
 
 class MemoryChain(_HeldCue):
@@ -58,8 +71,8 @@ class MemoryChain(_HeldCue):
     def __init__(self, length: int = 100) -> None:
         super().__init__(length)
 
-    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
-        self._begin(seed)
+    def _begin(self) -> np.ndarray:
+        self._draw_cue()
         return np.array((1, self._cue), np.float32)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, dict[str, Any]]:
@@ -82,8 +95,8 @@ class TMaze(_HeldCue):
     def __init__(self, length: int = 250) -> None:
         super().__init__(length)
 
-    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
-        self._begin(seed)
+    def _begin(self) -> np.ndarray:
+        self._draw_cue()
         self._x = self._y = 0
         return np.array((0, self._cue), np.float32)
 
@@ -106,8 +119,8 @@ class ActiveTMaze(TMaze):
     An episode has two steps more for that, and the pace is counted from them.
     """
 
-    def reset(self, *, seed: int | None = None, **_: Any) -> np.ndarray:
-        super().reset(seed=seed)
+    def _begin(self) -> np.ndarray:
+        super()._begin()
         return np.zeros(2, np.float32)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, dict[str, Any]]:

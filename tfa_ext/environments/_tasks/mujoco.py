@@ -1,4 +1,4 @@
-"""MuJoCo's tasks with positions or velocities only, as `envpool/HalfCheetah-P` and `-V`."""
+"""EnvPool's tasks with positions or velocities only, as `envpool/HalfCheetah-P` and `-V`."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Part(NamedTuple):
 
     whole: str
     size: int
-    kept: slice
+    kept: slice | list[int]
 
 
 PARTS = {
@@ -29,3 +29,5 @@ PARTS = {
     for name, (positions, velocities, size) in _POSITIONS_VELOCITIES_ALL.items()
     for letter, kept in (("P", slice(positions)), ("V", slice(positions, positions + velocities)))
 }
+# Its place and angle, and whether each leg touches the ground.
+PARTS["LunarLander-P"] = Part("LunarLander-v3", 8, [0, 1, 4, 6, 7])

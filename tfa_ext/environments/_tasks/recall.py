@@ -6,27 +6,12 @@ from typing import Any
 import gym
 import numpy as np
 
-from tfa_ext.environments._tasks.memory import checked_length
+from tfa_ext.environments._tasks.memory import Seeded, checked_length
 
 _KEYS, _VALUES, _CUPS = 16, 4, 3
 
 
-class _Seeded(gym.Env):
-    def __init__(self, length: int) -> None:
-        self._length = checked_length(length)
-        self._rng = np.random.default_rng()
-
-    def reset(self, *, seed: int | None = None, **_: Any) -> Any:
-        if seed is not None:
-            self._rng = np.random.default_rng(seed)
-        self._steps = 0
-        return self._begin()
-
-    def _begin(self) -> Any:
-        raise NotImplementedError
-
-
-class LookUp(_Seeded):
+class LookUp(Seeded):
     """Shows `length` of 16 keys, each with one of 4 values, and then asks for each in a new order.
 
     An observation is a key and its value, or a key and 4 for a question. An answer pays
@@ -37,7 +22,8 @@ class LookUp(_Seeded):
     action_space = gym.spaces.Discrete(_VALUES)
 
     def __init__(self, length: int = 8) -> None:
-        super().__init__(length)
+        super().__init__()
+        self._length = checked_length(length)
         if length > _KEYS:
             raise ValueError(f"length must be at most {_KEYS}, the number of keys, not {length}.")
 
@@ -56,7 +42,7 @@ class LookUp(_Seeded):
         return np.array(self._shown[self._steps - ended]), float(reward), ended, {}
 
 
-class ShellGame(_Seeded):
+class ShellGame(Seeded):
     """A ball starts under the first of three cups, and each step shows which two are swapped.
 
     Naming its cup after the swap pays `1 / length`, so guessing returns a third. The last answer
@@ -68,7 +54,8 @@ class ShellGame(_Seeded):
     action_space = gym.spaces.Discrete(_CUPS)
 
     def __init__(self, length: int = 30) -> None:
-        super().__init__(length)
+        super().__init__()
+        self._length = checked_length(length)
 
     def _begin(self) -> Any:
         self._ball = 0
