@@ -8,10 +8,10 @@ from PIL import Image
 
 import tfa_ext
 from tests.commands import call, output_of
+from tfa_ext._system._setting import settings_of
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.training import _config
 from tfa_ext.training._storage import records
-from tfa_ext.training.presets._setting import settings_of
 
 QUICK = ["--warmup_steps=50", "--eval_interval=100", "--buffer_size=2000", "--steps=400"]
 WALK = ["--agent=dqn", "--env=tests.toy_envs:Walk", *QUICK, "--noxla"]

@@ -6,9 +6,9 @@ from typing import Any
 
 from absl import flags
 
+from tfa_ext._system._setting import Setting, settings_of
 from tfa_ext.environments import _registry
 from tfa_ext.training import _config
-from tfa_ext.training.presets._setting import Setting, settings_of
 
 
 class SettingFlags:

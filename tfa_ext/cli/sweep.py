@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from tfa_ext._system import _signals, _threads
+from tfa_ext._system._setting import settings_of
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.training import _config
 from tfa_ext.training._storage import files, records
-from tfa_ext.training.presets._setting import settings_of
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_list(

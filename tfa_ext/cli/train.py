@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from tfa_ext import training
-from tfa_ext._system import _threads
+from tfa_ext._system import _setting, _threads
+from tfa_ext._system._setting import settings_of
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.environments import _registry
 from tfa_ext.reports import _kept
 from tfa_ext.training import _config, presets
 from tfa_ext.training._storage import files, records
-from tfa_ext.training.presets import _setting
-from tfa_ext.training.presets._setting import settings_of
 
 if TYPE_CHECKING:
     from tfa_ext.training._trainer import Trainer

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tfa_ext._system._setting import settings_of
 from tfa_ext.training import _config
 from tfa_ext.training._storage import migrations, records
 from tfa_ext.training._storage.files import StoredConfig
 from tfa_ext.training._storage.records import EvalRow
-from tfa_ext.training.presets._setting import settings_of
 
 _NO_EFFECT_ON_LEARNING = (
     "env",

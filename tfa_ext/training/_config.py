@@ -13,13 +13,13 @@ from typing import Any
 
 from tfa_ext._system import _imports
 from tfa_ext._system._paths import absolute
+from tfa_ext._system._setting import settings_of
 from tfa_ext.environments import _registry
 from tfa_ext.training import _trust, presets
 from tfa_ext.training._storage import migrations
 from tfa_ext.training._storage.files import StoredConfig
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
-from tfa_ext.training.presets._setting import settings_of
 
 DEFAULT_AGENT = "recurrent_dqn"
 BUILT_IN: dict[str, type[presets.Preset]] = {

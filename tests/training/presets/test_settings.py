@@ -10,10 +10,10 @@ from tests.own_parts import Plain, Probe
 from tests.toy_envs import Walk
 from tfa_ext import environments
 from tfa_ext._system import _imports
+from tfa_ext._system._setting import settings_of
 from tfa_ext.environments.janggi import JanggiEnv
 from tfa_ext.training import _config, presets
 from tfa_ext.training._storage import files
-from tfa_ext.training.presets._setting import settings_of
 
 frozen = dataclasses.dataclass(frozen=True)
 

@@ -4,6 +4,7 @@ Subclass one, and give your class to `Run` or as `--agent=module:Class`. The com
 classes before they load TensorFlow, so each imports what it builds with inside `build`.
 """
 
+from tfa_ext._system._setting import document, setting
 from tfa_ext.training.presets._base import Preset
 from tfa_ext.training.presets._control import Ddpg, Sac, Td3
 from tfa_ext.training.presets._dqn import Dqn, DqnRnn
@@ -12,7 +13,6 @@ from tfa_ext.training.presets._off_policy import Replay
 from tfa_ext.training.presets._on_policy import A2c, Npg, Ppo, Reinforce, Rollouts, Trpo
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
 from tfa_ext.training.presets._recurrent import RecurrentDqn, RecurrentSac
-from tfa_ext.training.presets._setting import document, setting
 
 __all__ = [
     "A2c",

@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from tfa_ext._system._paths import absolute
-from tfa_ext.training.presets._parts import Context, Parts
-from tfa_ext.training.presets._setting import (
+from tfa_ext._system._setting import (
     EVALUATION,
     FIRST,
     LEARNING,
@@ -15,16 +14,16 @@ from tfa_ext.training.presets._setting import (
     SHOWN,
     TASK,
     Code,
+    Settings,
     setting,
-    settings_of,
 )
+from tfa_ext.training.presets._parts import Context, Parts
 
-_Self = TypeVar("_Self", bound="Preset")
 _SELF_PLAY = "self_play above 0", lambda preset: preset.self_play
 
 
 @dataclasses.dataclass(frozen=True)
-class Preset:
+class Preset(Settings):
     """The settings of every run, and the base of every preset.
 
     Most presets start from `Replay`, `Rollouts` or a built-in one.
@@ -136,29 +135,6 @@ class Preset:
     inner_names: ClassVar[Mapping[str, str]] = {}
     """The setting behind each argument of a buffer, for the buffer's errors to name."""
 
-    def __post_init__(self) -> None:
-        for name, rule in settings_of(type(self)).items():
-            object.__setattr__(self, name, rule.checked(getattr(self, name)))
-
-    def resolved(self: _Self) -> _Self:
-        """Gives a value to each setting that is `None` because it follows from others.
-
-        A run calls this once, and builds and stores the result.
-
-        Returns:
-          The preset with those values.
-
-        Raises:
-          ValueError: If the settings contradict each other.
-        """
-        return self
-
-    def _or_else(self: _Self, **values: Any) -> _Self:
-        """With `values` for those of the settings that are `None`."""
-        return dataclasses.replace(
-            self, **{k: v for k, v in values.items() if vars(self)[k] is None}
-        )
-
     def build(self, context: Context) -> Parts:
         """Builds the agent and its buffer. Each process of a run calls this once.
 
@@ -184,10 +160,6 @@ class Preset:
           The agent.
         """
         return kind(**arguments)
-
-    def _for_actions(self, action_spec: Any) -> "Preset":
-        """Fills in the defaults that depend on the task, so that its folder stores them."""
-        return self
 
 
 @dataclasses.dataclass(frozen=True)

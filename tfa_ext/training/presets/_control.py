@@ -5,9 +5,9 @@ import functools
 import math
 from typing import Any
 
+from tfa_ext._system._setting import EXPLORATION, LEARNING, NETWORK, Sizes, setting
 from tfa_ext.training.presets._off_policy import Replay
 from tfa_ext.training.presets._parts import Context, Parts
-from tfa_ext.training.presets._setting import EXPLORATION, LEARNING, NETWORK, Sizes, setting
 
 
 @dataclasses.dataclass(frozen=True)

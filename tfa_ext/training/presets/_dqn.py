@@ -5,11 +5,11 @@ import functools
 import math
 from typing import Any
 
+from tfa_ext._system._setting import LEARNING, NETWORK, REPLAY, Sizes, setting
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import Replay
 from tfa_ext.training.presets._parts import Context, Parts, input_spec
 from tfa_ext.training.presets._q_learning import QLearning, layer_norm_setting
-from tfa_ext.training.presets._setting import LEARNING, NETWORK, REPLAY, Sizes, setting
 
 
 @dataclasses.dataclass(frozen=True)

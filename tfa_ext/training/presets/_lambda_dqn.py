@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from tfa_ext._system import _defaults, _memory
+from tfa_ext._system._setting import LEARNING, NETWORK, REPLAY, Code, Sizes, setting
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
@@ -17,7 +18,6 @@ from tfa_ext.training.presets._q_learning import (
     layer_norm_setting,
     memory_setting,
 )
-from tfa_ext.training.presets._setting import LEARNING, NETWORK, REPLAY, Code, Sizes, setting
 
 _OWN, _CACHE, _PQN = _defaults.LambdaDqn, _defaults.Cache, _defaults.Pqn
 _MEDIAN = "priorities=median", lambda preset: preset.priorities == "median"

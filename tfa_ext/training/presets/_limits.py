@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfa_ext._system import _memory
+from tfa_ext._system._setting import settings_of
 from tfa_ext.training.presets._base import Preset
-from tfa_ext.training.presets._setting import settings_of
 
 # A float32 activation is held beside its gradient.
 _BYTES_A_UNIT = 8

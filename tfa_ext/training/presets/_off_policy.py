@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
 from tfa_ext._system._paths import absolute
+from tfa_ext._system._setting import LEARNING, REPLAY, RUNNING, SHOWN, setting
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
-from tfa_ext.training.presets._setting import LEARNING, REPLAY, RUNNING, SHOWN, setting
 from tfa_ext.training.presets._values import ValueLearning
 
 _HER = "her", lambda preset: preset.her

@@ -5,11 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults as defaults
-from tfa_ext.training.presets import _limits
-from tfa_ext.training.presets._base import Compiled, Preset
-from tfa_ext.training.presets._parts import Context, LoopOptions, Parts, mask_argument
-from tfa_ext.training.presets._q_learning import WITH_MEMORY, memory_setting
-from tfa_ext.training.presets._setting import (
+from tfa_ext._system._setting import (
     EXPLORATION,
     LEARNING,
     NETWORK,
@@ -19,6 +15,10 @@ from tfa_ext.training.presets._setting import (
     setting,
     settings_of,
 )
+from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets._base import Compiled, Preset
+from tfa_ext.training.presets._parts import Context, LoopOptions, Parts, mask_argument
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, memory_setting
 
 _SHARED, _NATURAL = defaults.OnPolicy, defaults.NaturalGradient
 # No gradient crosses a rollout's ends, so it is long. Sums of many later rewards would drown the

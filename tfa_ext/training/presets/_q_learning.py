@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
+from tfa_ext._system._setting import EXPLORATION, FIRST, NETWORK, Sizes, setting
 from tfa_ext.training.presets._parts import Context, input_spec
-from tfa_ext.training.presets._setting import EXPLORATION, FIRST, NETWORK, Sizes, setting
 from tfa_ext.training.presets._values import ValueLearning
 
 WITH_MEMORY = "rnn_sizes", lambda preset: preset.rnn_sizes

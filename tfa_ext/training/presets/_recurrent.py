@@ -6,11 +6,7 @@ import math
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from tfa_ext._system import _defaults
-from tfa_ext.training.presets._base import Compiled
-from tfa_ext.training.presets._off_policy import Replay
-from tfa_ext.training.presets._parts import Context, Parts, input_spec, mask_argument
-from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning
-from tfa_ext.training.presets._setting import (
+from tfa_ext._system._setting import (
     EXPLORATION,
     LEARNING,
     NETWORK,
@@ -19,6 +15,10 @@ from tfa_ext.training.presets._setting import (
     Sizes,
     setting,
 )
+from tfa_ext.training.presets._base import Compiled
+from tfa_ext.training.presets._off_policy import Replay
+from tfa_ext.training.presets._parts import Context, Parts, input_spec, mask_argument
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning
 
 _Self = TypeVar("_Self", bound="_Recurrent")
 _DQN, _SAC = _defaults.RecurrentDqn, _defaults.RecurrentSac

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tfa_ext._system import _defaults
+from tfa_ext._system._setting import LEARNING, NETWORK, TASK, Sizes, setting
 from tfa_ext.training.presets._base import Preset
 from tfa_ext.training.presets._parts import Context
-from tfa_ext.training.presets._setting import LEARNING, NETWORK, TASK, Sizes, setting
 
 
 @dataclasses.dataclass(frozen=True)

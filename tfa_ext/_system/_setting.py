@@ -1,4 +1,4 @@
-"""A preset's field: its type, its help, and the values that it may take."""
+"""A field of a config or a preset: its type, its help, and the values that it may take."""
 
 import copy
 import dataclasses
@@ -8,7 +8,7 @@ import numbers
 import types
 import typing
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 Sizes = tuple[int, ...]
 Code = str | Callable[..., Any]
@@ -147,6 +147,41 @@ class Setting:
         ):
             raise ValueError(f"{self.name} must be {self._allowed()}, not {value!r}.")
         return value
+
+
+_Self = TypeVar("_Self", bound="Settings")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Fields that are declared with `setting`, and checked as they are given."""
+
+    def __post_init__(self) -> None:
+        for name, rule in settings_of(type(self)).items():
+            object.__setattr__(self, name, rule.checked(getattr(self, name)))
+
+    def resolved(self: _Self) -> _Self:
+        """Gives a value to each setting that is `None` because it follows from others.
+
+        A run calls this once, and builds and stores the result.
+
+        Returns:
+          The settings with those values.
+
+        Raises:
+          ValueError: If the settings contradict each other.
+        """
+        return self
+
+    def _for_actions(self: _Self, action_spec: Any) -> _Self:
+        """Fills in the defaults that depend on the task, so that its folder stores them."""
+        return self
+
+    def _or_else(self: _Self, **values: Any) -> _Self:
+        """With `values` for those of the settings that are `None`."""
+        return dataclasses.replace(
+            self, **{k: v for k, v in values.items() if vars(self)[k] is None}
+        )
 
 
 def settings_of(preset: type) -> Mapping[str, Setting]:
