@@ -1,12 +1,15 @@
 """Environments that break their own contract, or ours."""
 
+import os
+import signal
 import sys
 
+import gym
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from tf_agents.environments import PyEnvironment
+from tf_agents.environments import PyEnvironment, suite_gym, wrappers
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories import restart, transition
 
@@ -253,3 +256,122 @@ def test_minatar_forgets_its_sticky_action_under_a_new_seed():
     play(env, 30, lambda t: 2)
     env.seed(0)
     np.testing.assert_array_equal(play(env, 5, lambda t: 1).observation, first)
+
+
+class Road(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 9, (2,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, changes_at=0, **changes):
+        self.resets, self.changes_at, self.changes = 0, changes_at, changes
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.resets += 1
+        if self.resets == self.changes_at:
+            vars(self).update(self.changes)
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(2 - action, np.float32), 0.0, True, False, {}
+
+
+@pytest.mark.parametrize("changes_at", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "space"),
+    [
+        ("action", gymnasium.spaces.Discrete(9)),
+        ("action", gymnasium.spaces.Discrete(2, start=1)),
+        ("observation", gymnasium.spaces.Box(0, 9, (3,))),
+    ],
+)
+def test_a_space_that_a_reset_changes_is_refused(name, space, changes_at):
+    env = environments.load(Road, changes_at=changes_at, **{f"{name}_space": space})
+    for _ in range(changes_at - 1):
+        env.reset()
+    with pytest.raises(ValueError, match=f"changed the environment's {name} space"):
+        env.reset()
+
+
+def test_an_observations_bounds_may_change():
+    env = environments.load(Road, changes_at=1, observation_space=gymnasium.spaces.Box(0, 5, (2,)))
+    assert env.reset().is_first().all()
+
+
+def test_one_member_with_a_wrong_shape_is_refused_by_name():
+    env = environments.load(Road, 3)
+    env.reset()
+    with pytest.raises(ValueError, match=r"observation of shape \(1,\), but declares \(2,\)"):
+        env.step(np.array([0, 1, 0]))
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper, suite_gym.wrap_env])
+def test_a_seed_that_is_a_number_is_left_alone(wrap):
+    class Numbered(gym.Env):
+        observation_space = action_space = gym.spaces.Discrete(2)
+        seed = 5
+
+        def reset(self):
+            return 1
+
+    env = environments.load(lambda: wrap(Numbered()), 2, seed=0)
+    assert env.reset().observation.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: wrappers.ActionRepeat(suite_gym.load("MountainCar-v0"), 3),
+        lambda: gymnasium.wrappers.MaxAndSkipObservation(gymnasium.make("MountainCar-v0"), 3),
+        lambda: wrappers.TimeLimit(wrappers.ActionRepeat(suite_gym.load("MountainCar-v0"), 2), 67),
+    ],
+)
+def test_the_time_limit_counts_the_agents_steps(make):
+    env, steps = environments.load(make), 0
+    env.reset()
+    while not env.current_time_step().is_last()[0]:
+        env.step(np.zeros(1, np.int64))
+        steps += 1
+    assert env.time_limit == steps == 67
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_running_statistics_inside_a_vector_are_refused(mode):
+    inside = [gymnasium.wrappers.NormalizeReward]
+    with pytest.raises(ValueError, match="running statistics"):
+        environments.load(lambda: gymnasium.make_vec("CartPole-v1", 2, mode, wrappers=inside))
+
+
+def test_an_async_vector_steps_on_after_ctrl_c():
+    env = environments.load(lambda: gymnasium.make_vec("CartPole-v1", 2, "async"))
+    env.reset()
+    for process in env.members[0].processes:
+        os.kill(process.pid, signal.SIGINT)
+        process.join(0.1)
+    assert env.step(np.zeros(2, np.int64)).is_mid().all()
+    env.close()
+
+
+def test_a_vectors_info_without_flags_belongs_to_every_member():
+    class Plain(gymnasium.vector.VectorWrapper):
+        def reset(self, **arguments):
+            flagged = {"rare": np.array([0, 7]), "_rare": np.array([False, True])}
+            info = {"action_mask": np.eye(2), "game": "pong", "more": {"lives": [3, 4]}}
+            return self.env.reset(**arguments)[0], info | flagged
+
+    env = environments.load(lambda: Plain(gymnasium.make_vec("CartPole-v1", 2, "sync")))
+    env.reset()
+    np.testing.assert_equal(
+        env.get_info(),
+        [
+            {"action_mask": [1, 0], "game": "pong", "more": {"lives": 3}},
+            {"action_mask": [0, 1], "game": "pong", "more": {"lives": 4}, "rare": 7},
+        ],
+    )
+
+
+def test_attempts_keep_the_tasks_metrics():
+    env = environments.load("Inventory-v0", seed=0, attempts=2, max_episode_steps=1)
+    for _ in range(3):
+        env.step(np.zeros(1, np.int64))
+    assert env.first_metrics() == [{"fill_rate": 1}] == [env.take_metrics()]

@@ -81,10 +81,17 @@ def test_a_dead_worker_is_replaced_and_its_episodes_are_cut():
     assert cut.step_type.tolist() == [LAST, LAST, MID, MID]
     assert cut.reward.tolist() == [0, 0, 1, 1] and cut.discount.all()
     np.testing.assert_equal(cut.observation[:2], before.observation[:2])
+    assert env.first_losses() == [True, True, False, False] and not env.take_metrics()
     after = env.step(ZEROS)
     assert after.step_type.tolist() == [FIRST, FIRST, MID, MID]
     assert after.observation[:, 1].tolist() == [0, 0, 3, 3]
     assert len({*after.observation[:, 0], *before.observation[:, 0]}) == 6
+    for _ in range(7):
+        env.step(ZEROS)
+    assert env.first_losses() == [True, True, False, False]
+    assert env.first_metrics() == [{}, {}, {"age": 7}, {"age": 7}]
+    env.reset()
+    assert not any(env.first_losses())
 
 
 @pytest.mark.filterwarnings("ignore:A worker ended")

@@ -11,6 +11,11 @@ STOPS = (signal.SIGTERM, *filter(None, [getattr(signal, "SIGBREAK", None)]))
 """The requests to save and end. On Windows another process can only send Ctrl-Break."""
 
 
+def ignore_ctrl_c() -> None:
+    """For a process that serves a run, which takes its last steps and saves before it ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def start_stoppable(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     """Starts a process that `ask_to_stop` can reach."""
     own_group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)

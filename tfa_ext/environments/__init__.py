@@ -9,7 +9,7 @@ from tfa_ext.environments import portfolio as portfolio
 from tfa_ext.environments._description import Task
 
 if TYPE_CHECKING:
-    from tfa_ext.environments._backends.gym_envs import GymnasiumWrapper
+    from tfa_ext.environments._backends.gymnasium_wrapper import GymnasiumWrapper
     from tfa_ext.environments._backends.tensor_task import Draws, TensorTask
     from tfa_ext.environments._loading import load
     from tfa_ext.environments._tasks.operations import BaseStock, HeatingCurve
@@ -31,7 +31,7 @@ __all__ = [
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     submod_attrs={
-        "_backends.gym_envs": ["GymnasiumWrapper"],
+        "_backends.gymnasium_wrapper": ["GymnasiumWrapper"],
         "_backends.tensor_task": ["Draws", "TensorTask"],
         "_loading": ["load"],
         "_tasks.operations": ["BaseStock", "HeatingCurve"],

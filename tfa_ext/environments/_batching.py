@@ -9,10 +9,10 @@ from tf_agents.environments import PyEnvironment
 
 from tfa_ext._system import _memory
 from tfa_ext.environments._backends import members, whole_batches, wrapping
+from tfa_ext.environments._backends.agents_members import AgentsMember
 from tfa_ext.environments._backends.batch import Batch
-from tfa_ext.environments._backends.gym_envs import GymBatch
 from tfa_ext.environments._backends.members import GymMember, InTurn, Member, Team
-from tfa_ext.environments._backends.tf_agents_envs import AgentsBatch, AgentsMember
+from tfa_ext.environments._backends.team_batch import TeamBatch
 from tfa_ext.environments._backends.workers import Workers
 from tfa_ext.environments._wrappers.attempts import Attempts
 
@@ -80,7 +80,7 @@ def batch_of(name: Any, first: Any, make: Callable[[], Any], asked: Request) -> 
         team = Workers(one, asked.num_envs, int(asked.actors), first.close)
     else:
         team = InTurn([kind(env, limit) for env in envs])
-    batch = (AgentsBatch if is_agents else GymBatch)(envs, team, asked.seed, limit, asked.said)
+    batch = TeamBatch(envs, team, asked.seed, limit, asked.said)
     if asked.attempts > 1:
         batch.members, batch.time_limit = built, attempt_limit and attempt_limit * asked.attempts
     return batch
@@ -88,13 +88,8 @@ def batch_of(name: Any, first: Any, make: Callable[[], Any], asked: Request) -> 
 
 def _own_batch(env: Any, asked: Request) -> Batch:
     asked.refuse_for("an environment that is a batch", "max_episode_steps", "attempts", "actors")
-    batch: Batch
-    if isinstance(env, PyEnvironment):
-        batched = whole_batches.Batched(env)
-        batch = AgentsBatch([batched.one_member()], batched, asked.seed, None, asked.said)
-    else:
-        vector = whole_batches.Vector(env)
-        batch = GymBatch([vector.one_member()], vector, asked.seed, None, asked.said)
+    team = (whole_batches.Batched if isinstance(env, PyEnvironment) else whole_batches.Vector)(env)
+    batch = TeamBatch([team.one_member()], team, asked.seed, None, asked.said)
     batch.members = [env]
     return batch
 

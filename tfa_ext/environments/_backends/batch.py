@@ -60,6 +60,14 @@ class Batch:
         """Each member's `info` from its last step."""
         return []
 
+    def first_losses(self) -> list[bool]:
+        """Whether each member's first episode since `reset` was cut by the death of its worker."""
+        return [False] * self.batch_size
+
+    def first_metrics(self) -> list[Mapping[str, float]]:
+        """The `info["metrics"]` with which each member's first episode since `reset` ended."""
+        return [{}] * self.batch_size
+
     def first_successes(self) -> list[bool | None]:
         """Whether each member's first episode since `reset` was a success, if it says so."""
         return [None] * self.batch_size

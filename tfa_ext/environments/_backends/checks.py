@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+import tensorflow as tf
+from tf_agents.specs import ArraySpec
 
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.shapes._padding import FIRST
 
 MASK_NAMES = ("action_mask", "mask")
@@ -36,6 +40,37 @@ def as_declared(values: Any, dtype: np.dtype, name: str) -> np.ndarray:
             f"it into {array[lost][0]}. Declare a dtype that holds the values, such as float32."
         )
     return array
+
+
+def stack(spec: Nest, values: Sequence[Any], name: str) -> Nest:
+    """One value from each environment, as new `[B, ...]` arrays."""
+    if isinstance(spec, ArraySpec):
+        try:
+            array = as_declared(values, spec.dtype, name)
+        except ValueError:
+            # NumPy's own words for members whose shapes differ name no field.
+            for value in values:
+                check_shape(np.shape(value), spec.shape, name)
+            raise
+        check_shape(array.shape[1:], spec.shape, name)
+        return array
+    fields = {}
+    for key, child in _graph.children(spec).items():
+        try:
+            column = [_child(value, key) for value in values]
+        except (LookupError, TypeError, AttributeError):
+            raise ValueError(
+                f"The environment gave no `{name}.{key}`, which its space or spec has."
+            ) from None
+        fields[key] = stack(child, column, f"{name}.{key}")
+    if type(spec) is dict:
+        return {key: fields[key] for key in spec}
+    return tf.nest.pack_sequence_as(spec, tf.nest.flatten(list(fields.values())))
+
+
+def _child(value: Any, key: Any) -> Any:
+    is_field = isinstance(key, str) and not isinstance(value, Mapping | np.ndarray | np.void)
+    return getattr(value, key) if is_field else value[key]
 
 
 def one_reward_each(rewards: Sequence[Any]) -> np.ndarray:

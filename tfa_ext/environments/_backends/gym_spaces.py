@@ -8,7 +8,6 @@ from tf_agents.specs import ArraySpec, BoundedArraySpec
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import checks
 
 _UP = np.finfo(np.float32).max
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
@@ -55,27 +54,6 @@ def _bounded(dtype: Any, low: np.ndarray, high: np.ndarray) -> BoundedArraySpec:
     if low.size and (low == low.flat[0]).all() and (high == high.flat[0]).all():
         return BoundedArraySpec(low.shape, dtype, low.flat[0], high.flat[0])
     return BoundedArraySpec(low.shape, dtype, low, high)
-
-
-def stack(spec: Nest, values: list[Any], name: str = "observation") -> Nest:
-    """One observation from each environment, as new `[B, ...]` arrays."""
-    if isinstance(spec, dict):
-        return {key: _stack_field(spec, key, values, name) for key in spec}
-    if isinstance(spec, tuple):
-        return tuple(_stack_field(spec, index, values, name) for index in range(len(spec)))
-    array = checks.as_declared(values, spec.dtype, name)
-    checks.check_shape(array.shape[1:], spec.shape, name)
-    return array
-
-
-def _stack_field(spec: Nest, key: Any, values: list[Any], name: str) -> Nest:
-    try:
-        members = [value[key] for value in values]
-    except (LookupError, TypeError):
-        raise ValueError(
-            f"The environment gave no `{name}.{key}`, which its observation_space has."
-        ) from None
-    return stack(spec[key], members, f"{name}.{key}")
 
 
 def in_space(space: Any, actions: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import gym
@@ -12,12 +12,16 @@ from tfa_ext.environments._backends import minigrid_views, wrapping
 
 # TF-Agents' step types.
 FIRST, MID, LAST = range(3)
+_BOUNDS = ("n", "nvec", "start", "low", "high")
 Result: TypeAlias = tuple[Any, Any, Any, Any]
 """One member's step type, reward, discount and observation."""
 
 
 class Member:
     """What a batch knows of one environment: its last `info`, and its next reset's seed."""
+
+    is_lost = False
+    """Whether its latest episode was cut, because the process that held it died."""
 
     def __init__(self) -> None:
         self.info: Any = {}
@@ -27,7 +31,14 @@ class Member:
 class LocalMember(Member, abc.ABC):
     """One that steps in this process."""
 
-    env: Any
+    def __init__(self, env: Any) -> None:
+        super().__init__()
+        self.env = env
+        self._first_outline = self.outline()
+
+    @abc.abstractmethod
+    def outline(self) -> dict[str, Any]:
+        """The observation's shapes and all of the action's space, in a form that compares."""
 
     @abc.abstractmethod
     def reset(self) -> Result: ...
@@ -38,6 +49,15 @@ class LocalMember(Member, abc.ABC):
 
     def render(self, mode: str) -> Any:
         return self.env.render(mode)
+
+    def _check_spaces(self) -> None:
+        for name, now in self.outline().items():
+            if now != self._first_outline[name]:
+                raise ValueError(
+                    f"A reset changed the environment's {name} from {self._first_outline[name]} "
+                    f"to {now}, but an agent is built for one. If it has just been configured, "
+                    "reset it once in the function that builds it."
+                )
 
 
 _Kind = TypeVar("_Kind", bound=Member, covariant=True)
@@ -95,15 +115,20 @@ class GymMember(LocalMember):
     """One environment of either library, stepped by TF-Agents' rule: a LAST step, then a reset."""
 
     def __init__(self, env: Any, limit: int | None) -> None:
-        super().__init__()
         env = minigrid_views.adapted(env)
         if limit is not None:
             wrapping.lift_limits(env)
-        self.env = env
+        super().__init__(env)
         self.is_old_gym = isinstance(env, gym.Env)
         self.limit = limit
         self._steps = 0
         self.ended = True
+
+    def outline(self) -> dict[str, Any]:
+        return {
+            "observation space": _outline(self.env.observation_space, with_bounds=False),
+            "action space": _outline(self.env.action_space, with_bounds=True),
+        }
 
     def reset(self) -> Result:
         seed, self.next_seed = self.next_seed, None
@@ -120,10 +145,12 @@ class GymMember(LocalMember):
         elif "seed" in inspect.signature(self.env.unwrapped.reset).parameters:
             observation = self.env.reset(seed=seed)
         else:
-            self.env.seed(seed)
+            if wrapping.has_seed_method(self.env):
+                self.env.seed(seed)
             observation = self.env.reset()
         if self.is_old_gym and _has_info(observation, self.env.observation_space):
             observation, self.info = observation
+        self._check_spaces()
         return FIRST, 0.0, 1.0, observation
 
     def step(self, action: Any) -> Result:
@@ -145,6 +172,17 @@ class GymMember(LocalMember):
             # gym's Pendulum sizes an arrow by it, and under NumPy 2 pygame refuses this type.
             core.last_u = float(core.last_u)
         return self.env.render(mode=mode)
+
+
+def _outline(space: Any, with_bounds: bool) -> Any:
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, Mapping):
+        return {key: _outline(part, with_bounds) for key, part in parts.items()}
+    if parts is not None:
+        return [_outline(part, with_bounds) for part in parts]
+    names = [name for name in _BOUNDS if hasattr(space, name)] if with_bounds else ()
+    bounds = {name: np.asarray(getattr(space, name)).tolist() for name in names}
+    return {"shape": getattr(space, "shape", None), **bounds}
 
 
 def _has_info(result: Any, space: Any) -> bool:

@@ -8,8 +8,9 @@ import numpy as np
 from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.environments._backends import gym_envs, gym_spaces, wrapping
+from tfa_ext.environments._backends import checks, gym_spaces, wrapping
 from tfa_ext.environments._backends.members import FIRST, LAST, MID, GymMember, InTurn, Result
+from tfa_ext.environments._backends.team_batch import TeamBatch
 
 Opponent = Callable[[TimeStep, np.ndarray], Nest]
 """Maps the whole batch as the other side sees it, and the members in which that side is to move,
@@ -36,7 +37,7 @@ def open_games(
             if "opponent" not in str(error):
                 raise
             raise ValueError(f"{_CONTRACT} This one takes no `opponent`.") from None
-        if not (isinstance(batch, gym_envs.GymBatch) and isinstance(batch.team, InTurn)):
+        if not (isinstance(batch, TeamBatch) and isinstance(batch.team.members[0], GymMember)):
             raise ValueError(_CONTRACT)
         envs += batch.envs
     games = TwoPlayerBatch(envs, limit or wrapping.own_limit(envs[0]), said)
@@ -46,7 +47,7 @@ def open_games(
     return games
 
 
-class TwoPlayerBatch(gym_envs.GymBatch):
+class TwoPlayerBatch(TeamBatch):
     """A step is the agent's move and the replies, which `opponent` makes for all games at once."""
 
     def __init__(self, envs: Sequence[Any], limit: int | None, said: set[str]) -> None:
@@ -102,7 +103,7 @@ class TwoPlayerBatch(gym_envs.GymBatch):
             np.where([game[0] == LAST for game in games], LAST, step_types).astype(np.int32),
             -self._owed * self._has_replied,
             np.ones(len(games), np.float32),
-            gym_spaces.stack(self.observation_spec(), [game[3] for game in games]),
+            checks.stack(self.observation_spec(), [game[3] for game in games], "observation"),
         )
 
     def _with_reply(self, index: int, game: Result, action: Any) -> Result:

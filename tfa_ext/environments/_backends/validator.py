@@ -12,7 +12,6 @@ from tf_agents.trajectories import TimeStep
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._backends.checks import warn_once
-from tfa_ext.replay_buffers._sequence import goal_rules
 from tfa_ext.shapes._padding import FIRST
 
 CAREFUL_STEPS = 256
@@ -94,7 +93,11 @@ class StepValidator:
     def _check_needed(self, infos: Sequence[Any]) -> None:
         for key in tuple(self.needed_info):
             if any(key in (info or ()) for info in infos):
-                goal_rules.refuse_info(f"info[{key!r}]")
+                raise ValueError(
+                    f"compute_reward or compute_terminated reads info[{key!r}], and a step gave "
+                    "it. Hindsight replay keeps no info, so relabelled steps would be wrong. Put "
+                    "it into the goals, or do without her."
+                )
 
     def flush(self) -> None:
         pending, self._pending = self._pending, []

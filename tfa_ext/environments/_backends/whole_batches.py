@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -17,10 +16,14 @@ from tf_agents.environments import (
 )
 from tf_agents.utils import nest_utils
 
-from tfa_ext._system import _versions
+from tfa_ext._system import _signals, _versions
 from tfa_ext.environments._backends import wrapping
+from tfa_ext.environments._backends.agents_members import (
+    info_of,
+    seed_if_possible,
+    with_true_discount,
+)
 from tfa_ext.environments._backends.members import FIRST, LAST, MID, Member, Result, Team
-from tfa_ext.environments._backends.tf_agents_envs import info_of
 
 
 def is_batch(env: Any) -> bool:
@@ -40,11 +43,20 @@ class Vector(Team[Member]):
         self._utils = _versions.require("gymnasium.vector.utils", "gymnasium")
         self._mode = getattr(env.metadata.get("autoreset_mode"), "value", "NextStep")
         self._ended = np.zeros(env.num_envs, bool)
+        vectors, core = _versions.require("gymnasium.vector", "gymnasium"), env.unwrapped
+        if isinstance(core, vectors.SyncVectorEnv):
+            for member in core.envs:
+                wrapping.check_wrappers(member)
+        elif isinstance(core, vectors.AsyncVectorEnv):
+            # Its members are out of reach, so a copy is looked at, as it did for their spaces.
+            with contextlib.closing(core.env_fns[0]()) as member:
+                wrapping.check_wrappers(member)
+            # Ctrl-C reaches its processes too, and the run needs them for its last steps.
+            core.set_attr("ignore_ctrl_c", _signals.ignore_ctrl_c)
+            core.call("ignore_ctrl_c")
 
     def one_member(self) -> Any:
         """Describes them all."""
-        for env in getattr(self._env.unwrapped, "envs", ())[:1]:
-            wrapping.check_wrappers(env)
         return types.SimpleNamespace(
             observation_space=self._env.single_observation_space,
             action_space=self._env.single_action_space,
@@ -78,7 +90,10 @@ class Vector(Team[Member]):
         if anew.any():
             firsts, info = self._reset_some(anew, seen)
             for index in np.flatnonzero(starts):
-                shown[index], self.members[index].info = firsts[index], _share(info, index)
+                shown[index], self.members[index].info = (
+                    firsts[index],
+                    _share(info, index, len(anew)),
+                )
         kinds = np.where(starts, FIRST, np.where(ends, LAST, MID))
         return zip(kinds, np.where(starts, 0, rewards), 1.0 - (terminated & ~starts), shown)
 
@@ -102,20 +117,29 @@ class Vector(Team[Member]):
 
     def _noted(self, observations: Any, info: Mapping[str, Any]) -> list[Any]:
         for index, member in enumerate(self.members):
-            member.info = _share(info, index)
+            member.info = _share(info, index, len(self.members))
         return self._apart(observations)
 
     def _apart(self, observations: Any) -> list[Any]:
         return list(self._utils.iterate(self._env.observation_space, copy.deepcopy(observations)))
 
 
-def _share(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-    """One member's part of a vector's `info`, in which `_key` flags those that have `key`."""
-    return {
-        key: _share(values, index) if isinstance(values, Mapping) else values[index]
-        for key, values in info.items()
-        if f"_{key}" in info and info[f"_{key}"][index]
-    }
+def _share(info: Mapping[str, Any], index: int, size: int) -> dict[str, Any]:
+    """One member's part of a vector's `info`, in which `_key` flags those that have `key`.
+
+    All have an entry without such flags.
+    """
+    shared = {}
+    for key, values in info.items():
+        is_flags = str(key).startswith("_") and key[1:] in info
+        if is_flags or (f"_{key}" in info and not info[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            shared[key] = _share(values, index, size)
+        else:
+            is_for_each = isinstance(values, list | tuple) or np.ndim(values)
+            shared[key] = values[index] if is_for_each and len(values) == size else values
+    return shared
 
 
 class Batched(Team[Member]):
@@ -146,20 +170,20 @@ class Batched(Team[Member]):
         self._env.close()
 
     def _seed_now(self, seeds: Sequence[int | None]) -> None:
-        calls = [functools.partial(self._env.seed, seeds[0])]
         if isinstance(self._core, ParallelPyEnvironment):
-            calls = [functools.partial(self._core.seed, seeds)]
-        elif _is_stock_batch(self._core):
-            calls = [functools.partial(env.seed, seed) for env, seed in zip(self._core.envs, seeds)]
-        for call in calls:
             with contextlib.suppress(NotImplementedError):
-                call()
+                self._core.seed(seeds)
+        else:
+            envs = self._core.envs if _is_stock_batch(self._core) else [self._env]
+            for env, seed in zip(envs, seeds):
+                seed_if_possible(env, seed)
 
     def _apart(self, step: Any) -> Iterable[Result]:
         if _is_stock_batch(self._core):
             for member, env in zip(self.members, self._core.envs):
                 member.info = info_of(env)
-        return nest_utils.unstack_nested_arrays(step)
+        steps = nest_utils.unstack_nested_arrays(step)
+        return map(with_true_discount, steps, [member.info for member in self.members])
 
 
 def _is_stock_batch(env: PyEnvironment) -> bool:

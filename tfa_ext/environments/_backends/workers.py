@@ -106,6 +106,7 @@ class Workers(Team[_Remote]):
             return self._after_death(number, death)
         for member, reply in zip(members, replies):
             member.latest, member.info, member.next_seed = pickle.loads(reply)
+            member.is_lost = False
         return [member.latest for member in members]
 
     def _after_death(self, number: int, death: ChildProcessError) -> list[Result]:
@@ -131,7 +132,7 @@ class Workers(Team[_Remote]):
                 kind, reward, discount, observation = old.latest
                 nothing, whole = np.zeros_like(reward), np.ones_like(discount)
                 member.latest = np.full_like(kind, LAST), nothing, whole, observation
-                member.info = old.info
+                member.info, member.is_lost = old.info, True
         return [member.latest for member in members]
 
 

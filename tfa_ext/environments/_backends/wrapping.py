@@ -1,10 +1,18 @@
 """Looks through an environment's wrappers. It knows classes by name, so needs no TensorFlow."""
 
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 _AGENTS_WRAPPER = "PyEnvironmentBaseWrapper"
+# The wrappers that take several steps for one, and the attribute that has their number.
+_REPEATS = {
+    "ActionRepeat": "_times",
+    "AtariPreprocessing": "frame_skip",
+    "MaxAndSkipEnv": "_skip",
+    "MaxAndSkipObservation": "_skip",
+}
 _STATISTICS = {
     "obs_rms": "Remove it, and use normalize_observations, whose moments are saved.",
     "return_rms": "Remove it, so that scores are in the task's units, and use normalize_values, "
@@ -28,6 +36,11 @@ def layers(env: Any) -> Iterable[Any]:
 def outermost(env: Any, name: str) -> Any:
     """That attribute of `env` or of the first that it wraps which has it, or `None`."""
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def has_seed_method(env: Any) -> bool:
+    """Some keep a number under that name, and wrappers hand the call on to them."""
+    return all(callable(layer.seed) for layer in layers(env) if hasattr(layer, "seed"))
 
 
 def check_distinct(envs: Sequence[Any]) -> None:
@@ -54,23 +67,27 @@ def _keeps_counting(wrapper: Any) -> bool:
     return getattr(wrapper, "update_running_mean", True)
 
 
-def time_limits(env: Any) -> list[tuple[Any, str]]:
-    """Each library's limit around `env`, and the attribute that has its length."""
-    return [
-        (layer, "_duration" if _is_a(layer, _AGENTS_WRAPPER) else "_max_episode_steps")
-        for layer in layers(env)
-        if _is_a(layer, "TimeLimit")
-    ]
-
-
 def own_limit(env: Any) -> int | None:
-    return min(filter(None, (vars(w).get(name) for w, name in time_limits(env))), default=None)
+    """The most steps of `env` itself that the libraries' limits inside it allow."""
+    limits, repeats = [], 1
+    for layer in layers(env):
+        if _is_a(layer, "TimeLimit") and (limit := vars(layer).get(_limit_name(layer))):
+            limits.append(math.ceil(limit / repeats))
+        for kind, attribute in _REPEATS.items():
+            if _is_a(layer, kind):
+                repeats *= vars(layer).get(attribute, 1)
+    return min(limits, default=None)
 
 
 def lift_limits(env: Any) -> None:
     """So that a longer one can hold."""
-    for wrapper, name in time_limits(env):
-        setattr(wrapper, name, sys.maxsize)
+    for layer in layers(env):
+        if _is_a(layer, "TimeLimit"):
+            setattr(layer, _limit_name(layer), sys.maxsize)
+
+
+def _limit_name(wrapper: Any) -> str:
+    return "_duration" if _is_a(wrapper, _AGENTS_WRAPPER) else "_max_episode_steps"
 
 
 def _is_a(env: Any, name: str) -> bool:

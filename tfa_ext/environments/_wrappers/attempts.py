@@ -10,7 +10,7 @@ from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._backends import wrapping
-from tfa_ext.environments._backends.gym_envs import GymnasiumWrapper
+from tfa_ext.environments._backends.gymnasium_wrapper import GymnasiumWrapper
 from tfa_ext.shapes._padding import MID
 
 FIELD = "new_attempt"
