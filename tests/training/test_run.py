@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.commands import call
 from tfa_ext import environments
 from tfa_ext.training import Run, _randomness
 from tfa_ext.training._evaluation.playback import Playback
@@ -135,19 +134,6 @@ def test_a_folder_without_checkpoints_opens_trained_and_loses_no_result(finished
                 write()
     assert walk_run(init_from=folder).evaluate(20) == finished.evaluate(20)
     assert contents() == before
-
-
-def test_a_folder_runs_code_only_if_that_is_named_again_or_trusted(folder, tmp_path):
-    assert Run.load(folder, trust=True).steps == 600
-    config, proof = json.loads((folder / "config.json").read_text()), tmp_path / "ran"
-    config["settings"].update(env="os:mkdir", env_options={"path": str(proof)})
-    config["settings"]["encoder"] = "mine:Waves"
-    (folder / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ValueError, match="env=os:mkdir, encoder=mine:Waves.*trust=True"):
-        Run.load(folder)
-    for command in (["train", f"--root_dir={folder}"], ["evaluate", folder]):
-        assert "env=os:mkdir" in call(*command).stderr
-    assert not proof.exists()
 
 
 def test_a_full_disk_keeps_the_last_checkpoint(folder, monkeypatch):

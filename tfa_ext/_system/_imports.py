@@ -2,12 +2,26 @@
 
 import ast
 import contextlib
+import contextvars
 import functools
 import inspect
 import os
 import pkgutil
 import sys
+from collections.abc import Callable, Iterator
 from typing import Any
+
+_CHECKS = contextvars.ContextVar[tuple[Callable[[str], None], ...]]("checks", default=())
+
+
+@contextlib.contextmanager
+def guarded(check: Callable[[str], None]) -> Iterator[None]:
+    """Inside, `check` sees every name before it is imported, and may raise."""
+    token = _CHECKS.set((*_CHECKS.get(), check))
+    try:
+        yield
+    finally:
+        _CHECKS.reset(token)
 
 
 def users_module(name: str) -> Any:
@@ -15,6 +29,8 @@ def users_module(name: str) -> Any:
 
 
 def _find(name: str) -> Any:
+    for check in _CHECKS.get():
+        check(name)
     # An installed command does not look in the working directory, where users keep their module.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())

@@ -68,7 +68,7 @@ def run(
 
 
 def define_trust(flag_values: flags.FlagValues) -> None:
-    about = "import and call any code that the run's folder names"
+    about = "run any code that the folder names, and any op that its export holds"
     flags.DEFINE_bool("trust", False, about, flag_values=flag_values)
 
 

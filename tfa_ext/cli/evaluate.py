@@ -75,7 +75,7 @@ def _main(rest: list[str]) -> None:
     export, stored = _locate(Path(paths[0]).expanduser())
     settings = stored.settings if stored else {}
     if stored and not (_FLAGS.env or _FLAGS.trust):
-        _trust.check(stored, {"env": settings.get("env")})
+        _trust.Unconfirmed(stored.folder, settings).check(["env"])
     name = _FLAGS.env or settings.get("env")
     if not name:
         raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
@@ -99,7 +99,7 @@ def _main(rest: list[str]) -> None:
             options.update({**task.held_out, **settings.get("eval_env_options", {})})
         options["max_episode_steps"] = _FLAGS.max_episode_steps or options["max_episode_steps"]
     mask_key = "mask" if settings.get("action_mask") == "mask" else None
-    playback = Playback(export, env, options, mask_key)
+    playback = Playback(export, env, options, mask_key, _FLAGS.trust)
     episodes = _FLAGS.episodes or (profile.EPISODES if _FLAGS.memory else 10)
     if _FLAGS.record:
         dataset = Path(_FLAGS.record)

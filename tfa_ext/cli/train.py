@@ -199,13 +199,14 @@ def _main(rest: list[str]) -> int | None:
 
     from tfa_ext.training._distributed import actor, learner, server
 
-    if role == "server":
-        port = int(_FLAGS.address.rpartition(":")[2])
-        server.serve(config, folder / files.SERVER_FOLDER, port, _FLAGS.samples_per_insert)
-    elif role == "actor":
-        actor.act(config, _FLAGS.address, steps)
-    else:
-        _learn(learner.LearnerTrainer(config, folder, _FLAGS.address), folder, steps)
+    with config.unconfirmed.guard():
+        if role == "server":
+            port = int(_FLAGS.address.rpartition(":")[2])
+            server.serve(config, folder / files.SERVER_FOLDER, port, _FLAGS.samples_per_insert)
+        elif role == "actor":
+            actor.act(config, _FLAGS.address, steps)
+        else:
+            _learn(learner.LearnerTrainer(config, folder, _FLAGS.address), folder, steps)
     return None
 
 

@@ -15,9 +15,10 @@ from tfa_ext._system import _imports
 from tfa_ext._system._paths import absolute
 from tfa_ext._system._setting import settings_of
 from tfa_ext.environments import _registry
-from tfa_ext.training import _trust, presets
+from tfa_ext.training import presets
 from tfa_ext.training._storage import migrations
 from tfa_ext.training._storage.files import StoredConfig
+from tfa_ext.training._trust import Unconfirmed
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
 
@@ -53,6 +54,7 @@ class RunConfig:
       stored: What the run's folder said, in today's settings, if it had been begun.
       changed: The settings to which the user gave another value than they would have had.
       unresolved: The settings' values before any followed from others.
+      unconfirmed: What only an untrusted folder says. Build the run's parts under its `guard`.
     """
 
     agent: str
@@ -62,6 +64,7 @@ class RunConfig:
     stored: StoredConfig | None = None
     changed: frozenset[str] = frozenset()
     unresolved: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    unconfirmed: Unconfirmed = dataclasses.field(default_factory=Unconfirmed)
 
     def with_num_envs(self, num_envs: int) -> "RunConfig":
         values = {**self.unresolved, "num_envs": num_envs}
@@ -169,15 +172,16 @@ def choose(
         own = {key: value for key, value in vars(agent).items() if value != rules[key].default}
         env, given = env or own.pop("env", None), {**own, **given}
     check_names(name, kind, given)
-    if stored and not trust:
-        _trust.check(stored, _unconfirmed(stored, kind, env, given))
-    env = find_env(env or (stored.settings["env"] if stored else rules["env"].default))
-    values = _stored_values(kind, stored) if stored else _new_values(kind, env, given)
-    values["env"] = _imports.reference(env)
-    options = rules["env_options"].checked(given.get("env_options", {}))
-    options = {**values["env_options"], **_with_absolute_paths(env, options, values["env_options"])}
-    otherwise, values = values, {**values, **given, "env": values["env"], "env_options": options}
-    settings = _built(kind, values)
+    unconfirmed = _unconfirmed(stored, kind, env, given) if stored and not trust else Unconfirmed()
+    unconfirmed.check(["env", *(key for key, rule in rules.items() if rule.is_code)])
+    with unconfirmed.guard():
+        env = find_env(env or (stored.settings["env"] if stored else rules["env"].default))
+        otherwise = _stored_values(kind, stored) if stored else _new_values(kind, env, given)
+        otherwise["env"], before = _imports.reference(env), otherwise["env_options"]
+        options = rules["env_options"].checked(given.get("env_options", {}))
+        options = {**before, **_with_absolute_paths(env, options, before)}
+        values = {**otherwise, **given, "env": otherwise["env"], "env_options": options}
+        settings = _built(kind, values)
     changed = frozenset(key for key in given if _is_changed(key, settings, otherwise[key]))
     for key in sorted(changed):
         words, has_effect = rules[key].needs or ("", None)
@@ -186,17 +190,20 @@ def choose(
                 f"{key} has no effect here: it needs {words}. Leave it out, or set that."
             )
     has_server = bool(stored and stored.actors) if has_server is None else has_server
-    config = RunConfig(name, settings, env, has_server, stored, changed, values)
+    config = RunConfig(name, settings, env, has_server, stored, changed, values, unconfirmed)
     config.changes_from(stored)
     return config
 
 
 def find_preset(agent: Any, stored: StoredConfig | None, trust: bool) -> type[presets.Preset]:
     """The caller's, or else the stored run's, or else the default."""
-    if stored and not (agent or trust) and ":" in stored.agent:
-        usual = {name: stored.settings.get(name) for name in ("env", "encoder", "cell")}
-        _trust.check(stored, {"agent": stored.agent, **usual})
-    return preset_class(agent or (stored.agent if stored else DEFAULT_AGENT))
+    if agent or not stored:
+        return preset_class(agent or DEFAULT_AGENT)
+    said = Unconfirmed(stored.folder, {} if trust else {"agent": stored.agent, **stored.settings})
+    if stored.agent not in BUILT_IN:
+        said.check(["agent", "env", "encoder", "cell"])
+    with said.guard():
+        return preset_class(stored.agent)
 
 
 def _built(kind: type[presets.Preset], values: dict[str, Any]) -> presets.Preset:
@@ -217,17 +224,21 @@ def _is_changed(name: str, settings: presets.Preset, otherwise: Any) -> bool:
 
 def _unconfirmed(
     stored: StoredConfig, kind: type[presets.Preset], env: Any, given: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The stored values that may name code, but for those that the caller's own code names."""
+) -> Unconfirmed:
+    """The stored values, but for those that the caller or the caller's own code gives."""
     rules = settings_of(kind)
     own = _new_values(kind, find_env(env)) if env else {n: r.default for n, r in rules.items()}
-    return {
+    known = {*given, *(["env"] if env else [])} - {"env_options"}
+    values = {
         name: value
         for name, value in stored.settings.items()
-        if (name == "env" and not env)
-        or (name in rules and rules[name].is_code and name not in given)
-        if not (own[name] and value == _imports.reference(own[name]))
+        if name not in known and not (own.get(name) and value == _imports.reference(own[name]))
     }
+    # Options are merged with the stored ones, so those that the caller leaves out stay in force.
+    given_options = rules["env_options"].checked(given.get("env_options", {}))
+    options = rules["env_options"].checked(values.get("env_options", {}))
+    values["env_options"] = {k: v for k, v in options.items() if k not in given_options}
+    return Unconfirmed(stored.folder, values)
 
 
 def _upgraded(config: StoredConfig, kind: type) -> StoredConfig:

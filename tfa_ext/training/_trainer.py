@@ -44,10 +44,12 @@ class Trainer:
     """All that an open `Run` holds."""
 
     def __init__(self, config: RunConfig, folder: Path | None) -> None:
-        components = self.components = RunComponents(config)
-        self._config, self._settings, self._folder = components.config, components.settings, folder
-        self.loop = self._build_loop()
-        self.judge = Judge(components)
+        with config.unconfirmed.guard():
+            components = self.components = RunComponents(config)
+            self._config, self._settings = components.config, components.settings
+            self.loop = self._build_loop()
+            self.judge = Judge(components)
+        self._folder = folder
         self.predictor = Predictor(
             components.policy,
             self._settings.previous_action_reward,

@@ -1,8 +1,11 @@
 """Keeps a folder from choosing the code that runs. Its `config.json` may come from anyone."""
 
-from collections.abc import Mapping
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
-from tfa_ext.training._storage.files import StoredConfig
+from tfa_ext._system import _imports
 
 # Of this package's own names, those that only build a part of a run.
 _OURS = {
@@ -22,16 +25,33 @@ _OURS = {
 }
 
 
-def check(config: StoredConfig, unconfirmed: Mapping[str, object]) -> None:
-    """`unconfirmed` has the stored values that may name code, and that the caller has not given."""
-    named = [
-        f"{setting}={value}"
-        for setting, value in unconfirmed.items()
-        if isinstance(value, str) and ":" in value and value.partition("(")[0] not in _OURS
-    ]
-    if named:
-        raise ValueError(
-            f"Opening {config.folder} would import and call code that it names: "
-            f"{', '.join(named)}. Name that code again yourself or, if you would run whatever the "
-            "folder says, pass trust=True (--trust to a command)."
+@dataclasses.dataclass(frozen=True)
+class Unconfirmed:
+    """The settings for which there is only the folder's word: the caller has not given them."""
+
+    folder: Path = Path()
+    values: Mapping[str, object] = dataclasses.field(default_factory=dict)
+
+    def guard(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, the importer refuses any name that stands anywhere in these values."""
+        return _imports.guarded(self._check_import)
+
+    def check(self, settings: Collection[str]) -> None:
+        """Refuses at once, and in one message, those of `settings` that plainly name code."""
+        self._refuse(
+            name
+            for name, value in self.values.items()
+            if name in settings and ":" in str(value) and str(value).partition("(")[0] not in _OURS
         )
+
+    def _check_import(self, code: str) -> None:
+        if code not in _OURS:
+            self._refuse(name for name, value in self.values.items() if code in str(value))
+
+    def _refuse(self, settings: Iterable[str]) -> None:
+        if named := [f"{name}={self.values[name]}" for name in settings]:
+            raise ValueError(
+                f"Opening {self.folder} would import and call code that it names: "
+                f"{', '.join(named)}. Name that code again yourself or, if you would run whatever "
+                "the folder says, pass trust=True (--trust to a command)."
+            )

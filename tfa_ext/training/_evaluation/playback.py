@@ -13,7 +13,7 @@ from tf_agents.environments import TFEnvironment
 
 from tfa_ext import environments
 from tfa_ext._system import _imports, _paths
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _graph, _saved_models
 from tfa_ext.environments import _loading
 from tfa_ext.environments._wrappers import action_masks
 from tfa_ext.training._evaluation import portable
@@ -32,9 +32,18 @@ class Playback:
     """A SavedModel policy, and the environment to run it in."""
 
     def __init__(
-        self, export: Path, env: Any, options: dict[str, Any], mask_key: str | None = None
+        self,
+        export: Path,
+        env: Any,
+        options: dict[str, Any],
+        mask_key: str | None = None,
+        trust: bool = False,
     ) -> None:
-        self._policy = tf.saved_model.load(str(_paths.literal(export)))
+        if trust:
+            self._policy = tf.saved_model.load(str(_paths.literal(export)))
+        else:
+            way_out = "If you trust whoever made it, pass trust=True (--trust to a command)."
+            self._policy = _saved_models.load_harmless(export, way_out)
         self._env, self._name = env, _imports.reference(env)
         self._options, self._mask_key = options, mask_key
 
