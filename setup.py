@@ -46,7 +46,7 @@ setup(
         "tf-agents==0.19.0",
         "tf-keras>=2.15,<2.23",
         "tensorboard>=2.15",
-        "numpy>=1.23.5,<2.4",
+        "numpy>=1.24,<2.4",
         "gym==0.23.0",
         "absl-py>=1.0",
         "cloudpickle>=2.0",

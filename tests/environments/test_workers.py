@@ -7,17 +7,23 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 
+import gin
+import gym
 import gymnasium
 import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
 
+from tests import simulators
 from tests.environments.test_loading import FIRST, LAST, MID, play
 from tests.simulators import Counter
 from tests.toy_envs import agents_cartpole
 from tfa_ext import environments
+from tfa_ext._system import _signals, _threads
+from tfa_ext.environments._backends.workers import process
 
 ZEROS = np.zeros(4, np.int64)
 
@@ -28,7 +34,7 @@ def workers_of(env):
 
 def have_ended(processes):
     _, alive = psutil.wait_procs(processes, timeout=10)
-    return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    return all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +110,7 @@ def test_a_worker_that_keeps_dying_stops_the_run():
 def test_a_class_of_a_script_works_and_no_worker_outlives_a_kill(tmp_path):
     (script := tmp_path / "script.py").write_text(
         textwrap.dedent("""
-            import os, time
+            import ctypes, os
             from tfa_ext import environments
             import gym
 
@@ -116,7 +122,7 @@ def test_a_class_of_a_script_works_and_no_worker_outlives_a_kill(tmp_path):
 
                 def step(self, action):
                     os.write(1, f"{os.getpid()}\\n".encode())
-                    time.sleep(1000)
+                    ctypes.PyDLL(None).sleep(1000)  # In C, and with Python's lock held.
 
             env = environments.load(Hangs, 2, actors=2)
             env.reset()
@@ -167,3 +173,98 @@ def test_a_vector_whose_members_end_apart_loses_no_first_or_final_observation(mo
         np.testing.assert_equal(steps.discount[member], ages != length)
         np.testing.assert_equal(names[1:] != names[:-1], ages[1:] == 0)
     assert env.take_metrics() == {"age": pytest.approx((6 * 1 + 4 * 2 + 2 * 5) / 12)}
+
+
+@pytest.fixture
+def bindings():
+    yield gin
+    gin.clear_config()
+
+
+@pytest.mark.quick
+def test_workers_get_what_the_script_set_up(monkeypatch, bindings):
+    """It also guards gin's private list of bindings."""
+    monkeypatch.setattr(simulators, "PRICES", np.array([4.0]))
+    monkeypatch.setattr(simulators.Configured, "level", 2)
+    bindings.bind_parameter("Configured.bound", 3)
+    bindings.bind_parameter("Configured.scale", range(5))
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", "tests.simulators:Configured")
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    gym.register("Old-v0", entry_point="gym.envs.classic_control:CartPoleEnv")
+    env = environments.load(lambda: gym.make("Old-v0") and gymnasium.make("Mine-v0"), 2, actors=1)
+    env.reset()
+    assert env.get_info() == [{"bound": 3, "scale": range(5), "price": 4, "level": 2}] * 2
+    env.close()
+
+
+def test_what_cannot_be_sent_to_workers_is_refused_by_name(monkeypatch, bindings):
+    lock = threading.Lock()
+    monkeypatch.setattr(simulators, "PRICES", [lock])
+    with pytest.raises(ValueError, match=r"tests\.simulators\.PRICES.*cannot be sent"):
+        environments.load(simulators.Configured, actors=1).reset()
+    bindings.bind_parameter("Configured.scale", lambda: lock)
+    with pytest.raises(RuntimeError, match=r"gin's binding of .*Configured\.scale"):
+        environments.load(simulators.Configured, actors=1).reset()
+
+
+def test_a_worker_with_another_task_is_refused():
+    ours = os.getpid()
+    env = environments.load(
+        lambda: gymnasium.wrappers.TimeLimit(Counter(), 5 if os.getpid() == ours else 9), actors=1
+    )
+    for _ in range(2):
+        with pytest.raises(ValueError, match="time limit is 5 in this process, but 9 in a worker"):
+            env.reset()
+
+
+def test_the_global_generators_follow_the_seed_with_any_number_of_actors():
+    def seen(seed, actors):
+        np.random.seed(0)
+        return play(environments.load(simulators.Noisy, 2, seed, actors=actors), 6).observation
+
+    first = seen(0, 1)
+    np.testing.assert_equal(first, seen(0, 2))
+    assert len(np.unique(first[..., 1])) > 8 and not np.isin(first[0], first[1]).any()
+    np.testing.assert_equal(seen(None, 1), seen(None, 1))
+
+
+def test_a_worker_that_dies_in_the_middle_of_a_reply_is_replaced():
+    env = environments.load(simulators.Camera, 2, actors=2)
+    env.reset()
+    with pytest.warns(UserWarning, match="status 3"):
+        assert env.step(np.array([0, 1])).step_type.tolist() == [MID, LAST]
+
+
+def test_closing_waits_for_every_member(tmp_path, monkeypatch):
+    class Slow(Counter):
+        def close(self):
+            if hasattr(self, "name"):
+                time.sleep(0.2)
+                (tmp_path / str(self.name)).touch()
+
+    monkeypatch.setattr(process, "_SECONDS_TO_END", 0.1)
+    env = environments.load(Slow, 3, seed=0, actors=1)
+    env.reset()
+    env.close()
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_step_that_hangs_does_not_hold_up_a_stop(monkeypatch):
+    monkeypatch.setattr(process, "_LEAST_PATIENCE", 0.1)
+    env = environments.load(Counter, actors=1, seconds=1000)
+    env.reset()
+    workers = workers_of(env)
+    with pytest.raises(RuntimeError, match="hangs"), _signals.deferred():
+        signal.raise_signal(signal.SIGTERM)
+        env.step(ZEROS[:1])
+    assert have_ended(workers)
+
+
+def test_the_runs_thread_limit_does_not_raise_a_workers_share(monkeypatch):
+    monkeypatch.setattr(_threads, "usable_cpus", lambda: 8)
+    for exported, share in (("8", "4"), ("3", "3")):
+        monkeypatch.setenv("OMP_NUM_THREADS", exported)
+        env = environments.load(Counter, 2, actors=2)
+        env.reset()
+        assert [info["threads"] for info in env.get_info()] == [share] * 2
+        env.close()

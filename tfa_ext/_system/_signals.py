@@ -4,11 +4,20 @@ import contextlib
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 STOPS = (signal.SIGTERM, *filter(None, [getattr(signal, "SIGBREAK", None)]))
 """The requests to save and end. On Windows another process can only send Ctrl-Break."""
+# When each signal came that `deferred` is holding back.
+_held_since: list[float] = []
+
+
+def seconds_since_stop() -> float:
+    """Since a run in this process was told to stop, or 0."""
+    now = time.monotonic()
+    return now - min(_held_since, default=now)
 
 
 def ignore_ctrl_c() -> None:
@@ -40,11 +49,13 @@ def deferred() -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        _held_since.append(time.monotonic())
 
     before = {number: signal.signal(number, note) for number in (signal.SIGINT, *STOPS)}
     try:
         yield received
     finally:
+        _held_since.clear()
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
     if received and before[signal.Signals(received[0])] == signal.SIG_IGN:

@@ -13,7 +13,7 @@ from tfa_ext.environments._backends.agents_members import AgentsMember
 from tfa_ext.environments._backends.batch import Batch
 from tfa_ext.environments._backends.members import GymMember, InTurn, Member, Team
 from tfa_ext.environments._backends.team_batch import TeamBatch
-from tfa_ext.environments._backends.workers import Workers
+from tfa_ext.environments._backends.workers.team import Workers
 from tfa_ext.environments._wrappers.attempts import Attempts
 
 _MOST_ENVS = 2**20
@@ -77,7 +77,7 @@ def batch_of(name: Any, first: Any, make: Callable[[], Any], asked: Request) -> 
     if asked.actors:
         _memory.check_fits(asked.actors * _BYTES_A_WORKER, f"{asked.actors} workers", "actors")
         one = members.chained(functools.partial(kind, limit=limit), make)
-        team = Workers(one, asked.num_envs, int(asked.actors), first.close)
+        team = Workers(one, asked.num_envs, int(asked.actors), kind(envs[0], limit))
     else:
         team = InTurn([kind(env, limit) for env in envs])
     batch = TeamBatch(envs, team, asked.seed, limit, asked.said)

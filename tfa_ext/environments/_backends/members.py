@@ -50,6 +50,10 @@ class LocalMember(Member, abc.ABC):
     def render(self, mode: str) -> Any:
         return self.env.render(mode)
 
+    def traits(self) -> dict[str, Any]:
+        """What tells one task from another without a step."""
+        return {**self.outline(), "time limit": wrapping.own_limit(self.env)}
+
     def _check_spaces(self) -> None:
         for name, now in self.outline().items():
             if now != self._first_outline[name]:

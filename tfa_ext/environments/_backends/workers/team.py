@@ -4,6 +4,7 @@ gymnasium's `AsyncVectorEnv` has a process for each environment, and cannot repl
 """
 
 import collections
+import contextlib
 import copy
 import itertools
 import pickle
@@ -17,11 +18,15 @@ import cloudpickle
 import numpy as np
 
 from tfa_ext._system import _threads
-from tfa_ext.environments._backends.members import LAST, InTurn, LocalMember, Member, Result, Team
-from tfa_ext.environments._backends.worker_process import Worker, close_all
+from tfa_ext.environments._backends import wrapping
+from tfa_ext.environments._backends.members import LAST, LocalMember, Member, Result, Team
+from tfa_ext.environments._backends.workers import attributes
+from tfa_ext.environments._backends.workers.crew import Crew, Order
+from tfa_ext.environments._backends.workers.guardian import Guardian
+from tfa_ext.environments._backends.workers.process import Worker, close_all
+from tfa_ext.environments._backends.workers.registries import Registries
 
 _MOST_DEATHS_A_MINUTE = 5
-_UNPICKLABLE = TypeError, AttributeError, pickle.PicklingError
 
 
 class _Remote(Member):
@@ -43,12 +48,12 @@ class Workers(Team[_Remote]):
     steps_elsewhere = True
 
     def __init__(
-        self, make: Callable[[], LocalMember], size: int, count: int, close: Callable[[], Any]
+        self, make: Callable[[], LocalMember], size: int, count: int, model: LocalMember
     ) -> None:
-        """`close` ends the copy that describes them in this process."""
-        self._close_copy = close
+        """`model` is what `make` has built in this process. It describes them, and never steps."""
+        self._model, self._registries = model, Registries.here()
         try:
-            recipe = cloudpickle.dumps(make)
+            self._recipe = cloudpickle.dumps(make)
         except Exception as error:
             raise ValueError(
                 f"actors must send the environment's function to other processes, but: {error}. "
@@ -58,10 +63,12 @@ class Workers(Team[_Remote]):
         edges = [size * number // count for number in range(count + 1)]
         threads = max(_threads.usable_cpus() // count, 1)
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges)]
-        self._workers = [Worker(recipe, s.stop - s.start, threads) for s in self._shares]
+        self._guardian = Guardian()
+        self._workers = [Worker(threads, self._guardian) for _ in self._shares]
+        self._unbuilt = set(range(count))
         self._deaths = [collections.deque[float]() for _ in self._shares]
         self._spare_seeds: np.random.Generator | None = None
-        weakref.finalize(self, close_all, self._workers)
+        weakref.finalize(self, close_all, self._workers, self._guardian)
 
     def seed(self, seed: int | None) -> None:
         super().seed(seed)
@@ -76,14 +83,46 @@ class Workers(Team[_Remote]):
         return self._advance(actions)
 
     def render(self, mode: str) -> Any:
-        self._workers[0].ask(_render, mode)
+        self._start_missing([0])
+        self._workers[0].ask(Crew.render, mode)
         return self._workers[0].answer()
 
     def close(self) -> None:
-        close_all(self._workers)
-        self._close_copy()
+        close_all(self._workers, self._guardian)
+        self._model.env.close()
+
+    def _start_missing(self, numbers: Iterable[int]) -> None:
+        """Each stage is asked of all before any is waited for. A death shows at the first step."""
+        workers = {n: self._workers[n] for n in numbers}
+        workers = {n: w for n, w in workers.items() if n in self._unbuilt or not w.is_idle}
+        if not workers:
+            return
+        self._unbuilt.update(workers)
+        seeds = {n: list(map(_first_seed, self.members[self._shares[n]])) for n in workers}
+        module = type([*wrapping.layers(self._model.env)][-1]).__module__
+        for worker in workers.values():
+            worker.start()
+        for number, worker in workers.items():
+            worker.ask(Crew.try_one, self._recipe, self._registries, seeds[number][0], module)
+        for number, worker in workers.items():
+            with contextlib.suppress(ChildProcessError):
+                worker.ask(Crew.build, attributes.differing_from(worker.answer()), seeds[number])
+        for number, worker in workers.items():
+            with contextlib.suppress(ChildProcessError):
+                self._check_alike(worker.answer())
+                self._unbuilt.remove(number)
+
+    def _check_alike(self, members: Sequence[dict[str, Any]]) -> None:
+        for (name, ours), traits in itertools.product(self._model.traits().items(), members):
+            if traits[name] != ours:
+                raise ValueError(
+                    f"The environment's {name} is {ours} in this process, but {traits[name]} in a "
+                    "worker, which does not run your script. Set up all that it needs inside the "
+                    "function that builds it, or leave actors out."
+                )
 
     def _advance(self, actions: Sequence[Any] | None) -> list[Result]:
+        self._start_missing(range(len(self._workers)))
         for number in range(len(self._workers)):
             self._ask(number, actions)
         return [result for number in range(len(self._workers)) for result in self._results(number)]
@@ -93,10 +132,10 @@ class Workers(Team[_Remote]):
         members = self.members[share]
         chosen = [None] * len(members) if actions is None else actions[share]
         orders = [
-            (member.next_seed, actions is None or not member.is_running, action)
+            Order(member.next_seed, actions is None or not member.is_running, action)
             for member, action in zip(members, chosen)
         ]
-        self._workers[number].ask(_advance, orders)
+        self._workers[number].ask(Crew.advance, orders)
 
     def _results(self, number: int) -> list[Result]:
         members = self.members[self._shares[number]]
@@ -125,6 +164,7 @@ class Workers(Team[_Remote]):
             if member.next_seed is None and self._spare_seeds:
                 member.next_seed = int(self._spare_seeds.integers(2**31))
         before = list(map(copy.copy, members))
+        self._start_missing([number])
         self._ask(number, None)
         self._results(number)
         for member, old in zip(members, before):
@@ -136,28 +176,6 @@ class Workers(Team[_Remote]):
         return [member.latest for member in members]
 
 
-def _advance(team: InTurn, orders: Sequence[tuple[int | None, bool, Any]]) -> list[bytes]:
-    """Each result is packed before the next member steps, since they may share an array."""
-    replies = []
-    for member, (seed, resets, action) in zip(team.members, orders):
-        member.next_seed = seed
-        result = member.reset() if resets else member.step(action)
-        try:
-            replies.append(pickle.dumps((result, member.info, member.next_seed)))
-        except _UNPICKLABLE:
-            # A class of the user's script needs cloudpickle. A simulator's handle stays here.
-            info = {key: value for key, value in member.info.items() if _can_be_sent(value)}
-            replies.append(cloudpickle.dumps((result, info, member.next_seed)))
-    return replies
-
-
-def _can_be_sent(value: Any) -> bool:
-    try:
-        cloudpickle.dumps(value)
-    except _UNPICKLABLE:
-        return False
-    return True
-
-
-def _render(team: InTurn, mode: str) -> Any:
-    return team.render(mode)
+def _first_seed(member: Member) -> int:
+    """Of its global generators. Without a seed of its own, they follow this process's."""
+    return int(np.random.randint(2**31)) if member.next_seed is None else member.next_seed
