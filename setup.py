@@ -14,9 +14,12 @@ EXTRAS = {
     "minari": ["minari[hdf5]>=0.5.3", "gymnasium>=1.0"],
     "robotics": ["gymnasium-robotics>=1.4", "mujoco<3.12"],
     "reverb": ["dm-reverb==0.14.0", "tensorflow~=2.15.0"],
-    "portfolio": ["pandas>=2.1", "beautifulsoup4>=4.11"],
+    "portfolio": ["beautifulsoup4>=4.11"],
+    # From 26 on it fails to import beside NumPy 1, and does not tell the installer so.
+    "parquet": ["pyarrow>=14,<26"],
+    "gpu": ["tensorflow[and-cuda]>=2.15.1; sys_platform == 'linux'"],
     "onnx": ["tf2onnx>=1.17", "onnxruntime>=1.18"],
-    "optuna": ["optuna>=4.0"],
+    "optuna": ["optuna>=4.3"],
     "reports": ["matplotlib>=3.7", "scipy>=1.11"],
 }
 EXTRAS["test"] = [
@@ -24,6 +27,7 @@ EXTRAS["test"] = [
     *EXTRAS["minari"],
     *EXTRAS["onnx"],
     *EXTRAS["optuna"],
+    *EXTRAS["parquet"],
     *EXTRAS["portfolio"],
     *EXTRAS["reports"],
     "ai-edge-litert>=2.0; sys_platform != 'darwin' or platform_machine != 'x86_64'",
@@ -54,6 +58,7 @@ setup(
         "filelock>=3.12",
         "lazy-loader>=0.4",
         "loky>=3.4",
+        "pandas>=2.1",
         "pillow>=9.1",
         "psutil>=5.9",
         "tqdm>=4.60",

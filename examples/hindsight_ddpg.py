@@ -1,4 +1,4 @@
-"""Hindsight replay under the stock DdpgAgent and driver. FetchReach needs tfa-ext[robotics]."""
+"""Hindsight replay under the stock DdpgAgent and driver. FetchReach needs the robotics extra."""
 
 from tfa_ext import environments
 from tfa_ext.networks import RecurrentCriticNetwork

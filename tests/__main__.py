@@ -1,13 +1,16 @@
-"""Runs each test file in a process of its own, two at a time: python -m tests [pytest's options]
+"""Runs each test file in a process of its own: python -m tests [pytest's options]
 
 TensorFlow never frees what it has traced and compiled, so one long process would grow past 5 GB.
-On Linux the processes are forked after TensorFlow is imported, and so start at once.
+On Linux the processes are forked after TensorFlow is imported, and so start at once. As many run
+at a time as the usable cores and the free memory allow.
 """
 
+import collections
 import gc
 import multiprocessing
 import multiprocessing.connection
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -19,9 +22,13 @@ import pytest
 import tf_agents  # noqa: F401
 
 from tests.one_file import run_file
+from tfa_ext._system import _memory, _threads
 
 ROOT = Path(__file__).parents[1]
-JOBS = 2
+BYTES_A_JOB = 3 * 2**30
+JOBS = max(min(_threads.usable_cpus(), _memory.available() // BYTES_A_JOB), 1)
+SLOWEST = 15
+DURATION = re.compile(r"^([\d.]+)s (?:setup|call|teardown) +(\S.*)", re.M)
 START = "fork" if sys.platform == "linux" else "spawn"
 # The longest go first, so that short ones fill the gaps. The roles' processes and the other
 # commands' stay apart, to spread the memory.
@@ -54,15 +61,21 @@ def main(options):
     gc.freeze()
     paths = [path.relative_to(ROOT).as_posix() for path in ROOT.glob("tests/**/test_*.py")]
     paths.sort(key=lambda path: ([not path.startswith(start) for start in FIRST], path))
-    passed, failed = [], []
+    passed, failed, seconds = [], [], collections.Counter()
+    options = [f"--durations={SLOWEST}", *options]
     with tempfile.TemporaryDirectory() as folder:
         for path, status, output in run_all(paths, options, Path(folder)):
+            for taken, test in DURATION.findall(output):
+                seconds[test] += float(taken)
             if status == pytest.ExitCode.OK:
                 passed.append(path)
                 print(f"{path}: {output.splitlines()[-1]}", flush=True)
             elif status != pytest.ExitCode.NO_TESTS_COLLECTED:
                 failed.append(path)
                 print(f"{output}\n{path}: FAILED with status {status}", flush=True)
+    print(f"The slowest tests, with {JOBS} files at a time:")
+    for test, taken in seconds.most_common(SLOWEST):
+        print(f"{taken:8.1f} s  {test}")
     print(f"{len(passed)} files passed, and {len(failed)} failed.", *failed)
     return int(bool(failed) or not passed)
 

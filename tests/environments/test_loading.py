@@ -215,7 +215,7 @@ def test_a_missing_library_names_its_extra(monkeypatch):
         ("popgym-RepeatFirstEasy-v0", "popgym"),
         ("Pong-v5", "envpool"),
     ]:
-        with pytest.raises((ImportError, ValueError), match=rf"pip install 'tfa-ext\[{extra}\]'"):
+        with pytest.raises((ImportError, ValueError), match=rf"pip install '\.\[{extra}\]'"):
             environments.load(name)
 
 

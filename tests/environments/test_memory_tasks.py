@@ -110,5 +110,5 @@ def test_a_mission_that_varies_is_seen_or_warned_of():
 def test_without_minigrid_its_ids_name_the_extra(monkeypatch):
     for module in ("minigrid", "envpool"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ValueError, match=r"tfa-ext\[minigrid\]"):
+    with pytest.raises(ValueError, match=r"pip install '\.\[minigrid\]"):
         environments.load("MiniGrid-Unregistered-v0")

@@ -62,13 +62,18 @@ def check_export() -> None:
         ) from error
 
 
+def how_to_install(*extras: str) -> str:
+    """From the source, since no index has this package."""
+    return f"In tfa_ext's source folder, run: pip install '.[{','.join(extras)}]'"
+
+
 def require(module: str, extra: str) -> Any:
     """Imports an optional module, or raises an error that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"This needs {error.name}, which is not installed. Run: pip install 'tfa-ext[{extra}]'"
+            f"This needs {error.name}, which is not installed. {how_to_install(extra)}"
         ) from error
 
 

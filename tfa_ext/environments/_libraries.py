@@ -75,7 +75,7 @@ def _not_found(name: str, env_id: str, known: list[str], missing: list[str]) -> 
     if env_id.startswith(minigrid_views.PREFIXES) and not importlib.util.find_spec("minigrid"):
         missing = ["minigrid"]
     if missing:
-        message += f" For more environments, run: pip install 'tfa-ext[{','.join(missing)}]'"
+        message += f" Extras bring more environments. {_versions.how_to_install(*missing)}"
     return message
 
 

@@ -12,6 +12,7 @@ from tf_agents.environments import (
     TFPyEnvironment,
 )
 
+from tfa_ext._system import _versions
 from tfa_ext.environments import _libraries, _registry
 from tfa_ext.environments._backends import checks, tf_envs
 from tfa_ext.environments._backends.batch import Batch
@@ -117,7 +118,7 @@ def open_batch(name: str | Callable[..., Any], options: Mapping[str, Any], asked
             choice = f"Using {library}/{env_id}, which is also the name that ends this warning."
             checks.warn_once(said, "library", f"{choice} {'; '.join(failures)}")
         return batch
-    hint = "" if importlib.util.find_spec("envpool") else " pip install 'tfa-ext[envpool]'"
+    hint = "" if importlib.util.find_spec("envpool") else f" {_versions.how_to_install('envpool')}"
     raise ImportError(
         f"{'; '.join(failures)}\nInstall what it lacks, or try envpool/{env_id}.{hint}"
     )

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext._system import _paths
+from tfa_ext._tf import _saved_models
 from tfa_ext.environments.janggi import _view
 from tfa_ext.environments.janggi._board import POINTS, SQUARES
 from tfa_ext.environments.janggi._rules import Position
@@ -34,7 +33,7 @@ class SavedOpponent(RandomOpponent):
     """Plays an exported policy. It is told of no reward."""
 
     def __init__(self, folder: Path) -> None:
-        self._policy = tf.saved_model.load(str(_paths.literal(folder)))
+        self._policy = _saved_models.load_harmless(folder, "Choose another opponent.")
         self._state: Any = self._policy.get_initial_state(1)
         start = _view.observe([0] * SQUARES, 1, [0])
         try:
