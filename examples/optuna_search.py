@@ -1,4 +1,7 @@
-"""Searches a preset's settings with Optuna, on every core. The same command again resumes it."""
+"""Searches a preset's settings with Optuna, on every core. The same command again resumes it.
+
+It needs Optuna 4.3 or later, whose lock on the study expires when a trial is killed.
+"""
 
 import concurrent.futures
 import subprocess
@@ -69,6 +72,9 @@ def main(_: list[str]) -> None:
     if ONE_TRIAL.value:
         import tensorflow as tf
 
+        # Otherwise the first trial takes all of a GPU's memory.
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
         tf.config.threading.set_intra_op_parallelism_threads(1)
         study.optimize(objective, n_trials=1)
         return

@@ -44,7 +44,7 @@ def main(_: list[str]) -> None:
 
     run = Run.load(ROOT_DIR.value)
     result = run.evaluate(episodes=10)
-    print(f"Log return of 10 held-out episodes: {result.mean:.3f} +- {result.std:.3f}")
+    print(f"Log return of 10 held-out episodes: {result}")
     action, _ = run.predict(held_out.reset(seed=0))
     shares = zip(["cash", *held_out.assets], action / (action.sum() or 1))
     print("First weights:", ", ".join(f"{name} {share:.0%}" for name, share in shares))

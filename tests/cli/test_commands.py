@@ -29,7 +29,9 @@ def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
         -1
     ] == "step 400/400"
     reading, _, progress = result.stderr.partition("  time limit: 500 steps\n")
-    assert reading.splitlines() == [
+    device, *reading = reading.splitlines()
+    assert device.startswith("Training on ")
+    assert reading == [
         "Reading CartPole-P as",
         "  observation: float32 [2], floats, normalised",
         "  also seen: the previous action and reward",
@@ -42,11 +44,13 @@ def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
 
     result = call(
         *("evaluate", tmp_path, "--policy=best", "--episodes=4", f"--gif={tmp_path}/play.gif"),
-        *("--memory", f"--export={tmp_path}/policy.onnx"),
+        *("--memory", "--trace", "--against=random", f"--export={tmp_path}/policy.onnx"),
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert "over 4 episodes of CartPole-P" in result.stdout and "The policy needs" in result.stdout
-    assert all((tmp_path / name).exists() for name in ("memory.png", "policy.onnx"))
+    assert "Trial 1 of" in result.stdout and "played by random" in result.stdout
+    assert all((tmp_path / name).exists() for name in ("memory.png", "policy.onnx", "trace.png"))
+    assert "predicted_value" in (tmp_path / "trace.csv").read_text()
     assert Image.open(tmp_path / "play.gif").n_frames > 3
 
 
@@ -64,7 +68,8 @@ def test_a_run_survives_sigterm_ctrl_c_and_kill(tmp_path):
     result = call(*command, "--steps=600", WALK_FAULT="SIGKILL", WALK_FAULT_AT="150")
     assert result.returncode == -signal.SIGKILL
     assert len(steps(tmp_path)) > len(before)
-    assert call(*command, "--steps=600").returncode == 0
+    # Without --steps, it goes on to the 600 that were planned.
+    assert call("train", f"--root_dir={tmp_path}", "--trust").returncode == 0
     assert (tmp_path / "eval.csv").read_text().count("\n") == 7
     assert steps(tmp_path) == [100, 200, 300, 400, 500, 600]
 
@@ -76,6 +81,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         "--envs=../Nowhere-v0,tests.toy_envs:GraphWalk,ppo=CartPole-v1",
         *("--vary=hidden_sizes=4,4", *QUICK, f"--root_dir={tmp_path}/sweep"),
         "--steps=9000,dqn=400",
+        "--baseline=random",
         "--noxla",
     )
     result = call(*command)
@@ -85,7 +91,8 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     (config,) = tmp_path.rglob("config.json")
     assert json.loads(config.read_text())["settings"]["hidden_sizes"] == [4, 4]
     assert "already finished" in call(*command, "--envs=dqn=tests.toy_envs:GraphWalk").stdout
-    assert "| dqn | 1 | 400 |" in call("report", tmp_path).stdout
+    report = call("report", tmp_path).stdout
+    assert "| dqn | 1 | 400 |" in report and "GraphWalk | random | 100 |" in report
 
 
 @pytest.mark.parametrize(
@@ -107,6 +114,8 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--env_options=" + '{"a":' * 5000 + "1" + "}" * 5000], "env_options"),
         (["evaluate", "tests", "--export=policy.pt"], ".onnx or .tflite"),
         (["evaluate", "tests"], "holds no run"),
+        (["evaluate", "random"], "so pass env"),
+        (["evaluate", "random", "--env_options=[]"], "env_options must be"),
         (["report", "tests/cli"], "holds no run"),
     ],
 )
@@ -149,7 +158,7 @@ def test_a_users_preset_gets_flags_a_sweep_a_report_and_a_score(tmp_path):
     )
     output_of(
         *("sweep", f"--agents={agent}", "--envs=MountainCar-v0", "--seeds=0", "--vary=width=3,4"),
-        *("--noexplores", "--clip=2", "--eval_max_steps=10", "--eval_interval=30"),
+        *("--noexplores", "--clip=2", "--max_episode_steps=10", "--eval_interval=30"),
         *("--stop_at_return=-10", f"--root_dir={root}"),
     )
     assert "Plain width=4 | 1 | 30 |" in output_of("report", root)
@@ -159,5 +168,5 @@ def test_a_users_preset_gets_flags_a_sweep_a_report_and_a_score(tmp_path):
     assert [config["settings"][name] for name in ("width", "explores", "clip")] == [3, False, 2]
     assert config["changes"] == [{"step": 30, "settings": {"learning_rate": [0.01, 0.5]}}]
     assert steps(folder) == [30, 60]
-    result = call("evaluate", folder, "--episodes=2")
-    assert result.stdout.startswith("Return -10 ") and "2 of 2 evaluation episodes" in result.stderr
+    result = call("evaluate", folder, "--episodes=2", "--eval_max_steps=7")
+    assert result.stdout.startswith("Return -7 ") and "2 of them were cut at 7" in result.stdout

@@ -13,14 +13,26 @@ def rows(returns, deviation=0.0):
     [
         ([20, 500, 400], 0.8),
         ([-500, -100, -400], 0.25),
-        ([-100, -110], 0.9),
-        ([-1, 1, 0.5], 0.75),
+        ([-100, -125], 0.8),
+        ([-1, 1, 0.5], 0.5),
+        ([1, -1], 0),
+        ([0, -1], 0),
         ([0, 0], 1),
         ([-7], 1),
     ],
 )
 def test_the_share_has_a_meaning_for_any_sign(returns, share):
     assert kept_share(rows(returns)) == pytest.approx(share)
+
+
+@pytest.mark.parametrize("returns", [[-30, -45], [30, 20]])
+def test_an_early_crash_changes_nothing(returns):
+    assert kept_share(rows([-700, *returns])) == kept_share(rows(returns)) == pytest.approx(2 / 3)
+
+
+def test_a_cut_evaluation_is_no_best_for_whole_ones():
+    cut, *whole = rows([-1000, -3000, -3000])
+    assert kept_share([cut._replace(cut_at=1000), *whole]) == 1
 
 
 def test_only_a_large_loss_that_is_no_luck_counts():

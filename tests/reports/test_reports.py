@@ -47,6 +47,19 @@ def test_table_csv_and_pictures(tmp_path):
         assert {(0, 114, 178), (213, 94, 0)} <= colours
 
 
+def test_a_baseline_is_a_line_and_a_row_and_cut_scores_are_marked(tmp_path):
+    for seed in range(2):
+        folder = write_run(tmp_path, [], seed=seed, planned=10)
+        records.write_evaluations(folder, [records.EvalRow(10, 5.0, 0.0, 1.0, cut_at=1000)])
+        records.write_baseline(folder, records.BaselineScore("a|b:$Rule", 7.0, 1.0, 2, 0))
+    (write_run(tmp_path, [1]) / "baseline.json").write_text('{"format_version": 1}')
+    text = reports.write_report(tmp_path, tmp_path / "out")
+    assert text.count(r"| Maze | a\|b:\$Rule | 2 | 7 (95% interval -5.7062 to 19.706) |") == 1
+    assert "| 2 | 10 (episodes cut at 1,000) |" in text and "baseline.json is damaged" in text
+    pixels = np.array(Image.open(tmp_path / "out/curves_steps.png").convert("RGB"))
+    assert (pixels == 0x55).all(axis=2).sum(axis=1).max() > 300
+
+
 def test_runs_on_a_server_share_no_curve_with_local_ones(tmp_path):
     write_run(tmp_path, [1])
     path = write_run(tmp_path, [2]) / "config.json"

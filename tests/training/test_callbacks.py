@@ -6,7 +6,6 @@ import subprocess
 import sys
 import weakref
 
-import gym
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -59,6 +58,8 @@ def test_callbacks_see_everything_stop_the_run_and_lose_no_training(tmp_path):
     assert 300 < run.learn(900, [Stopping()]).steps < 400
     assert Run.load(tmp_path, Walk).steps == run.steps
     assert config(tmp_path)["stopped_early"]
+    Run.load(tmp_path, Walk).save()
+    assert (config(tmp_path)["steps"], config(tmp_path)["finished"]) == (900, False)
     with pytest.raises(ValueError, match="instances of training.Callback"):
         run.learn(900, [Stopping])
 
@@ -148,12 +149,3 @@ def test_a_second_ctrl_c_ends_a_process_whose_environment_hangs(where):
     command = [sys.executable, "-c", HANGS, where]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200)
     assert result.stderr.rstrip().endswith("KeyboardInterrupt"), result.stderr
-
-
-def test_evaluation_says_when_it_cuts_an_episode():
-    def endless():
-        return gym.make("MountainCar-v0").unwrapped
-
-    run = Run("dqn", endless, eval_max_steps=7, eval_episodes=2)
-    with pytest.warns(UserWarning, match="3 of 3 .* eval_max_steps=7"):
-        assert run.evaluate(3).returns == (-7, -7, -7)

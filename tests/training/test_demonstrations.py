@@ -198,7 +198,8 @@ def test_each_batch_has_its_share_and_only_that_is_cloned(share, counts):
 
 def test_the_command_records_the_episodes_that_it_scores(tmp_path):
     flags = ["--episodes=18", "--max_episode_steps=30", f"--record={tmp_path}/mine"]
-    assert "Return 30 +- 0 over 18" in output_of("evaluate", "pretrained/cartpole-p", *flags)
+    said = output_of("evaluate", "pretrained/cartpole-p", *flags)
+    assert "Return 30 (95% interval 30 to 30) over 18" in said
     episodes = list(datasets.read(tmp_path / "mine"))
     assert len(episodes) == 18
     for seed, episode in enumerate(episodes):

@@ -71,6 +71,19 @@ def test_episodes_that_grow_longer_without_memory_are_played_to_their_end():
     assert (found.needed, found.returns[-1]) == (3, -8) and found.returns[0] < -15
 
 
+def test_endless_episodes_are_measured_in_part_and_progress_is_told():
+    class Unending(Echo):
+        def step(self, action):
+            self.symbols = np.resize(self.symbols, 1001)
+            return *super().step(action)[:2], False, False, {}
+
+    env, lines = environments.load(lambda: Unending(2), 4), []
+    found = profile.measure(Delay(env, 2), env, False, 4, 0, None, lines.append)
+    assert (found.needed, found.cut_at, found.returns[-1]) == (2, 200, 198)
+    assert "in the first 200 steps" in str(found) and "not what the task needs" in str(found)
+    assert sum(line.startswith("Trial") for line in lines) == 9
+
+
 def test_a_rebuilt_state_holds_the_actions_that_were_taken():
     class Chain(Echo):
         """Pays for repeating the first symbol."""

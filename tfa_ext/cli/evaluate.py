@@ -1,24 +1,63 @@
-"""tfa-eval: scores an exported policy. Give it a run's folder, or a SavedModel and --env."""
+"""tfa-eval: scores a controller, alone or against another.
 
+Usage: tfa-eval CONTROLLER [--against=CONTROLLER]
+
+A controller is a run's folder, an export's folder, random, or your own module:Class, which is built
+anew for each episode and called with each observation. Without a run, give --env.
+"""
+
+import functools
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-from tfa_ext.cli import _common
+from tfa_ext._system import _imports, _intervals, _versions
+from tfa_ext._system._setting import settings_of
+from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.environments import _registry
-from tfa_ext.training import _config, _trust, presets
+from tfa_ext.training import presets
+from tfa_ext.training._evaluation import scores
 from tfa_ext.training._storage import files, records
+
+if TYPE_CHECKING:
+    from tfa_ext.training._evaluation.playback import Playback
 
 _FLAGS = flags.FlagValues()
 flags.DEFINE_string(
-    "root_dir", None, "the folder; it may also be given without a flag", flag_values=_FLAGS
+    "root_dir", None, "the controller; it may also be given without a flag", flag_values=_FLAGS
 )
-flags.DEFINE_enum("policy", "final", list(files.EXPORTS), "final or best", flag_values=_FLAGS)
+flags.DEFINE_string(
+    "against", None, "another controller, which plays the same episodes", flag_values=_FLAGS
+)
+flags.DEFINE_enum(
+    "policy",
+    "final",
+    list(files.EXPORTS),
+    "final, a run's newest weights, or best",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_bool(
+    "sample", False, "a run draws its actions, in place of the most likely", flag_values=_FLAGS
+)
 flags.DEFINE_string("env", None, "by default, the run's own", flag_values=_FLAGS)
+flags.DEFINE_string(
+    "env_options",
+    "{}",
+    "the environment's arguments that are to differ, as JSON",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_enum(
+    "action_mask",
+    None,
+    ["auto", "mask", "none"],
+    "as in tfa-train; by default, the run's own",
+    flag_values=_FLAGS,
+)
 flags.DEFINE_integer(
     "episodes",
     None,
-    "episodes to play; by default 10, or 32 for --memory",
+    "episodes to play; by default 10, 100 for --against, and 32 for --memory",
     lower_bound=1,
     flag_values=_FLAGS,
 )
@@ -39,6 +78,9 @@ flags.DEFINE_string(
 )
 flags.DEFINE_bool("overwrite", False, "lets --record replace a dataset", flag_values=_FLAGS)
 flags.DEFINE_bool(
+    "trace", False, "writes a few episodes into trace.csv and trace.png", flag_values=_FLAGS
+)
+flags.DEFINE_bool(
     "memory",
     False,
     "finds how far back the policy looks, into memory.csv and memory.png",
@@ -56,78 +98,128 @@ flags.register_validator(
 _common.define_trust(_FLAGS)
 
 
-def _locate(path: Path) -> tuple[Path, files.StoredConfig | None]:
-    """The export, and what its run stored if that is at hand. No preset is imported."""
-    if (path / "saved_model.pb").exists():
-        in_run = (path.resolve().parent / records.CONFIG).exists()
-        return path, files.read_config(path.resolve().parent) if in_run else None
-    stored = files.read_config(path)
-    export = path / files.EXPORTS[_FLAGS.policy]
-    if not export.exists():
-        raise ValueError(f"{export} does not exist yet. A run exports when it ends, or on Ctrl-C.")
-    return export, stored
-
-
 def _main(rest: list[str]) -> None:
-    paths = rest + ([_FLAGS.root_dir] if _FLAGS.root_dir else [])
-    if len(paths) != 1:
-        raise flags.Error("Give one folder")
-    export, stored = _locate(Path(paths[0]).expanduser())
-    settings = stored.settings if stored else {}
-    if stored and not (_FLAGS.env or _FLAGS.trust):
-        _trust.Unconfirmed(stored.folder, settings).check(["env"])
-    name = _FLAGS.env or settings.get("env")
-    if not name:
-        raise ValueError(f"{export} is not inside a run's folder, so pass --env.")
-    if _FLAGS.memory and not stored:
-        raise ValueError(f"--memory needs a run's settings, and {export} is not in a run's folder.")
-    limit = _FLAGS.max_episode_steps or settings.get("max_episode_steps") or None
-    cut = _FLAGS.eval_max_steps or settings.get("eval_max_steps", presets.Preset.eval_max_steps)
+    named = rest + ([_FLAGS.root_dir] if _FLAGS.root_dir else [])
+    if len(named) != 1:
+        raise flags.Error("Give one folder, random or module:Class")
+    if _FLAGS.sample and (_FLAGS.memory or _FLAGS.export):
+        raise flags.Error("--memory and --export take the most likely actions, so drop --sample")
+    rule = settings_of(presets.Preset)["env_options"]
+    options = rule.checked(_setting_flags.parse(rule, _FLAGS.env_options))
+    if _FLAGS.max_episode_steps:
+        options["max_episode_steps"] = _FLAGS.max_episode_steps
+    if _FLAGS.trace or _FLAGS.memory:
+        _versions.require("matplotlib", "reports")
 
     _common.import_tensorflow(env_may_call_it=True)
-    from tfa_ext.training._evaluation.playback import Playback
+    from tfa_ext.training import _judging
+    from tfa_ext.training._evaluation.controllers import Trained
     from tfa_ext.training._lookback import profile
 
-    env, options = _config.find_env(name), {"max_episode_steps": limit}
-    options["attempts"] = settings.get("attempts", 1)
-    if name == settings.get("env"):
-        options.update(settings["env_options"])
-        task = _registry.describe(env)
-        if _FLAGS.record and task.hides_data:
-            print("Playing on the training data, since a recording may become demonstrations.")
-        else:
-            options.update({**task.held_out, **settings.get("eval_env_options", {})})
-        options["max_episode_steps"] = _FLAGS.max_episode_steps or options["max_episode_steps"]
-    mask_key = "mask" if settings.get("action_mask") == "mask" else None
-    playback = Playback(export, env, options, mask_key, _FLAGS.trust)
-    episodes = _FLAGS.episodes or (profile.EPISODES if _FLAGS.memory else 10)
-    if _FLAGS.record:
-        dataset = Path(_FLAGS.record)
-        result = playback.record(dataset, episodes, _FLAGS.seed, cut, _FLAGS.overwrite)
-    else:
-        result = playback.evaluate(episodes, _FLAGS.seed, cut)
-    print(f"Return {result.mean:.5g} +- {result.std:.3g} over {episodes} episodes of {name}")
-    if result.success_rate is not None:
-        print(f"Success in {result.success_rate:.0%} of them")
-    if result.attempt_returns:
-        print("By attempt:", ", ".join(f"{value:.4g}" for value in result.attempt_returns))
-    if _FLAGS.record:
-        print(f"Saved them to {_FLAGS.record}")
-    if _FLAGS.gif:
-        frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
-        print(f"Saved {frames} frames to {_FLAGS.gif}")
+    stored, max_steps = _judging.run_of(named[0]), _FLAGS.eval_max_steps
     if _FLAGS.memory:
-        sees_actions = settings["previous_action_reward"]
-        memory = playback.measure_memory(sees_actions, episodes, _FLAGS.seed, cut)
-        memory.save(export.parent)
-        print(f"{memory}\nSaved memory.csv and memory.png in {export.parent}")
-    if _FLAGS.export:
-        checked = playback.convert(Path(_FLAGS.export).expanduser(), _FLAGS.seed)
-        print(f"Saved {_FLAGS.export}, and checked {checked} of its actions against the policy's")
+        if not stored:
+            raise ValueError(f"--memory needs a run, and {named[0]} is not in a run's folder.")
+        # Where the run's own evaluations were cut, longer ones would only keep the user waiting.
+        rows = records.read_evaluations(stored.folder)
+        max_steps = max_steps or (rows[-1].cut_at if rows else None)
+    choices = _judging.Choices(
+        _FLAGS.env,
+        options,
+        _FLAGS.policy,
+        not _FLAGS.sample,
+        max_steps,
+        _FLAGS.trust,
+        _FLAGS.action_mask,
+        teaches=bool(_FLAGS.record),
+        needs_agent=_FLAGS.trace,
+    )
+    named += [_FLAGS.against] if _FLAGS.against else []
+    usual = _judging.PAIRS if _FLAGS.against else _judging.EPISODES
+    episodes = _FLAGS.episodes or (profile.EPISODES if _FLAGS.memory else usual)
+    with _judging.playbacks([*named], choices) as (playback, *others):
+        if _FLAGS.export and not isinstance(playback.controller, Trained):
+            raise ValueError(f"--export converts a trained policy, which {named[0]} is not.")
+        result = _score(playback, episodes)
+        for other in others:
+            _compare(playback, result, other)
+        if _FLAGS.gif:
+            frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
+            print(f"Saved {frames} frames to {_FLAGS.gif}")
+        if _FLAGS.trace:
+            _trace(playback, stored, episodes)
+        if _FLAGS.memory and stored:
+            _measure_memory(playback, stored, result)
+        if _FLAGS.export:
+            checked = playback.convert(Path(_FLAGS.export).expanduser(), _FLAGS.seed)
+            print(
+                f"Saved {_FLAGS.export}, and checked {checked} of its actions against the policy's"
+            )
+
+
+def _score(playback: "Playback", episodes: int) -> scores.Evaluation:
+    if not _FLAGS.record:
+        _show(playback, result := playback.evaluate(episodes, _FLAGS.seed))
+        return result
+    if _registry.describe(playback.env).hides_data:
+        print("Playing on the training data, since a recording may become demonstrations.")
+    result = playback.record(Path(_FLAGS.record), episodes, _FLAGS.seed, _FLAGS.overwrite)
+    _show(playback, result)
+    print(f"Saved them to {_FLAGS.record}")
+    return result
+
+
+def _show(playback: "Playback", result: scores.Evaluation) -> None:
+    count, mean = len(result.returns), _intervals.in_words(result.mean, result.interval)
+    print(f"Return {mean} over {scores.counted(count)} of {_imports.reference(playback.env)}")
+    print(f"  played by {playback.controller}")
+    if result.cut:
+        print(f"  {len(result.cut)} of them were cut at {result.cut_at:,} steps, before their end")
+    if (rate := result.success_rate) is not None:
+        low, high = _intervals.around_share(rate, count)
+        print(f"  Success in {rate:.0%} of them (95% interval {abs(low):.0%} to {high:.0%})")
+    for number, pair in enumerate(zip(result.attempt_returns, result.attempt_intervals), 1):
+        print(f"  attempt {number}: {_intervals.in_words(*pair)}")
+    for name, value in result.metrics.items():
+        print(f"  {name}: {_intervals.in_words(value, result.metric_intervals[name])}")
+
+
+def _compare(playback: "Playback", result: scores.Evaluation, other: "Playback") -> None:
+    _show(other, theirs := other.evaluate(len(result.returns), _FLAGS.seed))
+    comparison = scores.paired((playback.controller.name, other.controller.name), result, theirs)
+    difference = _intervals.in_words(comparison.difference, comparison.interval)
+    print(f"Difference {difference} on the same episodes\n{comparison}")
+
+
+def _trace(playback: "Playback", stored: files.StoredConfig | None, episodes: int) -> None:
+    from tfa_ext.training._evaluation import trace
+
+    gamma = stored.settings.get("gamma", presets.Preset.gamma) if stored else 1.0
+    folder, values = stored.folder if stored else Path(), playback.controller.values()
+    played = playback.episodes(min(episodes, trace.EPISODES), _FLAGS.seed)
+    trace.save([trace.of_episode(episode.rows, gamma, values) for episode in played], folder)
+    lacks = "" if values else ", without predicted values: only a Q-learning run's folder has them"
+    print(f"Saved trace.csv and trace.png in {folder.absolute()}{lacks}")
+
+
+def _measure_memory(
+    playback: "Playback", stored: files.StoredConfig, result: scores.Evaluation
+) -> None:
+    usual = presets.Preset.eval_max_steps
+    is_chosen = _FLAGS.eval_max_steps or stored.settings.get("eval_max_steps", usual) != usual
+    memory = playback.measure_memory(
+        stored.settings["previous_action_reward"],
+        len(result.returns),
+        _FLAGS.seed,
+        may_be_endless=bool(result.cut) and not is_chosen,
+        say=functools.partial(print, flush=True),
+    )
+    memory.save(stored.folder)
+    print(f"{memory}\nSaved memory.csv and memory.png in {stored.folder}")
 
 
 def run() -> None:
-    _common.run(_main, _FLAGS, lambda: f"{__doc__}\n\n{_common.flag_lines(_FLAGS, list(_FLAGS))}")
+    _common.run(_main, _FLAGS, lambda: f"{__doc__}\n{_common.flag_lines(_FLAGS, list(_FLAGS))}")
 
 
 if __name__ == "__main__":

@@ -31,9 +31,16 @@ flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
 flags.DEFINE_string(
     "steps",
     "20000",
-    "steps of each run, as 1e6 or 1e6,reinforce=3e6",
+    "steps of each run, as 1e6 or 1e6,reinforce=3e6; a resumed run keeps its own",
     flag_values=_FLAGS,
 )
+flags.DEFINE_string(
+    "baseline",
+    None,
+    "a run, an export, module:Class or random, to draw as a line",
+    flag_values=_FLAGS,
+)
+_common.define_trust(_FLAGS)
 flags.DEFINE_float(
     "stop_at_return", None, "ends a run at an evaluation this good", flag_values=_FLAGS
 )
@@ -58,7 +65,8 @@ class _Job(NamedTuple):
     agent: str
     env: str
     values: dict[str, Any]
-    steps: int
+    # `None` leaves them to tfa-train, and so to the run's folder.
+    steps: int | None
 
 
 def _define_settings() -> None:
@@ -127,7 +135,9 @@ def _jobs() -> list[_Job]:
             label = ",".join([agent, *(_setting_flags.as_flag(n, values[n])[2:] for n in names)])
             parts = map(_common.folder_name, [env, label, f"seed-{values['seed']}"])
             folder = Path(_FLAGS.root_dir, *parts).expanduser()
-            jobs[folder] = _Job(folder, agent, env, values, steps[agent])
+            jobs[folder] = _Job(
+                folder, agent, env, values, steps[agent] if _FLAGS["steps"].present else None
+            )
     if not jobs:
         raise ValueError("Each of --envs is for an agent that is not in --agents. Add that agent.")
     return list(jobs.values())
@@ -136,23 +146,23 @@ def _jobs() -> list[_Job]:
 def _is_finished(job: _Job) -> bool:
     """Raises if the folder holds a run that the job's settings do not describe."""
     stored = files.find_config(job.folder)
-    changes = _config.choose(job.agent, job.env, job.values, stored, has_server=False).changes_from(
-        stored
+    config = _config.choose(
+        job.agent, job.env, job.values, stored, has_server=False, trust=_FLAGS.trust
     )
+    changes = config.changes_from(stored)
     if stored is None:
         return False
     target, rows = _FLAGS.stop_at_return, records.read_evaluations(job.folder)
-    is_good = (
-        stored.stopped_early and target is not None and rows and rows[-1].return_mean >= target
-    )
-    if not (is_good or (stored.finished and stored.steps >= job.steps)):
+    is_good = stored.stopped_early and target is not None and rows and rows[-1].reaches(target)
+    if not (is_good or (stored.finished and stored.steps >= (job.steps or 0))):
         return False
     if names := changes.keys() - {"checkpoint_seconds"}:
         raise ValueError(
             f"It finished with other settings: {', '.join(sorted(names))}. Choose another "
             "root_dir, or raise --steps to go on with the new ones."
         )
-    return True
+    baseline = records.read_baseline(job.folder)
+    return _FLAGS.baseline in (None, baseline and baseline.name)
 
 
 class _Pool:
@@ -176,8 +186,8 @@ class _Pool:
             return False, f"FAILED: {error}"
         if status:
             return False, f"FAILED with status {status} (see {log.name}): {last_line}"
-        row = records.read_evaluations(job.folder)[-1]
-        return True, f"return {row.return_mean:.5g} +- {row.return_std:.3g}"
+        episodes = files.read_config(job.folder).settings["eval_episodes"]
+        return True, f"return {records.read_evaluations(job.folder)[-1].in_words(episodes)}"
 
     def stop(self) -> None:
         with self._lock:
@@ -187,10 +197,14 @@ class _Pool:
 
     def _run(self, job: _Job, log: Path) -> int:
         # One thread for every run, so that results do not depend on the size of the sweep.
-        values: dict[str, Any] = {"agent": job.agent, "steps": job.steps, "threads": 1}
+        values: dict[str, Any] = {"agent": job.agent, "threads": 1, "trust": _FLAGS.trust}
         values.update(job.values, env=job.env, root_dir=job.folder)
-        if _FLAGS.stop_at_return is not None:
-            values["stop_at_return"] = _FLAGS.stop_at_return
+        more = {
+            "steps": job.steps,
+            "stop_at_return": _FLAGS.stop_at_return,
+            "baseline": _FLAGS.baseline,
+        }
+        values.update({name: value for name, value in more.items() if value is not None})
         command = [sys.executable, "-m", "tfa_ext.cli.train"]
         command += itertools.starmap(_setting_flags.as_flag, values.items())
         with log.open("ab") as output, self._lock:

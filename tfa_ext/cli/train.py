@@ -28,7 +28,16 @@ flags.DEFINE_string(
     flag_values=_FLAGS,
 )
 flags.DEFINE_string(
-    "steps", "20000", "environment steps in all; raise it to go on", flag_values=_FLAGS
+    "steps",
+    "20000",
+    "environment steps in all; a resumed run keeps its own, so raise it to go on",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_string(
+    "baseline",
+    None,
+    "a run, an export, module:Class or random, to draw as a line",
+    flag_values=_FLAGS,
 )
 flags.DEFINE_float(
     "stop_at_return", None, "ends the run at an evaluation this good", flag_values=_FLAGS
@@ -60,7 +69,7 @@ _common.define_trust(_FLAGS)
 _OWN_FLAGS = {
     _setting.FIRST: ["agent", "steps", "root_dir"],
     _setting.TASK: list(_registry.file_options()),
-    _setting.EVALUATION: ["stop_at_return"],
+    _setting.EVALUATION: ["stop_at_return", "baseline"],
     _setting.RUNNING: [
         "threads",
         "trust",
@@ -178,17 +187,26 @@ def _check_flags(settings: presets.Preset) -> None:
         )
 
 
+def _steps(config: _config.RunConfig, folder: Path) -> int:
+    """Without the flag, those that the folder plans. One that was only saved plans none."""
+    stored = None if _FLAGS["steps"].present else files.find_config(folder)
+    wanted = stored.steps if stored and (stored.steps or not config.least_steps) else _FLAGS.steps
+    return _setting_flags.steps(wanted, config.least_steps)
+
+
 def _main(rest: list[str]) -> int | None:
     if rest:
         raise flags.Error(f"Unexpected argument {rest[0]!r}: flags are written --name=value")
     config, folder = choose()
-    steps, role = _setting_flags.steps(_FLAGS.steps, config.least_steps), _FLAGS.role
+    steps, role = _steps(config, folder), _FLAGS.role
     # Refusals that need no TensorFlow come at once.
     _check_flags(config.settings)
     if role in (None, "learner") and folder.exists():
         files.lock(folder).release()
     # Any option may be the path of a policy that the environment plays.
-    _import_tensorflow(bool(config.settings.env_options or config.settings.self_play))
+    _import_tensorflow(
+        bool(config.settings.env_options or config.settings.self_play or _FLAGS.baseline)
+    )
     if config.allows_xla:
         _common.start_xla_quietly()
     if not role:
@@ -214,20 +232,26 @@ def _learn(trainer: "Trainer", folder: Path, steps: int) -> None:
     run = training.Run._around(trainer, folder)
     if run.steps:
         print(f"Resuming {folder} from step {run.steps}.", file=sys.stderr)
-    target = _FLAGS.stop_at_return
+    callbacks: list[training.Callback] = []
+    if _FLAGS.baseline:
+        callbacks.append(training.Baseline(_FLAGS.baseline, _FLAGS.trust))
+    if _FLAGS.stop_at_return is not None:
+        callbacks.append(training.StopAtReturn(_FLAGS.stop_at_return))
     try:
-        run.learn(steps, [] if target is None else [training.StopAtReturn(target)])
+        run.learn(steps, callbacks)
     except (KeyboardInterrupt, SystemExit):
         print(f"Stopped at step {run.steps}. The same command resumes the run.", file=sys.stderr)
         raise
     rows = records.read_evaluations(folder)
-    last = rows[-1]
-    print(f"Return {last.return_mean:.5g} +- {last.return_std:.3g} at step {last.step}")
-    best = _kept.clearly_better(rows, run.settings.eval_episodes)
+    episodes = run.settings.eval_episodes
+    print(f"Return {rows[-1].in_words(episodes)} at step {rows[-1].step}")
+    if baseline := records.read_baseline(folder):
+        print(f"The baseline, {baseline.name}, scores {baseline}")
+    best = _kept.clearly_better(rows, episodes)
     if best and not trainer.components.task.hides_data:
         print(
-            f"That keeps {_kept.kept_share(rows):.0%} of the best, {best.return_mean:.5g} at step "
-            f"{best.step}. Prefer {folder / files.EXPORTS['best']}."
+            f"That keeps {_kept.kept_share(rows):.0%} of the best, {best.in_words(episodes)} at "
+            f"step {best.step}. Prefer {folder / files.EXPORTS['best']}."
         )
     print(f"Saved in {folder}")
 

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tfa_ext._system import _versions
+from tfa_ext._system._intervals import margin_from
 from tfa_ext.reports import _published, _statistics
-from tfa_ext.reports._runs import Group, printable
+from tfa_ext.reports._runs import Group, baselines, printable
+from tfa_ext.training._storage.records import BaselineScore
 
 # Okabe and Ito's palette, with grey for its yellow. Markers tell lines apart without colour.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_BASELINE_COLOUR = "#555555"
 _MARKERS = "os^DvPX*<"
 _AXIS_TITLES = {"step": "environment steps", "seconds": "seconds of training"}
 
@@ -38,6 +41,8 @@ def draw(groups: Sequence[Group], axis: str, smooth: int, path: Path) -> None:
             if (peak := _published.peak(group)) is not None:
                 colour = lines[group.label].get_color()
                 panel.axhline(peak, color=colour, linestyle="--", linewidth=0.8)
+        for baseline in baselines(groups, env):
+            _draw_baseline(panel, baseline)
         _decorate(panel, env, {len(group.runs) for group in groups if group.env == env}, axis)
 
     caption = "Mean over seeds, shaded by its 95% interval where there are several."
@@ -81,6 +86,24 @@ def _draw_curve(panel: Any, curve: _statistics.Curve, style: int) -> Any:
         markevery=max(int(shown.sum()) // 8, 1),
     )
     return line
+
+
+def _draw_baseline(panel: Any, baseline: BaselineScore) -> None:
+    mean = baseline.return_mean
+    if baseline.episodes > 1:
+        half = float(margin_from(baseline.return_std, baseline.episodes))
+        panel.axhspan(mean - half, mean + half, color=_BASELINE_COLOUR, alpha=0.1, linewidth=0)
+    panel.axhline(mean, color=_BASELINE_COLOUR, linestyle="-.", linewidth=1.5)
+    panel.annotate(
+        f"baseline: {printable(baseline.name)[-40:]}",
+        (0.01, mean),
+        (0, 3),
+        panel.get_yaxis_transform(),
+        "offset points",
+        color=_BASELINE_COLOUR,
+        fontsize="small",
+        parse_math=False,
+    )
 
 
 def _decorate(panel: Any, env: str, seeds: set[int], axis: str) -> None:

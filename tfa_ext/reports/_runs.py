@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import os
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from tfa_ext._system._setting import settings_of
 from tfa_ext.training import _config
 from tfa_ext.training._storage import migrations, records
 from tfa_ext.training._storage.files import StoredConfig
-from tfa_ext.training._storage.records import EvalRow
+from tfa_ext.training._storage.records import BaselineScore, EvalRow
 
 _NO_EFFECT_ON_LEARNING = (
     "env",
@@ -41,6 +42,7 @@ class Run:
     rows: list[EvalRow]
     stopped_early: bool
     changes: list[str]
+    baseline: BaselineScore | None = None
 
     @property
     def finished(self) -> bool:
@@ -94,6 +96,12 @@ def find_groups(roots: Sequence[Path]) -> tuple[list[Group], list[str]]:
     return groups, notes + [note for group in groups for note in _notes(group)]
 
 
+def baselines(groups: Sequence[Group], env: str) -> list[BaselineScore]:
+    """The distinct ones of the runs on `env`."""
+    runs = (run for group in groups if group.env == env for run in group.runs)
+    return sorted({run.baseline for run in runs if run.baseline})
+
+
 def printable(text: str) -> str:
     """On one line, without the control characters and broken code points that damage leaves."""
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
@@ -110,7 +118,9 @@ def _read(folder: Path) -> Run:
         raise ValueError(f"{path} is damaged: {error}.") from error
     if not rows:
         raise ValueError(f"{folder} has no evaluation yet.")
-    if not all(abs(figure) < _LARGEST_FIGURE for row in rows for figure in row):
+    run.baseline = records.read_baseline(folder)
+    figures = itertools.chain(*rows, run.baseline[1:] if run.baseline else ())
+    if not all(abs(figure) < _LARGEST_FIGURE for figure in figures):
         raise ValueError(f"{folder} has an evaluation that is not a finite number, or is absurd.")
     return run
 
@@ -185,6 +195,12 @@ def _notes(group: Group) -> list[str]:
             notes.append(
                 f"Stopped early: {name}, seed {run.seed}, was last evaluated at step "
                 f"{run.rows[-1].step} of {run.planned_steps}. It counts as finished."
+            )
+        if cut := [row for row in run.rows if row.cut_at]:
+            notes.append(
+                f"Cut episodes: {name}, seed {run.seed}, has {len(cut)} of {len(run.rows)} "
+                f"evaluations that are not of whole episodes, the last at step {cut[-1].step}. "
+                "Best and kept count only those that were cut as the final one was."
             )
         if run.changes:
             notes.append(f"Changed on resuming: {name}, seed {run.seed}: {'; '.join(run.changes)}.")

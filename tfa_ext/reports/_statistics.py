@@ -7,6 +7,7 @@ import numpy as np
 
 from tfa_ext._system import _versions
 from tfa_ext._system._intervals import margin
+from tfa_ext.reports._kept import best_row
 from tfa_ext.reports._runs import Group, Run
 
 _RESAMPLES = 2000
@@ -48,7 +49,7 @@ def finals(group: Group) -> np.ndarray:
 
 
 def bests(group: Group) -> np.ndarray:
-    return np.array([run.column("return_mean").max() for run in group.scored])
+    return np.array([best_row(run.rows).return_mean for run in group.scored])
 
 
 def normalized_finals(groups: Sequence[Group]) -> dict[str, list[np.ndarray]]:

@@ -10,7 +10,7 @@ import numpy as np
 from tfa_ext._system._intervals import margin
 from tfa_ext.reports import _published, _statistics
 from tfa_ext.reports._kept import kept_share
-from tfa_ext.reports._runs import Group, printable
+from tfa_ext.reports._runs import Group, baselines, printable
 from tfa_ext.training._storage.records import EvalRow
 
 
@@ -35,6 +35,8 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
         steps = sorted({run.rows[-1].step for run in group.scored})
         length = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if steps[1:] else "")
         length += "" if group.scored[0].finished else " (unfinished)"
+        if cuts := sorted({run.rows[-1].cut_at for run in group.scored} - {0}):
+            length += f" (episodes cut at {' or '.join(f'{cut:,}' for cut in cuts)})"
         scores = _spread(_statistics.finals(group)), _spread(_statistics.bests(group))
         interval = _interval(_statistics.finals(group))
         kept = np.mean([kept_share(run.rows) for run in group.scored])
@@ -43,10 +45,10 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
     lines += [
         "",
         "Mean ± deviation over seeds. Best is each run's highest evaluation, so it flatters.",
-        "Kept is the share of it that the last evaluation has.",
+        "Kept is the last return as a share of it or, for costs, the best as a share of the last.",
         "The interval is of the mean final return, by Student's t over the seeds.",
     ]
-    lines += _beside_published(groups)
+    lines += _baselines(groups) + _beside_published(groups)
     notes = list(notes)
     if len({group.env for group in groups}) > 1:
         scores_by_label = _statistics.normalized_finals(groups)
@@ -56,6 +58,16 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
     if notes:
         lines += ["", *(f"- {_escaped(note)}" for note in notes)]
     return "\n".join(lines) + "\n"
+
+
+def _baselines(groups: Sequence[Group]) -> list[str]:
+    rows = [
+        _row(_escaped(env), _escaped(baseline.name), baseline.episodes, baseline)
+        for env in sorted({group.env for group in groups})
+        for baseline in baselines(groups, env)
+    ]
+    header = ["", "| environment | baseline | episodes | return |", "|---|---|--:|--:|"]
+    return [*header, *rows] if rows else []
 
 
 def _beside_published(groups: Sequence[Group]) -> list[str]:

@@ -11,15 +11,19 @@ from tfa_ext.training import presets
 from tfa_ext.training._storage.records import EvalRow
 
 if TYPE_CHECKING:
+    from tfa_ext.training._baseline import Baseline
     from tfa_ext.training._callbacks import Callback, StopAtReturn
-    from tfa_ext.training._evaluation.evaluator import Evaluation
+    from tfa_ext.training._evaluation.scores import Comparison, Evaluation
+    from tfa_ext.training._judging import compare, evaluate
     from tfa_ext.training._lookback.profile import MemoryProfile
     from tfa_ext.training._loop.fused import FusedLoop
     from tfa_ext.training._loop.progress import Progress
     from tfa_ext.training._run import Run
 
 __all__ = [
+    "Baseline",
     "Callback",
+    "Comparison",
     "EvalRow",
     "Evaluation",
     "FusedLoop",
@@ -27,14 +31,18 @@ __all__ = [
     "Progress",
     "Run",
     "StopAtReturn",
+    "compare",
+    "evaluate",
     "presets",
 ]
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     submod_attrs={
+        "_baseline": ["Baseline"],
         "_callbacks": ["Callback", "StopAtReturn"],
-        "_evaluation.evaluator": ["Evaluation"],
+        "_evaluation.scores": ["Comparison", "Evaluation"],
+        "_judging": ["compare", "evaluate"],
         "_lookback.profile": ["MemoryProfile"],
         "_loop.fused": ["FusedLoop"],
         "_loop.progress": ["Progress"],

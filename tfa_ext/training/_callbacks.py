@@ -53,6 +53,8 @@ class Callback:
 class StopAtReturn(Callback):
     """Stops a run whose latest evaluation is good enough. This is `--stop_at_return`.
 
+    An evaluation with episodes that were cut never is, since their whole returns are not known.
+
     Args:
       target: The mean return to reach.
     """
@@ -67,5 +69,5 @@ class StopAtReturn(Callback):
         self._check(run)
 
     def _check(self, run: "Run") -> None:
-        if run.evaluations and run.evaluations[-1].return_mean >= self._target:
+        if run.evaluations and run.evaluations[-1].reaches(self._target):
             run.stop()

@@ -1,6 +1,7 @@
 """Shows a run's progress, on the terminal and in TensorBoard."""
 
 import math
+import shutil
 import sys
 import time
 from collections.abc import Mapping
@@ -10,8 +11,11 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 import tqdm
 
+from tfa_ext._tf import _devices
 from tfa_ext.training._callbacks import Callback
+from tfa_ext.training._components import RunComponents
 from tfa_ext.training._loop.base import Loop
+from tfa_ext.training._storage import files, records
 
 if TYPE_CHECKING:
     from tfa_ext.training import Evaluation, Run
@@ -25,7 +29,11 @@ _SECONDS_BEFORE_ADVICE = 3
 
 class TensorBoard(Callback):
     def __init__(self, folder: Path) -> None:
-        self._writer = tf.summary.create_file_writer(str(folder / "tensorboard"))
+        self._folder, self._writer = folder, tf.summary.create_noop_writer()
+
+    def on_start(self, run: "Run") -> None:
+        self._writer = tf.summary.create_file_writer(str(self._folder / "tensorboard"))
+        draw_baseline(self._folder)
 
     def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
         if "pretrain_updates" in metrics:
@@ -34,7 +42,15 @@ class TensorBoard(Callback):
             self._write("train", run.steps, metrics)
 
     def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
-        values = {"return_mean": evaluation.mean, "return_std": evaluation.std}
+        values = {
+            **evaluation.metrics,
+            "return_mean": evaluation.mean,
+            "return_std": evaluation.std,
+        }
+        if evaluation.value_gap is not None:
+            values["value_gap"] = evaluation.value_gap
+        if evaluation.cut:
+            values["cut_episodes"] = len(evaluation.cut)
         if evaluation.success_rate is not None:
             values["success_rate"] = evaluation.success_rate
         for number, value in enumerate(evaluation.attempt_returns, 1):
@@ -50,26 +66,46 @@ class TensorBoard(Callback):
                 tf.summary.scalar(f"{group}/{name}", value)
 
 
-class Terminal(Callback):
-    """A bar on a terminal, and plain lines elsewhere."""
+def draw_baseline(folder: Path) -> None:
+    """As a TensorBoard run of its own, so that its line shares the chart of the evaluations."""
+    if (baseline := records.read_baseline(folder)) is None:
+        return
+    shutil.rmtree(logs := folder / "tensorboard" / "baseline", ignore_errors=True)
+    writer = tf.summary.create_file_writer(str(logs))
+    with writer.as_default():
+        for step in (0, files.read_config(folder).steps):
+            tf.summary.scalar("eval/return_mean", baseline.return_mean, step)
+    writer.close()
 
-    def __init__(self, start: int, stop: int, loop: Loop) -> None:
+
+class Terminal(Callback):
+    """A bar on a terminal, and plain lines elsewhere. The first ones describe any `components`."""
+
+    def __init__(self, steps: int, loop: Loop, components: RunComponents | None) -> None:
+        self._stop, self._components = steps, components
         self._unannounced: Loop | None = loop
         self._unadvised: Loop | None = loop
         self._spent = 0.0
         self._waited = loop.seconds_in_turn
+        self._returns: dict[str, str] = {}
+        self._rate = math.nan
+        self._bar = tqdm.tqdm(disable=True)
+
+    def on_start(self, run: "Run") -> None:
+        if self._components:
+            device = _devices.describe(self._components.policy.variables())
+            print(device, self._components.adapter, sep="\n", file=sys.stderr)
+        self._stop = max([self._stop, *(row.step for row in run.evaluations)])
+        self._step = min(run.steps, self._stop)
         self._bar = tqdm.tqdm(
-            total=stop,
-            initial=start,
+            total=self._stop,
+            initial=self._step,
             unit=" steps",
             unit_scale=True,
             dynamic_ncols=True,
             disable=not sys.stderr.isatty(),
         )
         self._lines = self._bar.disable
-        self._step, self._stop = min(start, stop), stop
-        self._returns: dict[str, str] = {}
-        self._rate = math.nan
         self._last_line = time.monotonic()
 
     def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
@@ -92,7 +128,7 @@ class Terminal(Callback):
             self._print_line()
 
     def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
-        self._returns["eval return"] = f"{evaluation.mean:.4g} +- {evaluation.std:.3g}"
+        self._returns["eval return"] = str(evaluation)
         if evaluation.success_rate is not None:
             self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
         if evaluation.attempt_returns:

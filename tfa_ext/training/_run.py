@@ -1,7 +1,10 @@
 """One training run: learn, evaluate, predict, save and load."""
 
+import contextlib
+import functools
 import gc
 import os
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,9 +14,9 @@ from tf_agents.agents import TFAgent
 from tf_agents.policies import TFPolicy
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.training import _config, _randomness
+from tfa_ext.training import _config, _monitor, _randomness
 from tfa_ext.training._callbacks import Callback
-from tfa_ext.training._evaluation.evaluator import Evaluation
+from tfa_ext.training._evaluation.scores import Evaluation
 from tfa_ext.training._lookback.profile import EPISODES, MemoryProfile
 from tfa_ext.training._storage import files
 from tfa_ext.training._storage.records import EvalRow
@@ -164,30 +167,40 @@ class Run:
             if not isinstance(callback, Callback):
                 raise ValueError(f"callbacks must be instances of training.Callback: {callback!r}.")
         self._check_not_learning("learn")
-        self._live.learn(int(steps), self, callbacks, self._verbose)
+        trainer = self._live
+        own: list[Callback] = [_monitor.TensorBoard(self.root_dir)] if self.root_dir else []
+        if self._verbose:
+            unknown = None if self._is_introduced else trainer.components
+            own.append(_monitor.Terminal(int(steps), trainer.loop, unknown))
+            self._is_introduced = True
+        trainer.learn(int(steps), _Callbacks(self, [*own, *callbacks]))
         return self
 
     def stop(self) -> None:
         """Has `learn` save and return after its present chunk. It is for callbacks and threads."""
         self._live.stopping = True
 
-    def evaluate(self, episodes: int = 10, seed: int | None = None) -> Evaluation:
-        """Plays the greedy policy, on the task's held-out period if it has one.
+    def evaluate(
+        self, episodes: int = 10, seed: int | None = None, deterministic: bool = True
+    ) -> Evaluation:
+        """Plays the policy, on the task's held-out period if it has one.
 
-        It warns of episodes that `eval_max_steps` cuts.
+        The result marks the episodes that `eval_max_steps` cuts.
 
         Args:
           episodes: How many to play.
           seed: Episode `i` gets `seed + i`. By default, seeds that `learn` never evaluates on.
+          deterministic: Whether to take the most likely action. Otherwise actions are drawn, since
+            some policies are right only then.
 
         Returns:
-          Their returns.
+          Their returns, the mean's interval, and the task's own metrics.
 
         Raises:
-          ValueError: If `episodes` is below 1.
+          ValueError: If `episodes` is below 1, or the agent has no distribution to draw from.
         """
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
-        return self._live.judge.evaluate(episodes, seed)
+        return self._live.judge.evaluate(episodes, seed, deterministic)
 
     def measure_memory(self, episodes: int = EPISODES, seed: int | None = None) -> MemoryProfile:
         """Finds how far back the greedy policy looks, as `tfa-eval --memory` does.
@@ -204,7 +217,8 @@ class Run:
           ImportError: If the `reports` extra is not installed.
         """
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
-        return self._live.judge.measure_memory(episodes, seed)
+        say = functools.partial(print, file=sys.stderr) if self._verbose else lambda _: None
+        return self._live.measure_memory(episodes, seed, say)
 
     def predict(
         self, observation: Nest, state: Any = None, reward: Any = None, episode_start: Any = None
@@ -273,7 +287,31 @@ class Run:
         self._trainer = trainer
         self.root_dir, self.settings, self._verbose = folder, trainer.components.settings, verbose
         self._steps, self._rows = trainer.loop.steps, trainer.store.rows
+        self._is_introduced = False
 
     def _check_not_learning(self, method: str) -> None:
-        if self._live.goal is not None:
+        if self._live.is_learning:
             raise RuntimeError(f"{method}() cannot be called while the run learns. Call stop().")
+
+
+class _Callbacks:
+    """The `Listener` that hands the run to its callbacks. Each that has started is also ended."""
+
+    def __init__(self, run: Run, callbacks: list[Callback]) -> None:
+        self._run, self._callbacks, self._started = run, callbacks, contextlib.ExitStack()
+
+    def on_start(self) -> None:
+        for callback in self._callbacks:
+            self._started.callback(callback.on_end, self._run)
+            callback.on_start(self._run)
+
+    def on_progress(self, metrics: dict[str, float]) -> None:
+        for callback in self._callbacks:
+            callback.on_progress(self._run, dict(metrics))
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        for callback in self._callbacks:
+            callback.on_evaluation(self._run, evaluation)
+
+    def on_end(self) -> None:
+        self._started.close()

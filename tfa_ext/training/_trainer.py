@@ -4,12 +4,11 @@ import contextlib
 import dataclasses
 import math
 import re
-import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -17,27 +16,38 @@ import tensorflow_probability as tfp
 from tf_agents.environments import TFEnvironment
 
 from tfa_ext._system import _signals
-from tfa_ext.training import _monitor, _randomness
-from tfa_ext.training._callbacks import Callback
+from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._config import RunConfig
 from tfa_ext.training._demonstrations.pretraining import Pretraining
 from tfa_ext.training._evaluation.judge import Judge
 from tfa_ext.training._evaluation.predictor import Predictor
+from tfa_ext.training._evaluation.scores import Evaluation
+from tfa_ext.training._lookback import profile
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._loop.fused import FusedLoop
 from tfa_ext.training._loop.progress import Progress
 from tfa_ext.training._reading import trial
+from tfa_ext.training._rounds import ENDLESS_STEPS
 from tfa_ext.training._storage import records
 from tfa_ext.training._storage.store import RunStore
-from tfa_ext.training.presets import _limits
+from tfa_ext.training.presets import Preset, _limits
 from tfa_ext.training.presets._off_policy import OffPolicy
-
-if TYPE_CHECKING:
-    from tfa_ext.training._run import Run
 
 _CHUNK_SECONDS = 1.0
 _FIRST_CHUNK = 50
+
+
+class Listener(Protocol):
+    """Hears of the turning points of one call of `learn`."""
+
+    def on_start(self) -> None: ...
+
+    def on_progress(self, metrics: dict[str, float]) -> None: ...
+
+    def on_evaluation(self, evaluation: Evaluation) -> None: ...
+
+    def on_end(self) -> None: ...
 
 
 class Trainer:
@@ -57,14 +67,15 @@ class Trainer:
         )
         self.store = RunStore(components, self.loop)
         self.store.start(folder)
-        self.stopping = False
-        # The steps that the present call of `learn` aims for.
-        self.goal: int | None = None
+        self.is_learning = False
+        # The steps that the latest call of `learn` aimed for, and whether it was told to stop.
+        self._goal = config.stored.steps if config.stored else 0
+        self.stopping = bool(config.stored and config.stored.stopped_early)
         self._is_sound = True
         self._seeded = False
         self._release_graphs = weakref.finalize(self, _forget_bijected_tensors)
 
-    def learn(self, steps: int, run: "Run", callbacks: Sequence[Callback], verbose: bool) -> None:
+    def learn(self, steps: int, listener: Listener) -> None:
         self._check_may_train()
         self.judge.check()
         if self._pretraining_left() and not self.components.demonstrations:
@@ -77,20 +88,15 @@ class Trainer:
                 stack.enter_context(store.holding(folder))
                 if store.is_behind(folder):
                     store.restore(folder)
-            goal = self.goal = max(steps, store.evaluated_until)
-            stack.callback(setattr, self, "goal", None)
-            self.stopping = False
+            goal = self._goal = max(steps, store.evaluated_until)
+            self.is_learning, self.stopping = True, False
+            stack.callback(setattr, self, "is_learning", False)
             if folder:
                 store.describe(folder, goal)
-            if verbose and not self._seeded:
-                print(self.components.adapter, file=sys.stderr)
-            own: list[Callback] = [_monitor.TensorBoard(folder)] if folder else []
-            own += [_monitor.Terminal(store.steps, goal, self.loop)] if verbose else []
+            stack.callback(listener.on_end)
             try:
-                for callback in (callbacks := [*own, *callbacks]):
-                    stack.callback(callback.on_end, run)
-                    callback.on_start(run)
-                self._train_until(goal, run, callbacks, signals)
+                listener.on_start()
+                self._train_until(goal, listener, signals)
             except BaseException as error:
                 # A second Ctrl-C does not want to wait.
                 if folder and self._is_sound and not (signals and type(error) is KeyboardInterrupt):
@@ -105,7 +111,15 @@ class Trainer:
         with store.holding(folder), self.components.xla_rule():
             if store.is_behind(folder):
                 raise ValueError(f"{folder} holds a later checkpoint. Save to another folder.")
-            store.save(folder, self.goal or store.evaluated_until)
+            store.save(folder, max(self._goal, store.evaluated_until), self.stopping)
+
+    def measure_memory(
+        self, episodes: int, seed: int, say: Callable[[str], None]
+    ) -> profile.MemoryProfile:
+        is_left_to_us = self._settings.eval_max_steps == Preset.eval_max_steps
+        rows = self.store.rows
+        outlasts = bool(rows[-1].cut_at) if rows else self._looks_endless()
+        return self.judge.measure_memory(episodes, seed, is_left_to_us and outlasts, say)
 
     def close(self) -> None:
         self._release_graphs()
@@ -151,26 +165,29 @@ class Trainer:
                 "go back to the last checkpoint."
             )
 
-    def _train_until(
-        self, goal: int, run: "Run", callbacks: Sequence[Callback], signals: list[int]
-    ) -> None:
+    def _train_until(self, goal: int, listener: Listener, signals: list[int]) -> None:
         store, interval, chunk = self.store, self._settings.eval_interval, _FIRST_CHUNK
         if not self._seeded:
             self._try_task()
             self.components.seed_collection()
             self._seeded = True
         store.next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
-        self._pretrain(run, callbacks, signals)
+        self._pretrain(listener, signals)
+        # Weights that come from elsewhere may be the best that the run will have.
+        has_learned = self._config.pretrain_updates or (
+            self._settings.init_from and not store.steps
+        )
+        if has_learned and not (store.rows or signals or self.stopping):
+            self._evaluate_at(0, listener)
         while not (signals or self.stopping) and store.evaluated_until < goal:
             milestone = min((store.evaluated_until // interval + 1) * interval, goal)
             if store.steps < milestone:
                 metrics = self._train(min(chunk, milestone - store.steps))
                 # Results do not depend on where chunks end, so their size may follow the clock.
                 chunk = int(np.clip(metrics["steps_per_second"] * _CHUNK_SECONDS, 1, 2 * chunk))
-                for callback in callbacks:
-                    callback.on_progress(run, dict(metrics))
+                listener.on_progress(metrics)
             else:
-                self._evaluate_at(milestone, run, callbacks)
+                self._evaluate_at(milestone, listener)
             self._save_if_due()
 
     def _try_task(self) -> None:
@@ -178,19 +195,15 @@ class Trainer:
         if isinstance(self.components.adapter.batch, TFEnvironment) and not is_ours:
             trial.step_at_random(self.components.adapter)
 
-    def _pretrain(self, run: "Run", callbacks: Sequence[Callback], signals: list[int]) -> None:
-        """Makes the updates that come before the first step, and evaluates at step 0."""
+    def _pretrain(self, listener: Listener, signals: list[int]) -> None:
+        """Makes the updates that come before the first step."""
         if self.components.demonstrations:
             pretraining = Pretraining(self.components)
             while not (signals or self.stopping) and (left := self._pretraining_left()):
                 metrics = self._timed(pretraining.run, left)
-                for callback in callbacks:
-                    callback.on_progress(run, {**metrics, "pretrain_updates": self._updates()})
+                listener.on_progress({**metrics, "pretrain_updates": self._updates()})
                 self._save_if_due()
             self.components.demonstrations.refresh_states_if_due()
-        is_due = self._config.pretrain_updates and not self.store.rows
-        if is_due and not (signals or self.stopping):
-            self._evaluate_at(0, run, callbacks)
 
     def _pretraining_left(self) -> int:
         wanted = self._config.pretrain_updates
@@ -215,8 +228,7 @@ class Trainer:
         self._is_sound = True
         seconds = time.monotonic() - started
         self.store.seconds += seconds
-        if progress.episodes:
-            self.store.see_an_end(self._looks_endless())
+        self.store.has_seen_an_end |= bool(progress.episodes)
         means = {
             "return": progress.mean_return,
             "episode_length": progress.mean_length,
@@ -232,17 +244,20 @@ class Trainer:
         is_unknown = not (self.store.has_seen_an_end or self._config.pretrain_updates)
         return is_unknown and self.judge.may_be_endless
 
-    def _evaluate_at(self, step: int, run: "Run", callbacks: Sequence[Callback]) -> None:
-        if (seed := self._settings.eval_seed) is None:
+    def _evaluate_at(self, step: int, listener: Listener) -> None:
+        store, settings = self.store, self._settings
+        if (seed := settings.eval_seed) is None:
             seed = self.components.seed(_randomness.EVALUATION, step)
-        result = self.judge.evaluate(self._settings.eval_episodes, seed, self._looks_endless())
-        self.store.add_evaluation(step, result.mean, result.std, self.judge.score(result, seed))
+        max_steps = ENDLESS_STEPS if self._looks_endless() else settings.eval_max_steps
+        result = self.judge.report(seed, max_steps)
+        store.rank_best(max_steps, lambda: self.judge.rank(seed, max_steps))
+        row = records.EvalRow(step, result.mean, result.std, round(store.seconds, 2), result.cut_at)
+        store.add_evaluation(row, self.judge.rank(seed, max_steps, result))
         if self._folder:
-            records.write_evaluations(self._folder, self.store.rows)
+            records.write_evaluations(self._folder, store.rows)
         if self.components.demonstrations:
             self.components.demonstrations.refresh_states_if_due()
-        for callback in callbacks:
-            callback.on_evaluation(run, result)
+        listener.on_evaluation(result)
 
     @contextlib.contextmanager
     def _in_settings_words(self) -> Iterator[None]:

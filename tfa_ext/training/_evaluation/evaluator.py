@@ -1,41 +1,32 @@
 """Scores a policy on episodes of its own."""
 
-import statistics
-import warnings
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.environments import PyEnvironment, TFEnvironment
 from tf_agents.policies import TFPolicy
+from tf_agents.trajectories import TimeStep
 
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _draws, _graph
+from tfa_ext._tf._graph import Nest
 from tfa_ext.shapes import _padding
 from tfa_ext.training import _randomness
+from tfa_ext.training._evaluation.scores import Episode, Evaluation, summarize
 from tfa_ext.training._loop.bridge import bridge_to
+from tfa_ext.training._rounds import whole_round
 
 MOST_ENVS = 16
 """More episodes than this are played in rounds."""
 
 
-class Evaluation(NamedTuple):
-    """The score of a greedy policy.
+class _Returns(NamedTuple):
+    """So far, for each member. `weight` is the discount of the next reward."""
 
-    Attributes:
-      mean: The mean return.
-      std: The returns' (population) deviation.
-      returns: Each episode's return.
-      success_rate: The share of episodes that ended with `info["is_success"]` or
-        `info["success"]`, or `None` where the environment reports neither.
-      attempt_returns: Under `attempts`, the mean return of the first attempt, the second and so on.
-    """
-
-    mean: float
-    std: float
-    returns: tuple[float, ...]
-    success_rate: float | None = None
-    attempt_returns: tuple[float, ...] = ()
+    total: tf.Tensor
+    discounted: tf.Tensor
+    weight: tf.Tensor
 
 
 class Evaluator:
@@ -46,71 +37,84 @@ class Evaluator:
         env: PyEnvironment | TFEnvironment,
         policy: TFPolicy,
         max_steps: int,
-        observer: Callable[..., None] | None = None,
+        gamma: float = 1.0,
     ) -> None:
-        """`observer` is given each time step, its action and the next one, inside the graph."""
-        self._observer = observer or (lambda *_: None)
         self._bridge = bridge_to(env)
-        self._policy = policy
+        if self._bridge.batch is None:
+            raise ValueError("Evaluation needs a batch from environments.load.")
+        self._batch, self._policy, self._gamma = self._bridge.batch, policy, gamma
         self._max_steps = max_steps
         self._play = tf.function(self._play_once, autograph=False)
 
     def evaluate(self, episodes: int, seed: int, max_steps: int | None = None) -> Evaluation:
-        """Episode `i` has the seed `seed + i`."""
-        cut_at = max_steps or self._max_steps
-        if episodes < 1:
-            raise ValueError(f"episodes must be at least 1, not {episodes}.")
-        returns: list[float] = []
-        successes: list[bool | None] = []
-        unfinished: list[bool] = []
-        attempts: list[Sequence[float]] = []
-        while len(returns) < episodes:
-            self._bridge.env.seed(seed + len(returns))
-            running, totals, fault = self._bridge.call(
-                self._play, self._bridge.reset(), tf.constant(cut_at)
-            )
-            self._bridge.raise_for(int(fault))
-            unfinished += running.numpy().tolist()
-            returns += totals.numpy().tolist()
-            successes += self._bridge.batch.first_successes() if self._bridge.batch else []
-            attempts += self._bridge.batch.first_attempt_returns() if self._bridge.batch else []
-        returns, successes = returns[:episodes], successes[:episodes]
-        if cut := sum(unfinished[:episodes]):
-            warnings.warn(
-                f"{cut} of {episodes} evaluation episodes had not ended after eval_max_steps="
-                f"{cut_at}, and count with their return so far.",
-                stacklevel=1,
-            )
-        rate = successes.count(True) / episodes if set(successes) - {None} else None
-        by_attempt = tuple(map(statistics.fmean, zip(*filter(None, attempts[:episodes]))))
-        mean, std = float(np.mean(returns)), float(np.std(returns))
-        return Evaluation(mean, std, tuple(returns), rate, by_attempt)
+        max_steps = max_steps or self._max_steps
+        return summarize(list(self.episodes(episodes, seed, max_steps)), max_steps)
 
-    def _play_once(self, time_step: Any, max_steps: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Any]:
-        # A user's policy may sample.
+    def episodes(self, count: int, seed: int, max_steps: int | None = None) -> Iterator[Episode]:
+        """Episode `i` has the seed `seed + i`."""
+        if count < 1:
+            raise ValueError(f"episodes must be at least 1, not {count}.")
+        for done in range(0, count, self._bridge.batch_size):
+            play = functools.partial(self._round, seed + done, max_steps or self._max_steps)
+            yield from whole_round(self._batch, play, count - done)
+
+    def _round(self, seed: int, max_steps: int) -> list[Episode]:
+        bridge, batch = self._bridge, self._batch
+        bridge.env.seed(seed)
+        first = bridge.reset()
+        running, (totals, discounted, _), fault = bridge.call(
+            self._play, first, tf.constant(seed, tf.int64), tf.constant(max_steps)
+        )
+        bridge.raise_for(int(fault))
+        leaves = [leaf.numpy() for leaf in tf.nest.flatten(first.observation)]
+        starts = [tf.nest.pack_sequence_as(first.observation, row) for row in zip(*leaves)]
+        played = (
+            totals.numpy().tolist(),
+            discounted.numpy().tolist(),
+            starts,
+            running.numpy().tolist(),
+        )
+        endings = batch.first_successes(), batch.first_attempt_returns(), batch.first_metrics()
+        return [Episode(*fields) for fields in zip(*played, *endings)]
+
+    def _observe(self, before: TimeStep, action: Nest, after: TimeStep) -> None:
+        """Is given each step, inside the graph."""
+
+    def _play_once(
+        self, time_step: TimeStep, seed: tf.Tensor, max_steps: tf.Tensor
+    ) -> tuple[tf.Tensor, _Returns, Any]:
+        # A user's policy may sample. Ours draw from a key, so that a seed repeats their actions.
         _randomness.seed_graph(0)
         size = self._bridge.batch_size
 
-        def body(time_step: Any, state: Any, running: tf.Tensor, returns: tf.Tensor) -> Any:
-            action = self._policy.action(time_step, state)
+        def body(
+            now: tf.Tensor, time_step: TimeStep, state: Nest, running: tf.Tensor, returns: _Returns
+        ) -> Any:
+            with _draws.keyed(_draws.key(seed, now)):
+                action = self._policy.action(time_step, state)
             before, time_step = time_step, self._bridge.step(action.action)
-            self._observer(before, action.action, time_step)
-            returns += tf.cast(tf.where(running, time_step.reward, 0.0), tf.float64)
+            self._observe(before, action.action, time_step)
+            reward = tf.cast(tf.where(running, time_step.reward, 0.0), tf.float64)
+            returns = _Returns(
+                returns.total + reward,
+                returns.discounted + returns.weight * reward,
+                returns.weight * self._gamma * tf.cast(time_step.discount, tf.float64),
+            )
             running &= tf.not_equal(time_step.step_type, _padding.LAST)
             if (fault := self._bridge.fault(time_step)) is not None:
                 running &= tf.equal(fault, 0)
-            return time_step, _like(state, action.state), running, returns
+            return now + 1, time_step, _like(state, action.state), running, returns
 
         state = _graph.plain(self._policy.get_initial_state(size))
         state = tf.nest.map_structure(
             lambda part: tf.ensure_shape(part, [size, *part.shape[1:]]), state
         )
-        last, _, running, returns = tf.while_loop(
-            lambda _, __, running, ___: tf.reduce_any(running),
+        zeros = tf.zeros(size, tf.float64)
+        _, last, _, running, returns = tf.while_loop(
+            lambda now, _, __, running, ___: (now < max_steps) & tf.reduce_any(running),
             body,
-            (time_step, state, tf.ones(size, tf.bool), tf.zeros(size, tf.float64)),
+            (0, time_step, state, tf.ones(size, tf.bool), _Returns(zeros, zeros, zeros + 1)),
             parallel_iterations=1,
-            maximum_iterations=max_steps,
         )
         fault = self._bridge.fault(last)
         return running, returns, 0 if fault is None else fault

@@ -1,17 +1,22 @@
 """A run's evaluations: those that it reports, and those by which it chooses its best policy."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
+import tensorflow as tf
 
 from tfa_ext.environments import _registry
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
-from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
+from tfa_ext.training._evaluation.drawing import drawing_policy
+from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluator
+from tfa_ext.training._evaluation.scores import Evaluation, summarize
+from tfa_ext.training._evaluation.values import values_of
 from tfa_ext.training._lookback import profile
+from tfa_ext.training._storage.export import Rank
 from tfa_ext.training.presets import Preset
-
-_ENDLESS_STEPS = 1000
 
 
 class Judge:
@@ -20,6 +25,8 @@ class Judge:
         task, changes = components.task, components.settings.eval_env_options
         self._leak = _leak(components)
         self._reported = self._evaluator({**({} if self._leak else task.held_out), **changes})
+        self._values = values_of(components)
+        self._drawing: Evaluator | None = None
         self._choosing = None
         if task.hides_data and not self._leak:
             others = {name: value for name, value in changes.items() if name not in task.held_out}
@@ -41,26 +48,49 @@ class Judge:
                 "environments.Task()."
             )
 
-    def evaluate(self, episodes: int, seed: int, is_endless: bool = False) -> Evaluation:
+    def evaluate(self, episodes: int, seed: int, deterministic: bool) -> Evaluation:
         self.check()
+        if not (deterministic or self._drawing):
+            cut = self._components.settings.eval_max_steps
+            self._drawing = Evaluator(self._envs[0], drawing_policy(self._components), cut)
+        evaluator = self._drawing if self._drawing and not deterministic else self._reported
         with _randomness.apart(seed):
-            return self._reported.evaluate(episodes, seed, _ENDLESS_STEPS * is_endless)
+            return evaluator.evaluate(episodes, seed)
 
-    def measure_memory(self, episodes: int, seed: int) -> profile.MemoryProfile:
+    def report(self, seed: int, max_steps: int) -> Evaluation:
+        """One of the run's own evaluations."""
+        count = self._components.settings.eval_episodes
+        with _randomness.apart(seed):
+            episodes = list(self._reported.episodes(count, seed, max_steps))
+        result = summarize(episodes, max_steps)
+        if self._values is None:
+            return result
+        # As many as were played side by side, so that one trace serves and memory holds them.
+        few = episodes[:MOST_ENVS]
+        starts = (episode.first_observation for episode in few)
+        predicted = self._values.at_start(tf.nest.map_structure(lambda *r: np.stack(r), *starts))
+        gaps = predicted - np.array([episode.discounted for episode in few])
+        return result._replace(value_gap=float(gaps.mean()))
+
+    def measure_memory(
+        self, episodes: int, seed: int, may_be_endless: bool, say: Callable[[str], None]
+    ) -> profile.MemoryProfile:
         self.check()
         components, settings = self._components, self._components.settings
         options = {**components.task.held_out, **settings.eval_env_options}
         size = max(min(episodes, profile.EPISODES), 1)
         with contextlib.closing(components.load_env(size, options)) as env, _randomness.apart(seed):
-            sees_actions, cut = settings.previous_action_reward, settings.eval_max_steps
-            return profile.measure(components.policy, env, sees_actions, episodes, seed, cut)
+            subject = components.policy, env, settings.previous_action_reward
+            cut = None if may_be_endless else settings.eval_max_steps
+            return profile.measure(*subject, episodes, seed, cut, say)
 
-    def score(self, reported: Evaluation, seed: int) -> float:
-        """The return by which the best policy is chosen. Held-out data must choose nothing."""
-        if self._choosing is None:
-            return reported.mean
-        with _randomness.apart(seed):
-            return self._choosing.evaluate(len(reported.returns), seed).mean
+    def rank(self, seed: int, max_steps: int, reported: Evaluation | None = None) -> Rank:
+        """What the best policy is chosen by. Held-out data must choose nothing."""
+        result, episodes = reported, self._components.settings.eval_episodes
+        if self._choosing or result is None:
+            with _randomness.apart(seed):
+                result = (self._choosing or self._reported).evaluate(episodes, seed, max_steps)
+        return Rank(result.mean, result.cut_at, any(result.returns[i] <= 0 for i in result.cut))
 
     def close(self) -> None:
         for env in self._envs:
@@ -69,7 +99,7 @@ class Judge:
     def _evaluator(self, options: Mapping[str, Any]) -> Evaluator:
         components, settings = self._components, self._components.settings
         self._envs.append(components.load_env(min(settings.eval_episodes, MOST_ENVS), options))
-        return Evaluator(self._envs[-1], components.policy, settings.eval_max_steps)
+        return Evaluator(self._envs[-1], components.policy, settings.eval_max_steps, settings.gamma)
 
 
 def _leak(components: RunComponents) -> str | None:

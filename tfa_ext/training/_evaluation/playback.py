@@ -1,7 +1,9 @@
-"""Plays an exported policy, for scores and for pictures."""
+"""Plays a controller on a task of its own, for scores, recordings and pictures."""
 
+import contextlib
 import ctypes.util
 import os
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,16 @@ import tensorflow as tf
 from PIL import Image
 from tf_agents.environments import TFEnvironment
 
-from tfa_ext import environments
-from tfa_ext._system import _imports, _paths
-from tfa_ext._tf import _graph, _saved_models
+from tfa_ext._system import _imports
+from tfa_ext._tf import _draws
 from tfa_ext.environments import _loading
-from tfa_ext.environments._wrappers import action_masks
+from tfa_ext.environments._backends.batch import Batch
+from tfa_ext.training import _randomness
 from tfa_ext.training._evaluation import portable
-from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluation, Evaluator
+from tfa_ext.training._evaluation.controllers import Controller, Trained
+from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluator
 from tfa_ext.training._evaluation.recording import Recorder
+from tfa_ext.training._evaluation.scores import Episode, Evaluation
 from tfa_ext.training._lookback import profile
 from tfa_ext.training.presets import Preset
 
@@ -29,47 +33,61 @@ _FRAME_MILLISECONDS = 30
 
 
 class Playback:
-    """A SavedModel policy, and the environment to run it in."""
+    """A controller, or an export's folder, and the environment to run it in.
+
+    Attributes:
+      env: What `environments.load` takes.
+      max_steps: Where episodes are cut, unless a call says otherwise.
+    """
 
     def __init__(
         self,
-        export: Path,
-        env: Any,
-        options: dict[str, Any],
-        mask_key: str | None = None,
-        trust: bool = False,
+        controller: Controller | Path,
+        env: str | Callable[..., Any],
+        options: Mapping[str, Any],
+        action_mask: str = "auto",
+        max_steps: int = Preset.eval_max_steps,
     ) -> None:
-        if trust:
-            self._policy = tf.saved_model.load(str(_paths.literal(export)))
-        else:
-            way_out = "If you trust whoever made it, pass trust=True (--trust to a command)."
-            self._policy = _saved_models.load_harmless(export, way_out)
-        self._env, self._name = env, _imports.reference(env)
-        self._options, self._mask_key = options, mask_key
+        if isinstance(controller, Path):
+            controller = Trained.exported(str(controller), controller, trust=False)
+        self.controller, self.env, self.max_steps = controller, env, max_steps
+        self._options, self._action_mask = options, action_mask
 
-    def evaluate(
-        self, episodes: int, seed: int, max_steps: int = Preset.eval_max_steps
-    ) -> Evaluation:
-        env = self._load_checked(min(episodes, MOST_ENVS), seed)
-        return Evaluator(env, self._policy, max_steps).evaluate(episodes, seed)
+    def evaluate(self, episodes: int, seed: int, max_steps: int | None = None) -> Evaluation:
+        with self._playing(min(episodes, MOST_ENVS), seed) as (env, policy):
+            return Evaluator(env, policy, self.max_steps).evaluate(episodes, seed, max_steps)
 
-    def record(
-        self, path: Path, episodes: int, seed: int, max_steps: int, overwrite: bool
-    ) -> Evaluation:
+    def try_one_step(self) -> None:
+        with self._playing(1, 0) as (env, policy):
+            next(Evaluator(env, policy, 1).episodes(1, 0))
+
+    def record(self, path: Path, episodes: int, seed: int, overwrite: bool) -> Evaluation:
         """As `evaluate`, and saves the episodes as a dataset."""
-        env = self._load_checked(min(episodes, MOST_ENVS), seed)
-        return Recorder(env, self._policy, max_steps).record(path, episodes, seed, overwrite)
+        with self._playing(min(episodes, MOST_ENVS), seed) as (env, policy):
+            return Recorder(env, policy, self.max_steps).record(path, episodes, seed, overwrite)
+
+    def episodes(self, count: int, seed: int) -> list[Episode]:
+        """A few, with their rows."""
+        with self._playing(count, seed) as (env, policy):
+            return list(Recorder(env, policy, self.max_steps).episodes(count, seed))
 
     def measure_memory(
-        self, sees_actions: bool, episodes: int, seed: int, max_steps: int
+        self,
+        sees_actions: bool,
+        episodes: int,
+        seed: int,
+        may_be_endless: bool,
+        say: Callable[[str], None],
     ) -> profile.MemoryProfile:
-        env = self._load_checked(min(episodes, profile.EPISODES), seed)
-        return profile.measure(self._policy, env, sees_actions, episodes, seed, max_steps)
+        with self._playing(min(episodes, profile.EPISODES), seed) as (env, policy):
+            cut = None if may_be_endless else self.max_steps
+            return profile.measure(policy, env, sees_actions, episodes, seed, cut, say)
 
     def convert(self, path: Path, seed: int) -> int:
         """Writes ONNX or TFLite, and returns how many of its actions were checked."""
-        env = self._load_checked(_CHECKED_ENVS, seed)
-        return portable.write(self._policy, env, path)
+        assert isinstance(self.controller, Trained)
+        with self._playing(_CHECKED_ENVS, seed) as (env, _):
+            return portable.write(self.controller.as_export(), env, path)
 
     def save_gif(self, path: Path, seed: int) -> int:
         """Saves one episode, up to 1,000 frames, and returns their number."""
@@ -79,17 +97,19 @@ class Playback:
         if "DISPLAY" not in os.environ and ctypes.util.find_library("EGL"):
             os.environ.setdefault("MUJOCO_GL", "egl")
         try:
-            env = self._load(1, seed, render_mode="rgb_array")
+            batch = self._load(1, seed, render_mode="rgb_array")
         except TypeError:
             # Only gymnasium and EnvPool take the mode at construction.
-            env = self._load(1, seed)
-        time_step, state = env.reset(), self._policy.get_initial_state(env.batch_size)
-        frames = [self._frame(env)]
-        while not time_step.is_last()[0] and len(frames) < _MOST_FRAMES:
-            action, state, _ = self._policy.action(time_step, state)
-            time_step = env.step(tf.nest.map_structure(np.asarray, action))
-            frames.append(self._frame(env))
-        env.close()
+            batch = self._load(1, seed)
+        with self._acting_in(batch, seed) as (env, policy):
+            time_step, state = env.reset(), policy.get_initial_state(env.batch_size)
+            frames = [self._frame(env)]
+            while not time_step.is_last()[0] and len(frames) < _MOST_FRAMES:
+                seen = tf.nest.map_structure(tf.convert_to_tensor, time_step)
+                with _draws.keyed(_draws.key(seed, len(frames) - 1)):
+                    action, state, _ = policy.action(seen, state)
+                time_step = env.step(tf.nest.map_structure(np.asarray, action))
+                frames.append(self._frame(env))
         path.parent.mkdir(parents=True, exist_ok=True)
         frames[0].save(
             path,
@@ -101,19 +121,27 @@ class Playback:
         )
         return len(frames)
 
-    def _load(self, num_envs: int, seed: int, **options: Any) -> Any:
-        """The environment, with the mask from its `info` if the policy takes one."""
+    def _playing(self, num_envs: int, seed: int) -> contextlib.AbstractContextManager[Any]:
+        if num_envs < 1:
+            raise ValueError(f"episodes must be at least 1, not {num_envs}.")
+        return self._acting_in(self._load(num_envs, seed), seed)
+
+    @contextlib.contextmanager
+    def _acting_in(self, batch: Batch, seed: int) -> Iterator[tuple[Any, Any]]:
+        with (
+            contextlib.closing(batch),
+            _randomness.apart(seed),
+            self.controller.acting_in(batch, self._action_mask) as (env, policy),
+        ):
+            batch.seed(seed)
+            yield env, policy
+
+    def _load(self, num_envs: int, seed: int, **options: Any) -> Batch:
         options.update(self._options)
         limit, attempts = options.pop("max_episode_steps", None), options.pop("attempts", 1)
-        env: Any = _loading.open_batch(
-            self._env, options, _loading.Request(num_envs, seed, limit, attempts)
-        )
-        time_step = self._policy.action.concrete_functions[0].structured_input_signature[0][0]
-        takes_mask = action_masks.FIELD in _graph.field_names(time_step.observation)
-        if takes_mask and action_masks.FIELD not in _graph.field_names(env.observation_spec()):
-            env = environments.InfoMaskWrapper(env, self._mask_key)
-            env.seed(seed)
-        return env
+        request = _loading.Request(num_envs, seed, limit or None, attempts)
+        with _randomness.apart(seed):
+            return _loading.open_batch(self.env, options, request)
 
     def _frame(self, env: Any) -> Image.Image:
         try:
@@ -121,21 +149,11 @@ class Playback:
         except (NotImplementedError, gym.error.UnsupportedMode):
             pixels = None
         if np.ndim(pixels) != 3:
-            raise ValueError(f"{self._name} does not render to pictures, so leave out --gif.")
+            name = _imports.reference(self.env)
+            raise ValueError(f"{name} does not render to pictures, so leave out --gif.")
         pixels = np.asarray(pixels)
         image = Image.fromarray(
             (pixels * 255 if pixels.dtype.kind == "f" else pixels).astype(np.uint8)
         )
         size = _GIF_WIDTH, round(image.height * _GIF_WIDTH / image.width)
         return image.resize(size, Image.Resampling.NEAREST if image.width < 100 else None)
-
-    def _load_checked(self, num_envs: int, seed: int) -> Any:
-        env = self._load(num_envs, seed)
-        try:
-            self._policy.action(env.reset(), self._policy.get_initial_state(env.batch_size))
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"The policy cannot read {self._name}'s observations, {env.observation_spec()}. "
-                "Use the environment that it was trained on."
-            ) from error
-        return env

@@ -13,12 +13,13 @@ _MOST_DONORS = 6
 
 
 def influence(
-    copies: Copies, steps: Sequence[TimeStep], lengths: np.ndarray, episode: int
+    copies: Copies, steps: Sequence[Sequence[TimeStep]], lengths: np.ndarray, episode: int
 ) -> np.ndarray:
     """`[decisions, steps]`: the change in an action when a step shows another episode's instead.
 
     That is the share of integers that differ, and the mean distance of floats. A long episode is
     swapped in spans of several steps, and its decisions keep the largest change of each span.
+    `steps` has, for each episode, the time steps of the batch in which it was played.
     """
     length = int(lengths[episode])
     span = -(-length // _MOST_SPANS)
@@ -37,8 +38,8 @@ def influence(
             lent = [field[donor] for field, donor in zip(others, donors)]
             return np.stack([*[own[episode]] * (1 + (begun - 1) * len(donors)), *lent])
 
-        lending = [steps[now % lengths[donor]] for donor in donors]
-        shown = tf.nest.map_structure(rows, steps[now], *lending)
+        lending = [steps[donor][now % lengths[donor]] for donor in donors]
+        shown = tf.nest.map_structure(rows, steps[episode][now], *lending)
         shown = shown._replace(step_type=np.full_like(shown.step_type, shown.step_type[0]))
         actions, state = copies.act(shown, state, 1)
         changes = np.concatenate([_change(part.numpy()) for part in tf.nest.flatten(actions)], 1)

@@ -1,25 +1,30 @@
 """Measures a policy's memory, and writes the table and the picture."""
 
 import csv
+import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfa_ext._system import _versions
-from tfa_ext._system._intervals import margin
+from tfa_ext._system._intervals import in_words, margin
 from tfa_ext.training._lookback.copies import Copies
 from tfa_ext.training._lookback.forgetting import Forgetting
 from tfa_ext.training._lookback.influence import influence
+from tfa_ext.training._rounds import ENDLESS_STEPS
 
 EPISODES = 32
 _FEWEST_EPISODES = 4
 _SHOWN_EPISODES = 3
+# The time grows with the square of an episode's steps, so endless ones are kept to this.
+_ENDLESS_STEPS_MEASURED = 200
 _BLUE = "#0072B2"
 
 
 class MemoryProfile(NamedTuple):
-    """How far back a policy looks. As text, it is one sentence.
+    """How far back a policy looks. As text, it is the finding in words.
 
     Attributes:
       needed: The fewest earlier steps with which the policy keeps its return.
@@ -28,6 +33,7 @@ class MemoryProfile(NamedTuple):
       margins: Half the width of each mean's 95% interval.
       influence: For a few episodes, `[decisions, steps]`: how much each step moved each decision.
       lengths: Those episodes' steps. Above 128, a row or a column stands for several.
+      cut_at: The steps after which episodes were cut, or 0 if all of them ended.
     """
 
     needed: int
@@ -36,14 +42,19 @@ class MemoryProfile(NamedTuple):
     margins: tuple[float, ...]
     influence: tuple[np.ndarray, ...]
     lengths: tuple[int, ...]
+    cut_at: int = 0
 
     def __str__(self) -> str:
-        whole, without = f"{self.returns[-1]:.3g}", f"{self.returns[0]:.3g}"
-        if not self.needed:
-            return f"The policy needs 0 earlier steps: {without} with none, {whole} with all."
+        whole, without = (
+            in_words(mean, (mean - half, mean + half))
+            for mean, half in ((self.returns[at], self.margins[at]) for at in (-1, 0))
+        )
+        cut = f" in the first {self.cut_at:,} steps of an episode" if self.cut_at else ""
         return (
-            f"The policy needs {self.needed} earlier step{'s' * (self.needed > 1)} for its return "
-            f"of {whole}, and scores {without} with none."
+            f"The policy needs {self.needed} earlier step{'s' * (self.needed != 1)} for its return "
+            f"of {whole}{cut}. With its memory erased before every step, the same policy scores "
+            f"{without}. That shows what this policy relies on, not what the task needs: an agent "
+            "trained without memory may do better."
         )
 
     def save(self, folder: str | Path) -> None:
@@ -62,9 +73,16 @@ class MemoryProfile(NamedTuple):
 
 
 def measure(
-    policy: Any, env: Any, sees_actions: bool, episodes: int, seed: int, max_steps: int
+    policy: Any,
+    env: Any,
+    sees_actions: bool,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    say: Callable[[str], None] = lambda _: None,
 ) -> MemoryProfile:
-    """`sees_actions` says that the state ends with the previous action."""
+    """`sees_actions` says that the state ends with the previous action. `max_steps` is `None` for a
+    task that may have no end. `say` gets a line after each trial."""
     if min(episodes, env.batch_size) < _FEWEST_EPISODES:
         raise ValueError(
             f"Measuring memory takes at least {_FEWEST_EPISODES} episodes side by side, not "
@@ -72,8 +90,11 @@ def measure(
         )
     _versions.require("matplotlib", "reports")
     copies = Copies(policy, env.time_step_spec(), sees_actions)
-    trials = Forgetting(copies, env, episodes, seed, max_steps)
-    needed = trials.needed()
+    trials = Forgetting(copies, env, episodes, seed, max_steps or ENDLESS_STEPS)
+    if max_steps is None and trials.whole.is_cut.any():
+        say(f"Episodes outlast {ENDLESS_STEPS:,} steps. Set eval_max_steps to choose their length.")
+        trials = Forgetting(copies, env, episodes, seed, _ENDLESS_STEPS_MEASURED)
+    needed = trials.needed(say)
     steps, returns = zip(*sorted(trials.returns.items()))
     lengths = trials.whole.lengths[: env.batch_size]
     return MemoryProfile(
@@ -83,6 +104,7 @@ def measure(
         tuple(float(margin(each)) for each in returns),
         tuple(influence(copies, trials.whole.steps, lengths, at) for at in range(_SHOWN_EPISODES)),
         tuple(lengths[:_SHOWN_EPISODES].tolist()),
+        steps[-1] if trials.whole.is_cut.any() else 0,
     )
 
 
@@ -90,7 +112,7 @@ def _draw(profile: MemoryProfile, path: Path) -> None:
     figure = _versions.require("matplotlib.figure", "reports").Figure((8, 6), layout="constrained")
     names = list(range(len(profile.influence)))
     panels = figure.subplot_mosaic([["return"] * len(names), names])
-    figure.suptitle(str(profile), fontsize="medium")
+    figure.suptitle(textwrap.fill(str(profile), 105), fontsize="medium")
 
     curve = panels["return"]
     means, margins = np.array(profile.returns), np.array(profile.margins)

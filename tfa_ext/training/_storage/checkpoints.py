@@ -110,6 +110,15 @@ def restore(folder: Path, contents: Contents) -> dict[str, Any] | None:
     return None
 
 
+def read_weights(folder: Path, contents: Contents) -> dict[str, Any] | None:
+    """As `restore`, but without the buffer, and it leaves the folder as it is."""
+    for path in _newest_first(folder):
+        if (state := _verified_state(path)) is not None:
+            contents.read(path, {**state, "has_replay": False, "rows_apart": False})
+            return state
+    return None
+
+
 def newest_intact(folder: Path) -> str | None:
     """The prefix of the newest good checkpoint, for a reader that leaves the folder as it is."""
     intact = (path for path in _newest_first(folder) if _verified_state(path) is not None)

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,27 @@ from tfa_ext._system import _paths
 from tfa_ext._tf._checkpoints import StoredGraph
 from tfa_ext.policies._export import Exporter
 from tfa_ext.training._storage import files
+
+
+class Rank(NamedTuple):
+    """An evaluation's claim to `best_policy`.
+
+    Attributes:
+      mean: The mean return.
+      cut_at: The steps after which episodes were cut, or 0.
+      may_flatter: Whether one of those had earned nothing, or paid. Its remaining steps would then
+        add costs, whereas cutting an episode that earns only understates its return.
+    """
+
+    mean: float
+    cut_at: int
+    may_flatter: bool
+
+    def matches(self, other: "Rank") -> bool:
+        """Whether it is at least as good. Two that are cut must be cut at the same length."""
+        if self.cut_at == other.cut_at or self.may_flatter == other.may_flatter:
+            return self.mean >= other.mean
+        return other.may_flatter
 
 
 class BestWeights(tf.Module):
@@ -29,12 +50,15 @@ class BestWeights(tf.Module):
         for copy, variable in zip(self._copies, self._live()):
             copy.assign(variable)
 
+    def recall(self) -> None:
+        for copy, variable in zip(self._copies, self._live()):
+            variable.assign(copy)
+
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         current = [variable.numpy() for variable in self._live()]
         try:
-            for copy, variable in zip(self._copies, self._live()):
-                variable.assign(copy)
+            self.recall()
             yield
         finally:
             for value, variable in zip(current, self._live()):
@@ -65,8 +89,18 @@ def stored_weights(export: Path) -> list[np.ndarray]:
         raise ValueError(f"The export {export} is missing or damaged: {error}") from error
 
 
-def twin(policy: TFPolicy) -> Any:
+def stored_step(export: Path) -> int:
+    """The environment steps that an export was trained for, read without running any of it."""
+    try:
+        stored = StoredGraph(str(_paths.literal(export) / "variables" / "variables"))
+        (pair,) = stored.pairs({"step": (None, stored.find("train_step"))})
+        return int(stored.reader.get_tensor(pair.key))
+    except (tf.errors.OpError, ValueError) as error:
+        raise ValueError(f"The export {export} is missing or damaged: {error}") from error
+
+
+def twin(policy: TFPolicy, step: int = -1) -> Any:
     """A policy of any kind again, with variables of its own: `model_variables`, in their order."""
     with tempfile.TemporaryDirectory() as folder:
-        Exporter(policy).write(Path(folder))
+        Exporter(policy, tf.Variable(step, dtype=tf.int64, trainable=False)).write(Path(folder))
         return tf.saved_model.load(folder)

@@ -112,7 +112,8 @@ def replace_directory(target: Path, write: Callable[[Path], None]) -> None:
 
 def remove_drafts(folder: Path) -> None:
     """Clears up after a process that was killed while it wrote. Call it under the lock."""
-    names = (records.CONFIG, records.EVALUATIONS, SERVER_CONFIG, *EXPORTS.values())
+    names = [records.CONFIG, records.EVALUATIONS, records.BASELINE, SERVER_CONFIG]
+    names += EXPORTS.values()
     for kind in ("partial", "old"):
         for path in [
             *(folder / f".{name}.{kind}" for name in names),

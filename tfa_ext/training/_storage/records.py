@@ -5,14 +5,17 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tfa_ext._system import _intervals
 
 FORMAT_VERSION = 3
 """Of a run's folder and a server's. A checkpoint's manifest has a version of its own."""
 CONFIG = "config.json"
 EVALUATIONS = "eval.csv"
+BASELINE = "baseline.json"
 _WAITING = "eval.newer.csv"
 
 
@@ -24,12 +27,55 @@ class EvalRow(NamedTuple):
       return_mean: The mean return of its episodes.
       return_std: Their (population) deviation.
       seconds: The time spent in training until then.
+      cut_at: The steps after which episodes were cut, or 0 if all of them ended.
     """
 
     step: int
     return_mean: float
     return_std: float
     seconds: float
+    cut_at: int = 0
+
+    def reaches(self, target: float) -> bool:
+        """Whether it shows that the policy earns `target`, which cut episodes cannot.
+
+        Args:
+          target: A mean return.
+
+        Returns:
+          Whether `--stop_at_return=target` ends a run here.
+        """
+        return self.return_mean >= target and not self.cut_at
+
+    def in_words(self, episodes: int) -> str:
+        """The mean return with its interval.
+
+        Args:
+          episodes: How many the evaluation played.
+
+        Returns:
+          The text that the commands print.
+        """
+        half = float(_intervals.margin_from(self.return_std, episodes))
+        interval = (self.return_mean - half, self.return_mean + half) if episodes > 1 else None
+        return _intervals.in_words(self.return_mean, interval) + cut_in_words(self.cut_at)
+
+
+class BaselineScore(NamedTuple):
+    """What `baseline.json` says of the controller that a run is set beside."""
+
+    name: str
+    return_mean: float
+    return_std: float
+    episodes: int
+    cut_at: int
+
+    def __str__(self) -> str:
+        return EvalRow(0, self.return_mean, self.return_std, 0, self.cut_at).in_words(self.episodes)
+
+
+def cut_in_words(cut_at: int) -> str:
+    return f", with episodes cut at {cut_at:,} steps" if cut_at else ""
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -69,9 +115,10 @@ def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_V
     write_atomically(path, json.dumps({"format_version": version, **content}, indent=2) + "\n")
 
 
-def write_evaluations(folder: Path, rows: Iterable[EvalRow]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([EvalRow._fields, *rows])
+def write_evaluations(folder: Path, rows: Sequence[EvalRow]) -> None:
+    """The column `cut_at` is there only if some evaluation was cut."""
+    text, columns = io.StringIO(), slice(None if any(row.cut_at for row in rows) else -1)
+    csv.writer(text, lineterminator="\n").writerows(r[columns] for r in [EvalRow._fields, *rows])
     try:
         write_atomically(folder / EVALUATIONS, text.getvalue())
     except PermissionError:
@@ -96,11 +143,27 @@ def read_evaluations(folder: Path) -> list[EvalRow]:
     rows, reader = {}, csv.DictReader(io.StringIO(text))
     try:
         for line in reader:
-            step, *figures = (line[name] for name in EvalRow._fields)
-            rows[int(step)] = EvalRow(int(step), *map(float, figures))
+            step, cut_at = int(line["step"]), int(line.get("cut_at", 0))
+            mean, std, seconds = (float(line[name]) for name in EvalRow._fields[1:-1])
+            rows[step] = EvalRow(step, mean, std, seconds, cut_at)
     except (KeyError, TypeError, ValueError, csv.Error) as error:
         raise ValueError(
             f"{path}, line {reader.line_num}, is not as tfa-train writes it: "
-            f"{','.join(EvalRow._fields)}, as plain numbers. Resuming the run rewrites it."
+            f"{','.join(EvalRow._fields[:-1])}, as plain numbers. Resuming the run rewrites it."
         ) from error
     return sorted(rows.values())
+
+
+def write_baseline(folder: Path, score: BaselineScore) -> None:
+    write_versioned(folder / BASELINE, score._asdict())
+
+
+def read_baseline(folder: Path) -> BaselineScore | None:
+    if not (path := folder / BASELINE).exists():
+        return None
+    content = read_versioned(path)
+    try:
+        kinds = BaselineScore.__annotations__
+        return BaselineScore(**{name: kind(content[name]) for name, kind in kinds.items()})
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}. Delete it.") from error

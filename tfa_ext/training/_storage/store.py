@@ -1,9 +1,8 @@
 """Ties a run in memory to its folder."""
 
 import contextlib
-import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ class RunStore:
         self.next_checkpoint = 0.0
         self._config, self._components, self._loop = components.config, components, loop
         self.has_weights_only = self.has_seen_an_end = False
-        self._best_score = -math.inf
+        self._best_rank: export.Rank | None = None
         self._best = export.BestWeights(components.policy)
         self._best_step: int | None = None
         self._changes: list[dict[str, Any]] = []
@@ -66,7 +65,7 @@ class RunStore:
         """Resumes the run in `folder` or, if there is none, takes the weights of `init_from`."""
         source, components = self._config.settings.init_from, self._components
         if folder and files.holds_only_results(folder):
-            self._open_export(folder)
+            self._open_export(folder, "final")
         elif not (folder and self.restore(folder)) and source:
             kept = components.parts.schedules
             warm_start.take_weights(Path(source), self._weights, components.policy, kept)
@@ -78,27 +77,48 @@ class RunStore:
         self._changes = self._changes_since(files.find_config(folder), self.steps)
         if state is None:
             return False
-        migrations.after_reading(migrations.checkpoint_version(state), self._components, self._best)
-        if any("learning_rate" in c["settings"] and c["step"] == self.steps for c in self._changes):
+        self._take_state(state)
+        self._saved = self._position(folder)
+        if self._has_just_changed("eval_env_options"):
+            self._best_rank = None
+        if self._has_just_changed("learning_rate"):
             for rate, value in rates:
                 rate.assign(value)
         refills = not state.get("has_replay", True)
         self._has_refilled = refills or state.get("has_refilled", False)
         if self._has_refilled or any("updates_per_step" in c["settings"] for c in self._changes):
             self._restart_schedule(self._components.parts.loop_options.warmup_steps * refills)
-        self.has_seen_an_end = state.get("has_seen_an_end", True)
+        return True
+
+    def read_policy(self, folder: Path, which: str) -> int:
+        """Takes the newest weights of the `final` or `best` policy, and returns their step.
+
+        It writes nothing, so another process may be training in the folder.
+        """
+        if (state := checkpoints.read_weights(folder, self._contents)) is None:
+            self._open_export(folder, which)
+            return export.stored_step(folder / files.EXPORTS[which])
+        self._take_state(state)
+        if which == "final":
+            return self.steps
+        if self._best_step is None:
+            raise ValueError(
+                f"{folder} has no best policy yet: it comes with the first evaluation."
+            )
+        self._best.recall()
+        return self._best_step
+
+    def _take_state(self, state: dict[str, Any]) -> None:
+        migrations.after_reading(migrations.checkpoint_version(state), self._components, self._best)
+        self.has_seen_an_end, self.seconds = state.get("has_seen_an_end", True), state["seconds"]
         self.rows[:] = [EvalRow(*row) for row in state["evaluations"]]
-        self.seconds, self._saved = state["seconds"], self._position(folder)
         if self.rows:
             best = max(reversed(self.rows), key=lambda row: row.return_mean)
             self._best_step = state.get("best_step", best.step)
-            # A best that was chosen on held-out data gives way to the next evaluation.
-            unrecorded = -math.inf if self._components.task.hides_data else best.return_mean
-            self._best_score = state.get("best_score", unrecorded)
-        return True
+        self._best_rank = export.Rank(*rank) if (rank := state.get("best_rank")) else None
 
-    def _open_export(self, folder: Path) -> None:
-        variables, path = self._components.policy.variables(), folder / files.EXPORTS["final"]
+    def _open_export(self, folder: Path, which: str) -> None:
+        variables, path = self._components.policy.variables(), folder / files.EXPORTS[which]
         if not path.exists():
             raise ValueError(
                 f"The run in {folder} has finished, but has neither checkpoints nor an exported "
@@ -138,18 +158,18 @@ class RunStore:
     def is_behind(self, folder: Path) -> bool:
         return checkpoints.newest_step(folder) > self.steps
 
-    def see_an_end(self, was_endless: bool) -> None:
-        """The scores of a task that looked endless are of shorter episodes, and so give way."""
-        if was_endless:
-            self._best_score = -math.inf
-        self.has_seen_an_end = True
+    def rank_best(self, max_steps: int, rank: Callable[[], export.Rank]) -> None:
+        """Scores the best policy again, unless its rank holds for episodes of up to `max_steps`."""
+        holds = self._best_rank and self._best_rank.cut_at in (0, max_steps)
+        if self._best_step is not None and not holds:
+            with self._best.in_use():
+                self._best_rank = rank()
 
-    def add_evaluation(self, step: int, mean: float, std: float, score: float) -> None:
-        """`score` is the return by which the best policy is chosen."""
-        if score >= self._best_score:
+    def add_evaluation(self, row: EvalRow, rank: export.Rank) -> None:
+        if self._best_rank is None or rank.matches(self._best_rank):
             self._best.remember()
-            self._best_step, self._best_score = self.steps, score
-        self.rows.append(EvalRow(step, mean, std, round(self.seconds, 2)))
+            self._best_step, self._best_rank = self.steps, rank
+        self.rows.append(row)
 
     def describe(
         self, folder: Path, stop: int, finished: bool = False, stopped: bool = False
@@ -181,10 +201,9 @@ class RunStore:
             "evaluations": self.rows,
             "seconds": self.seconds,
             "best_step": self._best_step,
+            "best_rank": self._best_rank,
         }
         state.update(has_refilled=self._has_refilled, has_seen_an_end=self.has_seen_an_end)
-        if math.isfinite(self._best_score):
-            state["best_score"] = self._best_score
         checkpoints.save(folder, self._contents, self.steps, state)
         self._saved = self._position(folder)
         if pause:
@@ -198,7 +217,7 @@ class RunStore:
         export.export(folder, self._components.policy, self.steps, self._best, self._best_step)
         self.describe(folder, stop, bool(self.rows) and self.evaluated_until >= stop, stopped)
 
-    def save(self, folder: Path, stop: int) -> None:
+    def save(self, folder: Path, stop: int, stopped: bool) -> None:
         """As `finish`, but always with a checkpoint, since a user may have changed the weights."""
         self._saved = None
         if (
@@ -206,7 +225,7 @@ class RunStore:
         ) is None or stored.format_version < records.FORMAT_VERSION:
             # The settings must be there before a checkpoint that needs them.
             self.describe(folder, stop)
-        self.finish(folder, stop)
+        self.finish(folder, stop, stopped)
 
     def _refills_on_resuming(self) -> bool:
         settings = self._config.settings
@@ -222,6 +241,9 @@ class RunStore:
 
     def _position(self, folder: Path) -> tuple[Path, int, int, int]:
         return folder, self.steps, int(self._weights["agent"].train_step_counter), len(self.rows)
+
+    def _has_just_changed(self, name: str) -> bool:
+        return any(name in c["settings"] and c["step"] == self.steps for c in self._changes)
 
     def _changes_since(self, config: files.StoredConfig | None, step: int) -> list[dict[str, Any]]:
         """The folder's log of changed settings, with this run's. None can lie after `step`."""

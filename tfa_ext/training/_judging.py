@@ -1,0 +1,263 @@
+"""Scores any controller, alone or against another: what `tfa-eval` does, for Python."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from tfa_ext._system import _imports
+from tfa_ext.environments import _registry
+from tfa_ext.training import _config
+from tfa_ext.training._components import RunComponents
+from tfa_ext.training._evaluation import scores
+from tfa_ext.training._evaluation.controllers import Chance, Controller, Rule, Trained
+from tfa_ext.training._evaluation.drawing import drawing_policy
+from tfa_ext.training._evaluation.playback import Playback
+from tfa_ext.training._evaluation.scores import Comparison, Evaluation
+from tfa_ext.training._loop.base import Loop
+from tfa_ext.training._run import Run
+from tfa_ext.training._storage import checkpoints, export, files, records
+from tfa_ext.training._storage.store import RunStore
+from tfa_ext.training._trust import Unconfirmed
+from tfa_ext.training.presets import Preset
+
+Named: TypeAlias = str | os.PathLike[str] | Run | Callable[[], Any]
+Env: TypeAlias = str | Callable[..., Any] | None
+
+EPISODES, PAIRS = 10, 100
+
+
+def evaluate(
+    controller: Named,
+    env: Env = None,
+    *,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    env_options: Mapping[str, Any] | None = None,
+    policy: str = "final",
+    deterministic: bool = True,
+    eval_max_steps: int | None = None,
+    trust: bool = False,
+) -> Evaluation:
+    """Scores a controller, on the task's held-out period if it has one.
+
+    Args:
+      controller: An open `Run`, a run's folder, an export's folder, `'random'`, or a class, as
+        itself or as `'module:Class'`. The class is built anew for each episode, without arguments.
+        Its instance is called with each observation, and returns the action.
+      env: A name or a function, as for `environments.load`. By default, the run's own.
+      episodes: How many to play.
+      seed: Episode `i` gets `seed + i`.
+      env_options: Arguments of the environment, or a `max_episode_steps`, that replace the run's.
+      policy: For a run's folder, `'final'` takes its newest weights and `'best'` its best ones.
+      deterministic: Whether a run takes its most likely action. Otherwise it draws them.
+      eval_max_steps: Cuts an episode. By default, the run's own setting.
+      trust: Whether to run any code that a folder names, and any op that its export holds.
+
+    Returns:
+      The returns, the mean's interval, and the task's own metrics.
+
+    Raises:
+      FileNotFoundError: If a folder holds neither a run nor an export.
+      ValueError: If the environment is not known, the controller does not fit it, or a folder is
+        not trusted.
+    """
+    choices = Choices(env, env_options or {}, policy, deterministic, eval_max_steps, trust)
+    with playbacks([controller], choices) as (playback,):
+        return playback.evaluate(episodes, seed)
+
+
+def compare(
+    controller: Named,
+    against: Named,
+    env: Env = None,
+    *,
+    episodes: int = PAIRS,
+    seed: int = 0,
+    env_options: Mapping[str, Any] | None = None,
+    policy: str = "final",
+    deterministic: bool = True,
+    eval_max_steps: int | None = None,
+    trust: bool = False,
+) -> Comparison:
+    """Plays two controllers on the same episodes, and says whether the first is the better one.
+
+    Args:
+      controller: As for `evaluate`.
+      against: Another such. A run plays the most likely actions of its newest weights.
+      env: By default, that of the first of the two which is a run. Its options hold for both.
+      episodes: How many each plays.
+      seed, env_options, eval_max_steps, trust: As for `evaluate`.
+      policy, deterministic: As for `evaluate`. They hold for `controller` alone.
+
+    Returns:
+      Both scores, their paired difference with its interval, and the verdict.
+
+    Raises:
+      FileNotFoundError, ValueError: As for `evaluate`.
+    """
+    choices = Choices(env, env_options or {}, policy, deterministic, eval_max_steps, trust)
+    with playbacks([controller, against], choices) as (first, second):
+        names = first.controller.name, second.controller.name
+        return scores.paired(names, first.evaluate(episodes, seed), second.evaluate(episodes, seed))
+
+
+class Choices(NamedTuple):
+    """The arguments of `evaluate`, and those that only the command has.
+
+    Attributes:
+      action_mask: Replaces the run's setting of that name.
+      teaches: Whether the episodes may become demonstrations, and so must show no held-out data.
+      needs_agent: Whether a run must be built again, though its export is current.
+    """
+
+    env: Env = None
+    env_options: Mapping[str, Any] = {}
+    policy: str = "final"
+    deterministic: bool = True
+    eval_max_steps: int | None = None
+    trust: bool = False
+    action_mask: str | None = None
+    teaches: bool = False
+    needs_agent: bool = False
+
+
+@contextlib.contextmanager
+def playbacks(controllers: list[Named], choices: Choices) -> Iterator[list[Playback]]:
+    """All on one task. Only the first takes the choices that are about a policy."""
+    if choices.policy not in files.EXPORTS:
+        raise ValueError(f"policy must be 'final' or 'best', not {choices.policy!r}.")
+    settings, unconfirmed = _task_of(controllers, choices)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(unconfirmed.guard())
+        opened = []
+        for place, named in enumerate(controllers):
+            own = Choices(choices.env, trust=choices.trust) if place else choices
+            opened.append(stack.enter_context(_opened(named, own)))
+        yield [_playback(each, settings, choices) for each in opened]
+
+
+@contextlib.contextmanager
+def beside(run: Run, controller: Named, trust: bool) -> Iterator[Playback]:
+    """On the task that `run` is evaluated on."""
+    settings, _ = _task_of([run], Choices())
+    with _opened(controller, Choices(settings["env"], trust=trust)) as opened:
+        yield _playback(opened, settings, Choices())
+
+
+def _playback(controller: Controller, settings: Mapping[str, Any], choices: Choices) -> Playback:
+    """On the task that a run with these settings is evaluated on, as far as the choices keep it."""
+    env = _config.find_env(choices.env or settings["env"])
+    task, options = _registry.describe(env), dict[str, Any]()
+    options["max_episode_steps"] = settings.get("max_episode_steps") or None
+    options["attempts"] = settings.get("attempts", 1)
+    own = settings if _is_same_env(env, settings) else {}
+    options.update(own.get("env_options", {}))
+    if not (choices.teaches and task.hides_data):
+        options.update({**task.held_out, **own.get("eval_env_options", {})})
+    action_mask = choices.action_mask or settings.get("action_mask")
+    return Playback(
+        controller,
+        env,
+        {**options, **choices.env_options},
+        action_mask if action_mask in ("mask", "none") else "auto",
+        choices.eval_max_steps or settings.get("eval_max_steps", Preset.eval_max_steps),
+    )
+
+
+def run_of(named: Named) -> files.StoredConfig | None:
+    """What the run stored whose folder, or export, this names."""
+    if (folder := _folder(named)) is None:
+        return None
+    if not (folder / "saved_model.pb").exists():
+        return files.read_config(folder)
+    parent = folder.resolve().parent
+    return files.read_config(parent) if (parent / records.CONFIG).exists() else None
+
+
+def _folder(named: Named) -> Path | None:
+    if not isinstance(named, str | os.PathLike) or named == Chance.name:
+        return None
+    path = Path(named).expanduser()
+    is_code = isinstance(named, str) and ":" in named and not (path.drive or path.exists())
+    return None if is_code else path
+
+
+def _task_of(controllers: list[Named], choices: Choices) -> tuple[Mapping[str, Any], Unconfirmed]:
+    """The settings of the first that is a run."""
+    for named in controllers:
+        if isinstance(named, Run):
+            return {**vars(named.settings), "env": named._live.components.config.env}, Unconfirmed()
+        if stored := run_of(named):
+            names = [] if choices.trust else ["env_options", "eval_env_options"]
+            names += [] if choices.trust or choices.env else ["env"]
+            unconfirmed = Unconfirmed(stored.folder, {n: stored.settings.get(n) for n in names})
+            unconfirmed.check(["env"])
+            return stored.settings, unconfirmed
+    if not choices.env:
+        raise ValueError(
+            f"{controllers[0]} is no run, and in no run's folder, so pass env (--env)."
+        )
+    return {}, Unconfirmed()
+
+
+def _is_same_env(env: Env, settings: Mapping[str, Any]) -> bool:
+    """A script's classes get the script's name once it is imported."""
+    stored, given = (_imports.reference(each or "") for each in (settings.get("env"), env))
+    if "__main__" in (stored.partition(":")[0], given.partition(":")[0]):
+        return stored.partition(":")[2] == given.partition(":")[2]
+    return stored == given
+
+
+@contextlib.contextmanager
+def _opened(named: Named, choices: Choices) -> Iterator[Controller]:
+    folder = _folder(named)
+    is_run = folder is not None and not (folder / "saved_model.pb").exists()
+    if choices.policy != "final" and not is_run:
+        raise ValueError("policy chooses between the two of a run's folder. Leave it out.")
+    if not (choices.deterministic or is_run or isinstance(named, Run)):
+        raise ValueError("Only a run can draw its actions. Give its folder, not an export.")
+    if isinstance(named, Run):
+        components = named._live.components
+        name = str(named.root_dir or components.config.agent)
+        yield Trained(name, _acting(components, choices), named.steps, components)
+    elif folder and is_run:
+        yield from _newest(str(named), files.read_config(folder), choices)
+    elif folder:
+        yield Trained.exported(str(named), folder, choices.trust)
+    elif named == Chance.name:
+        yield Chance()
+    elif isinstance(named, str) or callable(named):
+        yield Rule(_imports.reference(named), _imports.rebuild(named, "controller"))
+    else:
+        raise TypeError(f"A controller is a run, a folder, a class or 'random', not {named!r}.")
+
+
+def _newest(name: str, stored: files.StoredConfig, choices: Choices) -> Iterator[Trained]:
+    """A run exports only when it ends. While it trains, or after a kill, a checkpoint is newer."""
+    folder, final = stored.folder, stored.folder / files.EXPORTS["final"]
+    path, newest = folder / files.EXPORTS[choices.policy], checkpoints.newest_step(folder)
+    if newest < 0 and not path.exists():
+        raise ValueError(f"{folder} has no checkpoint yet, and no {path.name}.")
+    # Updates on demonstrations leave the step at 0.
+    is_current = path.exists() and (
+        newest < 0 or (export.stored_step(final) >= newest and bool(newest or stored.finished))
+    )
+    if is_current and choices.deterministic and not choices.needs_agent:
+        yield Trained.exported(name, path, choices.trust)
+        return
+    env = choices.env if _is_same_env(choices.env, stored.settings) else None
+    config = _config.choose(None, env, {"actors": 0}, stored, trust=choices.trust)
+    with config.unconfirmed.guard():
+        components = RunComponents(config)
+    try:
+        step = RunStore(components, Loop(components.steps)).read_policy(folder, choices.policy)
+        yield Trained(name, _acting(components, choices), step, components)
+    finally:
+        components.randomness.close()
+        components.adapter.batch.close()
+
+
+def _acting(components: RunComponents, choices: Choices) -> Any:
+    return components.policy if choices.deterministic else drawing_policy(components)
