@@ -13,7 +13,7 @@ from tfa_ext._tf import _devices
     [
         (None, "0", "Training on the CPU.$"),
         ("echo No devices were found; exit 6", "0", "Training on the CPU.$"),
-        ("echo Tesla T4", "0", "Tesla T4, that TensorFlow cannot use.*`gpu` extra"),
+        ("echo Tesla T4", "0", "Tesla T4, that TensorFlow cannot use.*gpu"),
         ("echo Tesla T4", "-1", "CUDA_VISIBLE_DEVICES hides"),
     ],
 )

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfa_ext._system import _versions
+
 _SECONDS_TO_ANSWER = 10
 
 
@@ -24,7 +26,7 @@ def describe(weights: Sequence[tf.Variable]) -> str:
         return f"Training on the CPU, since CUDA_VISIBLE_DEVICES hides this machine's {card}."
     return (
         f"Training on the CPU. This machine has an NVIDIA card, {card}, that TensorFlow cannot "
-        "use. On Linux, this package's `gpu` extra installs the CUDA libraries that it needs."
+        f"use. It may lack the CUDA libraries. {_versions.how_to_install('gpu')}"
     )
 
 

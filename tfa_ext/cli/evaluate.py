@@ -117,6 +117,8 @@ def _main(rest: list[str]) -> None:
     from tfa_ext.training._lookback import profile
 
     stored, max_steps = _judging.run_of(named[0]), _FLAGS.eval_max_steps
+    if stored and stored.settings.get("xla") is not False:
+        _common.start_xla_quietly()
     if _FLAGS.memory:
         if not stored:
             raise ValueError(f"--memory needs a run, and {named[0]} is not in a run's folder.")

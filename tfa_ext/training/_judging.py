@@ -88,8 +88,12 @@ def compare(
       against: Another such. A run plays the most likely actions of its newest weights.
       env: By default, that of the first of the two which is a run. Its options hold for both.
       episodes: How many each plays.
-      seed, env_options, eval_max_steps, trust: As for `evaluate`.
-      policy, deterministic: As for `evaluate`. They hold for `controller` alone.
+      seed: Episode `i` gets `seed + i`, for both.
+      env_options: As for `evaluate`.
+      policy: As for `evaluate`, and for `controller` alone.
+      deterministic: Likewise.
+      eval_max_steps: As for `evaluate`.
+      trust: As for `evaluate`, and for both.
 
     Returns:
       Both scores, their paired difference with its interval, and the verdict.

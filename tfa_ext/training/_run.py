@@ -51,6 +51,7 @@ class Run:
     """
 
     _trainer: Trainer | None
+    _is_introduced: bool
 
     def __init__(
         self,

@@ -118,7 +118,8 @@ def write_versioned(path: Path, content: dict[str, Any], version: int = FORMAT_V
 def write_evaluations(folder: Path, rows: Sequence[EvalRow]) -> None:
     """The column `cut_at` is there only if some evaluation was cut."""
     text, columns = io.StringIO(), slice(None if any(row.cut_at for row in rows) else -1)
-    csv.writer(text, lineterminator="\n").writerows(r[columns] for r in [EvalRow._fields, *rows])
+    lines: list[tuple[Any, ...]] = [EvalRow._fields, *rows]
+    csv.writer(text, lineterminator="\n").writerows(line[columns] for line in lines)
     try:
         write_atomically(folder / EVALUATIONS, text.getvalue())
     except PermissionError:
