@@ -95,10 +95,10 @@ def to_rows(trajectory):
     return convert(table)
 
 
-def padded(rows, length, closed):
+def padded(rows, length):
     """The padding rule, in plain Python."""
     rows = list(rows[:length])
-    if len(rows) < length and not (closed and rows[-1].true_end):
+    if len(rows) < length and not rows[-1].true_end:
         rows[-1] = rows[-1].as_padding()
     return tuple(rows + [rows[-1].as_padding()] * (length - len(rows)))
 

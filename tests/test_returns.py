@@ -33,7 +33,7 @@ def test_n_step_returns_match_a_naive_loop(seed, n, length):
 )
 def test_folded_windows_stop_at_the_episodes_end(actions, end, steps, bootstraps, padded, gamma):
     rows = R.episode(actions, end)
-    window = R.padded(rows, 4, closed=True) if padded else (rows + R.episode(5, number=1))[:4]
+    window = R.padded(rows, 4) if padded else (rows + R.episode(5, number=1))[:4]
     ((first, second),) = R.to_rows(returns.n_step_transitions(R.to_trajectory([window]), gamma))
     assert first.reward == sum(gamma**t for t in range(steps))
     assert gamma * first.discount == bootstraps * gamma**steps

@@ -10,9 +10,8 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
-from tfa_ext import shapes
 from tfa_ext._tf import _graph
-from tfa_ext.shapes import _padding
+from tfa_ext.shapes import _batching, _padding
 
 __all__ = [
     "bounded_lambda_returns",
@@ -217,7 +216,7 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
     step_type = tf.convert_to_tensor(experience.step_type)
     breaks = tf.cast(_padding.episode_breaks(step_type[:, :-1], step_type[:, 1:]), tf.int32)
     breaks_before = tf.cumsum(tf.pad(breaks, [[0, 0], [1, 0]]), axis=1)
-    used = shapes.valid_mask(experience) & (breaks_before < 1)
+    used = _batching.valid_before_last(experience) & (breaks_before < 1)
     steps = tf.maximum(tf.reduce_sum(tf.cast(used, tf.int32), axis=1), 1)
 
     decay = tf.where(used, gamma * experience.discount, 1.0)

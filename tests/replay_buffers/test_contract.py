@@ -74,7 +74,7 @@ def test_episodes_come_whole_and_padded_with_their_masks(make):
         for _, rows in itertools.groupby(stream, lambda row: row.episode)
     ]
     experience, _ = next(iter(buffer.as_dataset(100)))
-    assert set(R.to_rows(experience)) == {R.padded(rows, 6, closed=True) for rows in episodes}
+    assert set(R.to_rows(experience)) == {R.padded(rows, 6) for rows in episodes}
     assert set(np.sum(shapes.valid_mask(experience), axis=1)) == {1, 2, 3, 4, 5}
 
 

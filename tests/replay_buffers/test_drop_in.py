@@ -75,7 +75,7 @@ def test_windows_of_the_episodic_buffer_hold_no_padding_unless_that_is_asked_for
     # The pass cuts all rows into pieces, the last of which is short.
     as_stock = {tuple(stored[start : start + 4]) for start in (0, 2, 3, 4)}
     assert windows() == as_stock
-    assert R.padded(stored[:2], 4, closed=True) in windows(pad_windows=True)
+    assert R.padded(stored[:2], 4) in windows(pad_windows=True)
 
 
 def test_a_bool_in_the_fourth_place_of_as_dataset_asks_for_the_pass():

@@ -70,7 +70,7 @@ def test_to_batch_time_names_the_wrong_field(change, message):
 def test_padding_and_its_mask():
     episodes = [R.episode(1), R.episode(2, "limit"), R.episode(3, "cut"), R.episode(4)]
     stacked = shapes.pad_and_stack([R.to_trajectory(rows) for rows in episodes])
-    assert R.to_rows(stacked) == tuple(R.padded(rows, 5, closed=False) for rows in episodes)
+    assert R.to_rows(stacked) == tuple(R.padded(rows, 5) for rows in episodes)
     assert shapes.valid_mask(stacked).numpy().tolist() == [
         [t < count for t in range(5)] for count in (1, 2, 2, 4)
     ]

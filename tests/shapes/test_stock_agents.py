@@ -128,7 +128,7 @@ def assert_same(moved, wanted):
 
 
 def padded(episodes):
-    return [R.padded(rows, 8, closed=False) for rows in episodes]
+    return [R.padded(rows, 8) for rows in episodes]
 
 
 @pytest.mark.quick
@@ -151,7 +151,7 @@ def test_an_n_step_return_stops_at_a_time_limit(make):
         target.assign(source)
     last_step = EPISODES[1][-2:]
     wanted = stock_change(one_step, [last_step])
-    windows = [R.padded(last_step, 4, closed=True), last_step + EPISODES[0][:2]]
+    windows = [R.padded(last_step, 4), last_step + EPISODES[0][:2]]
     assert not np.allclose(stock_change(three_steps, windows[:1]), wanted, atol=1e-5)
     assert_same(adapted_change(three_steps, experience(three_steps, windows)), wanted)
 

@@ -30,6 +30,10 @@ def masked(inner: Any, splitter: Splitter | None, spec: Nest, action_spec: Nest 
     return _Masked(inner, fitted(splitter, spec, inner.input_tensor_spec), spec, action_spec)
 
 
+def unmasked(outer: network.Network) -> network.Network:
+    return outer.inner if isinstance(outer, _Masked) else outer
+
+
 class _Masked(network.Network):
     """Gives illegal actions no probability, so that all that reads the distribution obeys."""
 

@@ -12,10 +12,11 @@ from tf_agents.utils import common
 from tfa_ext._tf import _draws, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
+from tfa_ext.policies._greedy import GreedyTwin
 from tfa_ext.policies._state_recording import RecordedInfo
 
 
-class GreedyActorPolicy(TFPolicy):
+class _ActorPolicy(TFPolicy):
     """Takes the actor's most likely action.
 
     The state is the actor's, then the critic's. The critic's is only passed along, so that one
@@ -57,7 +58,11 @@ def _within_bounds(action: tf.Tensor, spec: types.TensorSpec) -> tf.Tensor:
     return action if spec.dtype.is_integer else common.clip_to_spec(action, spec)
 
 
-class CollectingActorPolicy(GreedyActorPolicy):
+class GreedyActorPolicy(GreedyTwin, _ActorPolicy):
+    pass
+
+
+class CollectingActorPolicy(_ActorPolicy):
     """Samples. Its info is the state from before the step, and the action before clipping."""
 
     def __init__(
@@ -65,9 +70,9 @@ class CollectingActorPolicy(GreedyActorPolicy):
         time_step_spec: TimeStep,
         action_spec: Nest,
         actor: Any,
-        critic: Any,
         state_spec: Nest,
         normalizer: Normalizer,
+        critic: Any,
     ) -> None:
         unclipped = tf.nest.map_structure(
             lambda spec: tf.TensorSpec(spec.shape, spec.dtype, "unclipped_action"), action_spec
@@ -75,6 +80,8 @@ class CollectingActorPolicy(GreedyActorPolicy):
         info_spec = RecordedInfo(_graph.plain(state_spec, tuple), unclipped)
         super().__init__(time_step_spec, action_spec, actor, state_spec, normalizer, info_spec)
         self._critic = critic
+        # Variables are listed by attribute name, and the greedy policy's must come first.
+        self._both_policies = [normalizer]
 
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None

@@ -1,15 +1,21 @@
 """Shows a policy normalised observations."""
 
-from tf_agents.policies import TFPolicy
+from tf_agents.policies import GreedyPolicy, TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.typing import types
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
+from tfa_ext.policies._greedy import GreedyTwin
 
 
 def normalizing(policy: TFPolicy, normalizer: Normalizer) -> TFPolicy:
-    return policy if normalizer.is_idle else _NormalizingPolicy(policy, normalizer)
+    if normalizer.is_idle:
+        return policy
+    if isinstance(policy, GreedyPolicy):
+        exploring = _NormalizingPolicy(policy.wrapped_policy, normalizer)
+        return _GreedyNormalizingPolicy(policy, normalizer, exploring=exploring)
+    return _NormalizingPolicy(policy, normalizer)
 
 
 class _NormalizingPolicy(TFPolicy):
@@ -20,6 +26,7 @@ class _NormalizingPolicy(TFPolicy):
             policy.policy_state_spec,
             policy.info_spec,
             clip=False,
+            emit_log_probability=policy.emit_log_probability,
             automatic_state_reset=False,
             observation_and_action_constraint_splitter=(
                 policy.observation_and_action_constraint_splitter
@@ -38,3 +45,7 @@ class _NormalizingPolicy(TFPolicy):
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
         return self._policy.distribution(self._normalizer.apply(time_step), policy_state)
+
+
+class _GreedyNormalizingPolicy(GreedyTwin, _NormalizingPolicy):
+    pass

@@ -6,7 +6,7 @@ import gin
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import PolicyStep, TimeStep, Trajectory
+from tf_agents.trajectories import PolicyStep, TimeStep, Trajectory, policy_step
 from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
@@ -23,6 +23,11 @@ class RecordedInfo(NamedTuple):
 
     policy_state: Any
     info: Any
+
+    @property
+    def log_probability(self) -> Any:
+        """The wrapped policy's, where `policy_step.get_log_probability` looks for it."""
+        return policy_step.get_log_probability(self.info)
 
 
 @gin.configurable(module="tfa_ext.policies")

@@ -36,8 +36,8 @@ def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
     """Stacks episodes of different lengths into one batch, padded with boundary rows.
 
     Args:
-      episodes: `[T_i, ...]` trajectories. Where a padded one has no boundary row, its last row is
-        marked as one, so that nothing bootstraps from the padding.
+      episodes: `[T_i, ...]` trajectories. Where a padded one has neither a boundary row nor a true
+        end, its last row is marked as a boundary row, so that nothing bootstraps from the padding.
 
     Returns:
       A `[B, max T_i, ...]` trajectory.
@@ -52,8 +52,12 @@ def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
 def valid_mask(experience: Trajectory) -> tf.Tensor:
     """Marks the rows that are real transitions.
 
-    Boundary rows, padding and the last row are not. Nor is a row whose episode was cut off
-    (FIRST follows it), unless it is a true end, which needs no next observation.
+    Boundary rows and padding are not. Nor is a row whose episode was cut off (FIRST follows it),
+    unless it is a true end, which needs no next observation.
+
+    The last row only gives an observation to bootstrap from, since the next window starts with it.
+    The exception is a true end in a sequence that holds the episode's FIRST row and no boundary
+    row, as whole episodes from a loop that resets by hand do.
 
     Args:
       experience: A `[B, T, ...]` or `[T, ...]` trajectory.

@@ -91,12 +91,24 @@ def _of_unknown_rank(value: tf.Tensor, inner: tf.TensorShape, axis: int) -> tf.T
 @_graph.no_autograph
 def valid_mask(experience: Trajectory) -> tf.Tensor:
     """See `shapes.valid_mask`."""
+    return _with_last_column(experience, _padding.ends_whole_episode)
+
+
+@_graph.no_autograph
+def valid_before_last(experience: Trajectory) -> tf.Tensor:
+    """`valid_mask` for code that reads each transition from two rows, so never from the last."""
+    return _with_last_column(
+        experience, lambda rows: tf.zeros_like(rows.step_type, tf.bool)[..., -1:]
+    )
+
+
+def _with_last_column(experience: Trajectory, last: Callable[[Trajectory], tf.Tensor]) -> tf.Tensor:
     step_type = tf.convert_to_tensor(experience.step_type)
     if step_type.shape.rank == 0:
         raise ValueError("valid_mask needs [T] or [B, T] experience, but got a single row.")
     true_end = _padding.is_true_end(experience.next_step_type, experience.discount)
     valid = ~_padding.episode_breaks(step_type[..., :-1], step_type[..., 1:], true_end[..., :-1])
-    return tf.concat([valid, tf.zeros_like(step_type[..., :1], tf.bool)], axis=-1)
+    return tf.concat([valid, last(experience)], axis=-1)
 
 
 @_graph.no_autograph
@@ -116,7 +128,7 @@ def pad_and_stack(episodes: Sequence[Trajectory], keep_last: bool = False) -> Tr
     steps = tf.minimum(tf.range(tf.reduce_max(lengths)), lengths[:, None] - 1)
     rows = tf.cumsum(lengths, exclusive=True)[:, None] + steps
     stacked = tf.nest.map_structure(lambda *parts: tf.gather(tf.concat(parts, 0), rows), *episodes)
-    padded = _padding.mark_padding(stacked, lengths, closed=tf.constant(False))
+    padded = _padding.mark_padding(stacked, lengths)
     if not keep_last:
         return padded
     stored = tf.sequence_mask(lengths)

@@ -37,22 +37,34 @@ def is_true_end(next_step_type: tf.Tensor, discount: tf.Tensor) -> tf.Tensor:
     return ends & (tf.reduce_all(stopped, extra_axes) if extra_axes else stopped)
 
 
-def mark_padding(rows: Trajectory, lengths: tf.Tensor, closed: tf.Tensor) -> Trajectory:
+def ends_whole_episode(rows: Trajectory) -> tf.Tensor:
+    """Bool `[..., 1]`: whether a sequence's last row is a true end that no other sample holds.
+
+    Windows overlap by a row. If every true end on a last row counted, ends would weigh more than a
+    state's other outcomes. But episodes without boundary rows have theirs nowhere else.
+    """
+    step_type = tf.convert_to_tensor(rows.step_type)
+    has_start, has_boundary = (
+        tf.reduce_any(tf.equal(step_type, kind), axis=-1, keepdims=True) for kind in (FIRST, LAST)
+    )
+    return is_true_end(rows.next_step_type, rows.discount)[..., -1:] & has_start & ~has_boundary
+
+
+def mark_padding(rows: Trajectory, lengths: tf.Tensor) -> Trajectory:
     """Turns the repeats of each sequence's last row into boundary rows.
 
     Args:
       rows: `[B, T, ...]`, where rows from `lengths` on repeat the row before them.
       lengths: `[B]`, the number of stored rows.
-      closed: `[B]`, whether the episode is known to get no further row.
 
     Returns:
       The rows, with the last stored row of a padded sequence marked too, so that nothing
-      bootstraps from padding. A closed episode's true end stays a transition.
+      bootstraps from padding. A true end stays a transition.
     """
     width = tf.cast(_graph.dimension(rows.step_type, 1), lengths.dtype)
     steps = tf.range(width, dtype=lengths.dtype)
     # The final column repeats the last stored row wherever there is padding.
-    kept = closed & is_true_end(rows.next_step_type[:, -1], rows.discount[:, -1])
+    kept = is_true_end(rows.next_step_type[:, -1], rows.discount[:, -1])
     first_blank = tf.where(kept | (lengths >= width), lengths, lengths - 1)
     return as_boundary_rows(rows, steps >= tf.expand_dims(first_blank, 1))
 

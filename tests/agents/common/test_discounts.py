@@ -99,7 +99,7 @@ def test_packed_episodes_give_the_loss_and_update_of_padded_ones(name):
     agent = shared(name)
     # The first continues from a stored state, and the last is cut by the end of the sequence.
     pieces = [R.episode(7)[3:], R.episode(3, "limit", number=1), R.episode(9, number=2)[:4]]
-    padded = with_state([R.padded(piece, 6, closed=False) for piece in pieces], 0.5)
+    padded = with_state([R.padded(piece, 6) for piece in pieces], 0.5)
     before, results = [variable.numpy() for variable in agent.variables], []
     for data in (with_state([PACKED], 0.5), padded):
         results.append(

@@ -80,7 +80,7 @@ def after_one_update(agent, data):
 @pytest.mark.parametrize("end", ["terminal", "limit", "cut"])
 def test_padding_changes_neither_loss_nor_update(name, end, eagerly):
     agent, rows = shared(name), R.episode(4, end)
-    bare, padded = experience(name, rows), experience(name, [R.padded(rows, 9, closed=False)])
+    bare, padded = experience(name, rows), experience(name, [R.padded(rows, 9)])
     (reported, after), (reported_padded, after_padded) = (
         after_one_update(agent, d) for d in (bare, padded)
     )

@@ -22,7 +22,7 @@ SEEN = R.SPEC.observation
 TIME_STEP = time_step_spec(SEEN)
 WINDOWS = [
     R.episode(20)[3:10],
-    R.padded(R.episode(4, "limit"), 7, closed=True),
+    R.padded(R.episode(4, "limit"), 7),
     (R.episode(5, "limit") + R.episode(9))[2:9],
     (R.episode(3) + R.episode(9))[:7],
     (R.episode(3, "cut") + R.episode(9))[:7],
@@ -72,7 +72,7 @@ def test_padding_changes_neither_loss_nor_update(kind, options):
     results = []
     for length in (6, 9):
         agent = build(kind, **options)
-        data = R.to_trajectory([R.padded(rows, length, closed=True) for rows in episodes])
+        data = R.to_trajectory([R.padded(rows, length) for rows in episodes])
         loss = agent.train(data).loss
         results.append([loss, *weights_of(agent._actor), *weights_of(agent._critic)])
         results[-1].append(agent.loss(data).loss)

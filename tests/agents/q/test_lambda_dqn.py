@@ -21,7 +21,7 @@ NETWORKS = {
 Negative = tf.keras.initializers.Constant(-20)
 WINDOWS = [
     R.episode(20)[3:10],
-    R.padded(R.episode(4, "limit"), 7, closed=True),
+    R.padded(R.episode(4, "limit"), 7),
     (R.episode(5, "limit") + R.episode(9))[2:9],
     (R.episode(3) + R.episode(9))[:7],
     (R.episode(3, "cut") + R.episode(9))[:7],

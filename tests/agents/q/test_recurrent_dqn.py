@@ -45,8 +45,8 @@ def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
         variable.assign_add(rng.normal(0, 0.1, variable.shape))
     windows = [
         R.episode(20)[3:10],
-        R.padded(R.episode(4, "limit"), 7, closed=True),
-        R.padded(R.episode(6)[2:], 7, closed=True),
+        R.padded(R.episode(4, "limit"), 7),
+        R.padded(R.episode(6)[2:], 7),
         (R.episode(5, "limit") + R.episode(9))[2:9],
     ]
     data = R.to_trajectory(windows)

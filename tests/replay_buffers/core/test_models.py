@@ -40,9 +40,9 @@ def model_windows(history, max_length, episode_ends, stride):
                 continue
             is_transition = len(inside) > 1 or (closed and row.true_end)
             if episode_ends == "pack":
-                windows.update([R.padded(window, WINDOW, closed=False)] * is_transition)
+                windows.update([R.padded(window, WINDOW)] * is_transition)
             elif episode_ends == "pad" and is_transition:
-                windows.add(R.padded(inside, WINDOW, closed))
+                windows.add(R.padded(inside, WINDOW))
             elif len(window if episode_ends == "cross" else inside) == WINDOW:
                 windows.add(window)
     return windows
@@ -114,13 +114,13 @@ class EpisodeModel:
         return [self.running[row.env]["id"] for row in rows]
 
     def readable(self, completed_only):
-        """id -> (rows, closed), in order of id."""
+        """id -> rows, in order of id."""
         found = {}
         for episode in self.finished + list(self.running.values()):
             last, closed = episode["rows"][-1], episode in self.finished
             complete = last.step_type == R.LAST or (closed and last.next_step_type == R.LAST)
             if complete or not completed_only:
-                found[episode["id"]] = (episode["rows"], closed)
+                found[episode["id"]] = episode["rows"]
         return dict(sorted(found.items()))
 
     def frames(self):
@@ -152,13 +152,13 @@ def check_packed(buffer, expected):
             pairs.add((id_, row, None if row.true_end else following[:3]))
     assert pairs == {
         (id_, row, None if row.true_end else rows[step + 1][:3])
-        for id_, (rows, closed) in expected.items()
-        for step, row in enumerate(rows[: transitions(rows, closed)])
+        for id_, rows in expected.items()
+        for step, row in enumerate(rows[: transitions(rows)])
     }
 
 
-def transitions(rows, closed):
-    return len(rows) - 1 + (closed and rows[-1].true_end)
+def transitions(rows):
+    return len(rows) - 1 + rows[-1].true_end
 
 
 def check_episodes(buffer, model, completed_only, episode_ends=None):
@@ -168,20 +168,18 @@ def check_episodes(buffer, model, completed_only, episode_ends=None):
     if not expected:
         return
     assert R.to_rows(buffer.gather_all())[0] == tuple(
-        row for rows, _ in expected.values() for row in rows
+        row for rows in expected.values() for row in rows
     )
     experience, info = buffer.sample(DRAWS // 3)
-    longest = max(len(rows) for rows, _ in expected.values())
+    longest = max(len(rows) for rows in expected.values())
     assert set(zip(info.ids.numpy(), R.to_rows(experience))) == {
-        (id_, R.padded(rows, longest, closed)) for id_, (rows, closed) in expected.items()
+        (id_, R.padded(rows, longest)) for id_, rows in expected.items()
     }
     windows = {
-        (id_, R.padded(rows[start:], WINDOW, closed))
-        for id_, (rows, closed) in expected.items()
+        (id_, R.padded(rows[start:], WINDOW))
+        for id_, rows in expected.items()
         for start in range(
-            transitions(rows, closed)
-            if episode_ends
-            else max(len(rows) - WINDOW + 1, len(rows) > 1)
+            transitions(rows) if episode_ends else max(len(rows) - WINDOW + 1, len(rows) > 1)
         )
     }
     assert bool(buffer.can_sample(WINDOW)) == bool(windows)
@@ -241,5 +239,5 @@ def test_writers_may_take_turns_in_any_order(tmp_path_factory, plans, turns):
         ids[envs] = buffer.add_batch(R.to_trajectory(rows), ids[envs])
         assert list(ids[envs]) == model.add(rows)
     expected = model.readable(completed_only=False).values()
-    assert R.to_rows(buffer.gather_all())[0] == tuple(row for rows, _ in expected for row in rows)
+    assert R.to_rows(buffer.gather_all())[0] == tuple(row for rows in expected for row in rows)
     assert buffer.num_frames() == model.frames()

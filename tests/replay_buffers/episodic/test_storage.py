@@ -28,7 +28,7 @@ def assert_holds(buffer, written):
 def assert_windows_follow(experience, written):
     for window in R.to_rows(experience):
         rows = written[window[0][:2]][window[0].step :]
-        assert window == R.padded(rows, 3, closed=False)
+        assert window == R.padded(rows, 3)
 
 
 def test_a_long_episode_pins_no_evicted_rows(tmp_path):

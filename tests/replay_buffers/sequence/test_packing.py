@@ -53,7 +53,7 @@ def test_a_sequence_is_stored_rows_from_an_episodes_start_and_then_padding(plans
         assert sequence[0].step == 0
         rows = stored[sequence[0].env]
         rows = rows[rows.index(sequence[0]) :]
-        forms = [R.padded(rows[:n], LENGTH, c) for n in range(1, LENGTH + 1) for c in (False, True)]
+        forms = [R.padded(rows[:n], LENGTH) for n in range(1, LENGTH + 1)]
         assert sequence in forms
 
 

@@ -167,8 +167,12 @@ class MultiDiscountTargets(tf.Module):
         valid = shapes.valid_mask(experience)
         most = self._largest_reward(experience.reward, valid, updates, self._sums, self._sizes)
         experience = experience._replace(reward=tf.clip_by_value(experience.reward, -most, most))
-        valid = valid[:, :-1]
-        whole = returns.lambda_returns(*self._steps(experience), 0.0, _goes_on(valid))
+        # `_steps` leaves out the last row, which may be a true end.
+        wider = {
+            n: tf.pad(getattr(experience, n), [[0, 0], [0, 1]]) for n in ("reward", "discount")
+        }
+        steps = self._steps(experience._replace(**wider))
+        whole = returns.lambda_returns(*steps, 0.0, _goes_on(valid))
         bands = tf.cast(tf.where(valid, _differences(whole), 0.0), tf.float64)
         parts = tf.stack([bands * bands, tf.abs(tf.sign(bands))])
         seen = _replicas.total(tf.reduce_sum(parts, [2, 3]))

@@ -16,7 +16,8 @@ class LossWindow:
 
     A window gives up its first `burn_in` rows, unless it opens an episode and so has the true
     state already. With `trim`, L stops at the batch's last real transition, so padding costs
-    no work. Without it, or under XLA, L is T.
+    no work. Without it, or under XLA, L is T + 1. A true end on the last row is followed by a
+    repeat of that row, whose value its discount of 0 cancels.
 
     Attributes:
       rows: `[B, L]` experience, without `policy_info`.
@@ -34,18 +35,18 @@ class LossWindow:
         self._opens = tf.equal(experience.step_type[:, 0], _padding.FIRST)
         self._offsets = tf.where(self._opens, 0, burn_in)[:, None]
         trim = trim and not _xla.is_compiling()
-        self._moved = trim or burn_in > 0
-        length = self._width
+        length = self._width + 1
         if trim:
             reach = tf.where(valid, tf.range(self._width) - self._offsets, 0)
             length = tf.reduce_max(tf.maximum(reach, 0)) + 2
-        steps = tf.minimum(self._offsets + tf.range(length), self._width - 1)
+        columns = self._offsets + tf.range(length)
+        steps = tf.minimum(columns, self._width - 1)
 
         def shifted(field: tf.Tensor) -> tf.Tensor:
-            return tf.gather(field, steps, batch_dims=1) if self._moved else field
+            return tf.gather(field, steps, batch_dims=1)
 
         self.rows = tf.nest.map_structure(shifted, experience)
-        self.valid = shifted(valid)[:, :-1]
+        self.valid = (shifted(valid) & (columns < self._width))[:, :-1]
         self._weights = 1.0
         if weights is not None:
             per_row = weights.shape.rank == 2
@@ -79,8 +80,6 @@ class LossWindow:
     def in_place(self, values: tf.Tensor) -> tf.Tensor:
         """`[B, L - 1]` values at their rows in the experience, `[B, T - 1]`, and 0 elsewhere."""
         values = tf.where(self.valid, values, 0.0)
-        if not self._moved:
-            return values
         values = tf.pad(values, [[0, 0], [1, 1]])
         steps = tf.range(self._width - 1) - self._offsets + 1
         return tf.gather(values, tf.clip_by_value(steps, 0, tf.shape(values)[1] - 1), batch_dims=1)

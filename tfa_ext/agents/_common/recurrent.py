@@ -21,7 +21,7 @@ class RecurrentAgent(ValueAgent):
     _trim_padding: bool | None
 
     def make_buffer(
-        self, num_envs: int, capacity: int = _defaults.Replay.capacity, **options: Any
+        self, num_envs: int, capacity: int | None = None, **options: Any
     ) -> SequenceReplayBuffer:
         """Makes the buffer that suits this agent, for any driver to fill.
 
@@ -31,7 +31,8 @@ class RecurrentAgent(ValueAgent):
 
         Args:
           num_envs: The environments that step together.
-          capacity: The rows kept, over all of them. A small buffer gives shorter sequences.
+          capacity: The rows kept, over all of them. By default 200,000, or as many as give each
+            environment two of the longest sequences. None is longer than an environment's share.
           **options: For `SequenceReplayBuffer`, such as `seed`, `device` and `thread_safe`.
 
         Returns:
@@ -40,7 +41,12 @@ class RecurrentAgent(ValueAgent):
         Raises:
           ValueError: If a size is no positive whole number, or free memory cannot hold the rows.
         """
-        length = math.ceil(positive_int("capacity", capacity) / positive_int("num_envs", num_envs))
+        num_envs = positive_int("num_envs", num_envs)
+        longest = affordable(self.collect_data_spec, _defaults.Recurrent.most_rows)
+        if capacity is None:
+            sequence = max(longest, self._burn_in + _defaults.Recurrent.rows)
+            capacity = max(_defaults.Replay.capacity, 2 * sequence * num_envs)
+        length = math.ceil(positive_int("capacity", capacity) / num_envs)
         batch_size = _defaults.Recurrent.batch_size
         rows = _defaults.Recurrent.packed_rows(batch_size, length)
         if self._burn_in + rows > length:
@@ -48,15 +54,14 @@ class RecurrentAgent(ValueAgent):
                 f"capacity={capacity} cannot hold a sequence of {self._burn_in + rows} rows for "
                 f"each of num_envs={num_envs} environments. Raise it."
             )
-        longest = _defaults.Recurrent.longest_rows(batch_size, self._burn_in + rows, length)
         own = {
             "episode_ends": "pack",
             "stride": rows - 1,
             "sparse_state": self._stored_state,
             "sample_shape": (batch_size, self._burn_in + rows),
         }
-        if not {"episode_ends", "sample_shape"} & set(options):
-            own["longest_sample"] = affordable(self.collect_data_spec, longest)
+        if not (self._burn_in or {"episode_ends", "sample_shape"} & set(options)):
+            own["longest_sample"] = min(longest, length)
         return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})
 
     def _keeps_shapes(self, experience: Trajectory) -> bool:

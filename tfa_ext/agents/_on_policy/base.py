@@ -21,6 +21,7 @@ from tfa_ext.agents._common import base, schedules
 from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._on_policy.rollout import Rollout, log_probability, over_action, unsquashed
 from tfa_ext.agents._on_policy.whole_batch import on_whole_batch
+from tfa_ext.networks import _foreign
 from tfa_ext.networks._masked import Splitter, masked
 from tfa_ext.networks._on_policy import PolicyNetwork, ValueNetwork
 from tfa_ext.networks._parts import LayerSource
@@ -54,7 +55,7 @@ class OnPolicyAgent(base.SequenceAgent):
     they do PPO.
 
     `train` takes what `collect_policy` has just collected, as `[T]`, `[B, T]` or a list of
-    episodes. A sequence's last row only gives the observation to bootstrap from.
+    episodes. It learns from the rows that `shapes.valid_mask` marks.
 
     Args:
       time_step_spec: The environment's time steps.
@@ -138,6 +139,7 @@ class OnPolicyAgent(base.SequenceAgent):
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = tf.nest.map_structure(_actions.for_actor, _graph.plain(action_spec))
         spec = _graph.plain(time_step_spec.observation)
+        _foreign.check_kind(actor_network=actor_network, critic_network=critic_network)
         base.check_used(encoder, actor_network, critic_network)
         layers = hidden_sizes, rnn_size, cell, encoder
         splitter = observation_and_action_constraint_splitter
@@ -152,6 +154,7 @@ class OnPolicyAgent(base.SequenceAgent):
         value = self._critic.create_variables(spec)
         if getattr(value, "shape", None) not in ([], [1]):
             raise ValueError(f"critic_network must give one value for a row, not {value}.")
+        _foreign.check_resets(spec, actor_network=self._actor, critic_network=self._critic)
         state_spec = _graph.plain((self._actor.state_spec, self._critic.state_spec))
         if not tf.nest.flatten(state_spec):
             state_spec = ()
@@ -177,10 +180,11 @@ class OnPolicyAgent(base.SequenceAgent):
         self._optimizer = optimizer or self._default_optimizer(
             self._decaying(learning_rate, learning_rate_steps)
         )
-        specs = time_step_spec, action_spec
+        parts = time_step_spec, action_spec, self._actor, state_spec, self._normalizer
+        collecting = CollectingActorPolicy(*parts, self._critic)
         super().__init__(
-            GreedyActorPolicy(*specs, self._actor, state_spec, self._normalizer),
-            CollectingActorPolicy(*specs, self._actor, self._critic, state_spec, self._normalizer),
+            GreedyActorPolicy(*parts, exploring=collecting),
+            collecting,
             stored_state=False,
             gradient_clipping=gradient_clipping,
             train_step_counter=schedules.counter()

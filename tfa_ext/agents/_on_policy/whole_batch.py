@@ -26,7 +26,7 @@ def on_whole_batch(
     experience, weights = tf.nest.map_structure(
         lambda field: tf.gather(field, steps, axis=1), (experience, weights)
     )
-    experience = _padding.mark_padding(experience, tf.fill([size], length), tf.constant(False))
+    experience = _padding.mark_padding(experience, tf.fill([size], length))
     batch = tf.nest.map_structure(lambda part: context.all_gather(part, 0), (experience, weights))
     result = context.merge_call(
         lambda strategy, copies: compute(*strategy.experimental_local_results(copies)[0]), (batch,)

@@ -17,10 +17,11 @@ from tfa_ext.agents._common import base, imitation, schedules
 from tfa_ext.agents._common.discounts import SummedNetwork
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
+from tfa_ext.networks import _foreign
 from tfa_ext.networks._masked import Splitter, fitted
 from tfa_ext.networks._memory import MemoryNetwork
 from tfa_ext.networks._parts import LayerSource
-from tfa_ext.policies._q import QPolicy
+from tfa_ext.policies._q import GreedyQPolicy, QPolicy
 
 ErrorLoss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 Epsilon: TypeAlias = (
@@ -61,9 +62,11 @@ class QAgent(ValueAgent):
         target_q_network: Network | None,
         target_update: tuple[float, int] | None,
         train_step_counter: tf.Variable | None,
+        emit_log_probability: bool,
         **shared: Any,
     ) -> None:
         """`target_update` is the target network's `(tau, period)`, or `None` to have none."""
+        _foreign.check_kind(q_network=q_network, target_q_network=target_q_network)
         base.check_used(encoder, q_network)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = tensor_spec.from_spec(action_spec)
@@ -75,6 +78,7 @@ class QAgent(ValueAgent):
         q_network = q_network or self._default_network(input_spec, action_spec, encoder)
         self._horizons.check_heads("q_network", q_network.create_variables(input_spec), num_actions)
         self._q_network = q_network
+        self._network_resets = _foreign.resets(q_network, input_spec)
         self._target_update = target_update
         if target_update:
             base.check_range("target_update_tau", target_update[0], 0, 1)
@@ -97,10 +101,11 @@ class QAgent(ValueAgent):
                 own.epsilon, own.epsilon_spread, own.epsilon_updates, updates
             )
         acting = SummedNetwork(q_network, self._horizons) if self._horizons.heads else q_network
-        greedy = time_step_spec, action_spec, acting, splitter
+        parts = time_step_spec, action_spec, acting, splitter, emit_log_probability
+        exploring = QPolicy(*parts, *_rates_and_source(epsilon_greedy, updates))
         super().__init__(
-            QPolicy(*greedy),
-            QPolicy(*greedy, *_rates_and_clock(epsilon_greedy, updates)),
+            GreedyQPolicy(*parts, exploring=exploring),
+            exploring,
             base.normalizer(normalize_observations, whole_spec, splitter, q_network),
             train_step_counter=updates,
             **shared,
@@ -178,6 +183,10 @@ class QAgent(ValueAgent):
         self, network: Callable[..., Any], rows: Trajectory, state: Nest, training: bool = False
     ) -> tuple[tf.Tensor, Nest]:
         observation = self._splitter(rows.observation)[0] if self._splitter else rows.observation
+        if not self._network_resets:
+            return _foreign.unroll_with_resets(
+                network, observation, rows.step_type, state, training
+            )
         return network(
             observation, step_type=rows.step_type, network_state=state, training=training
         )
@@ -204,10 +213,13 @@ class QAgent(ValueAgent):
         return imitation.weighted(self._cloning, losses)
 
 
-def _rates_and_clock(epsilon: Epsilon, updates: tf.Variable) -> tuple[Any, tf.Variable | None]:
-    """`epsilon` as a function of the batch size, and `updates` if it reads them."""
+def _rates_and_source(
+    epsilon: Epsilon, updates: tf.Variable
+) -> tuple[Any, tf.Variable | tf.Module | None]:
+    """`epsilon` as a function of the batch size, and what that reads."""
     if isinstance(epsilon, schedules.Exploration):
         return epsilon.__call__, updates if epsilon.clock is updates else None
     if isinstance(epsilon, tf.keras.optimizers.schedules.LearningRateSchedule):
         return lambda _: epsilon(updates), updates
-    return lambda _: epsilon() if callable(epsilon) else epsilon, None
+    source = epsilon if isinstance(epsilon, tf.Variable | tf.Module) else None
+    return lambda _: epsilon() if callable(epsilon) else epsilon, source

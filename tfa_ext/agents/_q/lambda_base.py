@@ -8,7 +8,7 @@ from tf_agents.networks import Network
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
-from tfa_ext import returns, shapes
+from tfa_ext import returns
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
@@ -17,6 +17,7 @@ from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
 from tfa_ext.networks._parts import LayerSource
+from tfa_ext.shapes import _batching
 
 Lambda = float | Literal["median", "bounded"]
 
@@ -64,11 +65,23 @@ class LambdaAgent(QAgent):
           The returns and their TD errors, both `[B, T - 1]`. A row that is no transition has
           the error 0.
         """
+        valid = _batching.valid_before_last(experience)
+        targets, errors = self._returns_and_errors(experience, valid)
+        return targets[:, :-1], errors[:, :-1]
+
+    def _returns_and_errors(
+        self, experience: Trajectory, valid: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """All are `[B, T]`. A valid last row is a true end, so its repeat's value is unused."""
         rows = self._as_seen(experience)
         values, _ = self._unroll(self._q_network, rows, self._first_state(rows))
-        values, valid = values * self._horizons.unit(), shapes.valid_mask(rows)[:, :-1]
-        targets = self._returns(rows, values, valid)
-        return targets, tf.where(valid, targets - self._taken(values, rows)[:, :-1], 0.0)
+        values *= self._horizons.unit()
+        wider = tf.nest.map_structure(
+            lambda field: tf.concat([field, field[:, -1:]], 1),
+            (rows._replace(policy_info=()), values),
+        )
+        targets = self._returns(wider[0], wider[1], valid)
+        return targets, tf.where(valid, targets - self._taken(values, rows), 0.0)
 
     def _default_network(
         self, spec: Nest, action_spec: Nest, encoder: LayerSource | None

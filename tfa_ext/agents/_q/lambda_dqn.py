@@ -70,6 +70,8 @@ class LambdaDqnAgent(LambdaAgent):
       encoder: An `Encoder` subclass for the networks that the agent builds itself.
       train_step_counter: Counts updates. By default, the agent's own int64 variable.
       name: The agent's name.
+      emit_log_probability: Whether the policies give each action's log probability, which
+        `policy_step.get_log_probability` finds in their info.
       diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
       debug_summaries: Whether updates write summaries of their errors and values.
       summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
@@ -110,6 +112,7 @@ class LambdaDqnAgent(LambdaAgent):
         summarize_grads_and_vars: bool = False,
         cloning: imitation.Cloning = 0.0,
         normalize_rewards: bool = False,
+        emit_log_probability: bool = False,
     ) -> None:
         super().__init__(
             time_step_spec,
@@ -126,6 +129,7 @@ class LambdaDqnAgent(LambdaAgent):
             name=name,
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
+            emit_log_probability=emit_log_probability,
             encoder=encoder,
             normalize_observations=normalize_observations,
             target_q_network=target_q_network,

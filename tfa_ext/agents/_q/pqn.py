@@ -63,6 +63,8 @@ class PqnAgent(LambdaAgent):
       encoder: An `Encoder` subclass for the networks that the agent builds itself.
       train_step_counter: Counts updates. By default, the agent's own int64 variable.
       name: The agent's name.
+      emit_log_probability: Whether the policies give each action's log probability, which
+        `policy_step.get_log_probability` finds in their info.
       diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
       debug_summaries: Whether updates write summaries of their errors and values.
       summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
@@ -102,6 +104,7 @@ class PqnAgent(LambdaAgent):
         summarize_grads_and_vars: bool = False,
         seed: int | None = None,
         normalize_rewards: bool = False,
+        emit_log_probability: bool = False,
     ) -> None:
         base.check_range("num_epochs", num_epochs, 1)
         base.check_range("num_minibatches", num_minibatches, 1)
@@ -121,6 +124,7 @@ class PqnAgent(LambdaAgent):
             target_update=None,
             splitter=observation_and_action_constraint_splitter,
             epsilon_greedy=epsilon_greedy,
+            emit_log_probability=emit_log_probability,
             td_errors_loss_fn=td_errors_loss_fn,
             gamma=gamma,
             reward_scale_factor=reward_scale_factor,
@@ -148,14 +152,12 @@ class PqnAgent(LambdaAgent):
     def _assess(
         self, experience: Trajectory, weights: types.Tensor | None
     ) -> tuple[Nest, LossInfo]:
-        """The arguments of `_regress`, all `[B, T - 1]`, and the present loss on them."""
-        targets, errors = self.compute_returns(experience)
-        rows, valid, weights = tf.nest.map_structure(
-            lambda field: field[:, :-1],
-            (experience, shapes.valid_mask(experience), base.for_each_row(weights, experience)),
-        )
+        """The arguments of `_regress`, all `[B, T]`, and the present loss on them."""
+        valid, weights = shapes.valid_mask(experience), base.for_each_row(weights, experience)
+        targets, errors = self._returns_and_errors(experience, valid)
         info = self._loss_info(targets, targets - errors, errors, valid, weights)
-        return (rows, targets, valid, weights), info
+        info = info._replace(extra=info.extra._replace(td_error=errors[:, :-1]))
+        return (experience, targets, valid, weights), info
 
     def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         units, info = self._assess(experience, weights)

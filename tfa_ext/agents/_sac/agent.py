@@ -24,7 +24,7 @@ from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.recurrent import RecurrentAgent
 from tfa_ext.agents._sac import soft_values, unrolled_critics
 from tfa_ext.agents._sac.unrolled_critics import UnrolledCritic
-from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork
+from tfa_ext.networks import RecurrentActorNetwork, RecurrentCriticNetwork, _foreign
 from tfa_ext.networks._masked import Splitter, fitted, masked
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._keyed import SamplingActorPolicy
@@ -173,6 +173,11 @@ class RecurrentSacAgent(RecurrentAgent):
         self._minimum_alpha = min(minimum_alpha, math.exp(initial_log_alpha))
         base.check_range("target_update_tau", target_update_tau, 0, 1)
         base.check_range("target_update_period", target_update_period, 1)
+        _foreign.check_kind(
+            actor_network=actor_network,
+            critic_network=critic_network,
+            critic_network_2=critic_network_2,
+        )
         base.check_used(encoder, actor_network, critic_network)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = _actions.for_actor(action_spec)
@@ -182,6 +187,7 @@ class RecurrentSacAgent(RecurrentAgent):
         actor = actor_network or RecurrentActorNetwork(seen, action_spec, encoder=encoder)
         self._actor = masked(actor, splitter, observation_spec, action_spec)
         self._actor.create_variables(observation_spec)
+        _foreign.check_resets(observation_spec, actor_network=self._actor)
         heads = self._horizons.heads
         critic = critic_network or RecurrentCriticNetwork(
             seen, action_spec, encoder=encoder, heads=heads

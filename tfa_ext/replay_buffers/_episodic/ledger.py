@@ -119,7 +119,7 @@ class Ledger:
         if self.log.spec.is_trajectory:
             names = "next_step_type", "discount"
             last = (self.log.field(name, columns[LAST_POSITION]) for name in names)
-            lengths += tf.cast(_padding.is_true_end(*last) & (columns[COMPLETE] > 0), tf.int64)
+            lengths += tf.cast(_padding.is_true_end(*last) & (lengths > 0), tf.int64)
         return tf.maximum(lengths - 1, 0)
 
     def weigh(self, columns: Sequence[tf.Tensor], by: int, complete: Any = None) -> tf.Tensor:

@@ -11,7 +11,7 @@ from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
-from tfa_ext.replay_buffers._episodic.log import COMPLETE, LENGTH
+from tfa_ext.replay_buffers._episodic.log import LENGTH
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
 
 
@@ -36,34 +36,33 @@ class EpisodePass:
         """Whole episodes, or padded windows that stay inside one."""
 
         def plan() -> tf.data.Dataset:
-            positions, lengths, transitions, closed = self._access.run(self._survey, key="survey")
+            positions, lengths, transitions = self._access.run(self._survey, key="survey")
             offsets = tf.cumsum(lengths, exclusive=True)
             if num_steps is not None:
                 shift = np.int64(self._shift or max(num_steps - 1, 1))
                 limits = transitions if num_steps > 1 else lengths
                 starts = tf.ragged.range(np.int64(0), limits, shift)
-                offsets, lengths, closed = (
-                    tf.gather(values, starts.value_rowids())
-                    for values in (offsets, lengths, closed)
+                offsets, lengths = (
+                    tf.gather(values, starts.value_rowids()) for values in (offsets, lengths)
                 )
                 offsets, lengths = offsets + starts.flat_values, lengths - starts.flat_values
 
-            def locate(offsets: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Any:
+            def locate(offsets: tf.Tensor, lengths: tf.Tensor) -> Any:
                 steps = (
                     np.arange(num_steps, dtype=np.int64)
                     if num_steps
                     else tf.range(tf.reduce_max(lengths))
                 )
                 steps = tf.minimum(steps, lengths[:, None] - 1)
-                return tf.gather(positions, offsets[:, None] + steps), lengths, closed
+                return tf.gather(positions, offsets[:, None] + steps), lengths
 
-            dataset = tf.data.Dataset.from_tensor_slices((offsets, lengths, closed))
+            dataset = tf.data.Dataset.from_tensor_slices((offsets, lengths))
             dataset = dataset.batch(batch_size or 1, self._drop_remainder or batch_size is None)
             return datasets.map_dataset(dataset, locate)
 
-        def read(positions: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Nest:
+        def read(positions: tf.Tensor, lengths: tf.Tensor) -> Nest:
             with tf.control_dependencies([self._check_stored(positions)]):
-                rows = self._reader.padded(tf.identity(positions), lengths, closed)
+                rows = self._reader.padded(tf.identity(positions), lengths)
             return datasets.first_of_batch(rows) if batch_size is None else rows
 
         return self._read_each(plan, read)
@@ -98,11 +97,10 @@ class EpisodePass:
         return self._read_each(plan, read)
 
     def _survey(self) -> tuple[tf.Tensor, ...]:
-        """The positions of all readable rows, and each episode's rows, transitions and closure."""
+        """The positions of all readable rows, and each episode's rows and transitions."""
         ledger, records = self._ledger, self._reader.readable()
         columns = tf.unstack(records, axis=1)
-        closed = columns[COMPLETE] > 0
-        return ledger.positions(records), columns[LENGTH], ledger.transitions(columns), closed
+        return ledger.positions(records), columns[LENGTH], ledger.transitions(columns)
 
     def _read_each(
         self, plan: Callable[[], tf.data.Dataset], read: Callable[..., Nest]

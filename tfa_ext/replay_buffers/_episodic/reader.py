@@ -103,7 +103,7 @@ class EpisodeReader:
             rows = ledger.log.read(positions)
             # Nothing may carry over to a neighbour, also where an episode lacks an end or a start.
             true_end = _padding.is_true_end(rows.next_step_type, rows.discount)
-            blank = (steps >= columns[LENGTH] - 1) & ~(true_end & (columns[COMPLETE] > 0))
+            blank = (steps >= columns[LENGTH] - 1) & ~true_end
             opens = (
                 (steps < 1)
                 & (np.arange(num_steps, dtype=np.int64) > 0)
@@ -114,12 +114,10 @@ class EpisodeReader:
 
         return self._checked(draw, TRANSITIONS, xla)
 
-    def padded(self, positions: tf.Tensor, lengths: tf.Tensor, closed: tf.Tensor) -> Nest:
+    def padded(self, positions: tf.Tensor, lengths: tf.Tensor) -> Nest:
         """The rows at `[S, T]` positions, of which those from `lengths` on are repeats."""
         rows = self._ledger.log.read(positions)
-        return (
-            _padding.mark_padding(rows, lengths, closed) if isinstance(rows, Trajectory) else rows
-        )
+        return _padding.mark_padding(rows, lengths) if isinstance(rows, Trajectory) else rows
 
     def held(self) -> tf.Tensor:
         """The records of all episodes, in order of id."""
@@ -181,7 +179,7 @@ class EpisodeReader:
         columns = tf.unstack(records, axis=1)
         steps = self._inside(columns, tf.expand_dims(tf.cast(starts, tf.int64), -1) + offsets)
         positions = self._ledger.index.positions(columns, steps, indexed)
-        return self.padded(positions, columns[LENGTH] - starts, columns[COMPLETE] > 0)
+        return self.padded(positions, columns[LENGTH] - starts)
 
     @staticmethod
     def _inside(columns: list[tf.Tensor], steps: tf.Tensor) -> tf.Tensor:

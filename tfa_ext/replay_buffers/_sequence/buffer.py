@@ -386,7 +386,12 @@ class SequenceReplayBuffer(base.Buffer):
             f"{name} holds rows, but no window can start on any. {needs} If the episodes are too "
             f"short, or the rows form none, use episode_ends={other_ends} with stride=1."
         )
-        return [_graph.check(head > 0, empty), _graph.check(has_start | (head <= 0), unusable)]
+        early = f"{name} has too few rows yet. Collect more first. {needs}"
+        return [
+            _graph.check(head > 0, empty),
+            _graph.check((head >= span) | (head <= 0), early),
+            _graph.check(has_start | (head < span), unusable),
+        ]
 
     def _one_pass(self, batch_size: types.Int | None, num_steps: types.Int | None) -> Any:
         ring_pass = one_pass.RingPass(

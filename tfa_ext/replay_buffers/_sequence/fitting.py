@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._sequence.ring import Ring
-from tfa_ext.shapes._padding import FIRST
+from tfa_ext.shapes._padding import FIRST, LAST
 
 COLUMNS_BETWEEN_LOOKS = 256
 
@@ -43,13 +43,15 @@ class Fit:
         return tf.cast(self._index, tf.int32)
 
     def _longest(self, head: tf.Tensor) -> tf.Tensor:
-        """The most rows between two starts of episodes, among each environment's newest rows."""
+        """The most rows of a finished episode, among each environment's newest."""
         ring = self._ring
         count = min(2 * self.lengths[-1] + COLUMNS_BETWEEN_LOOKS, ring.max_length)
         columns = head - count + np.arange(count, dtype=np.int64)
-        opens = tf.equal(ring.field("step_type", ring.rows_at(columns)), FIRST)
-        opens &= (columns >= ring.oldest(head))[:, None]
+        step_type = ring.field("step_type", ring.rows_at(columns))
+        # The oldest episode may have lost its start, and then asks for what is left of it.
+        opens = tf.equal(step_type, FIRST) | tf.equal(columns, ring.oldest(head))[:, None]
+        opens &= (columns >= 0)[:, None]
         episode = tf.cumsum(tf.cast(tf.transpose(opens), tf.int32), axis=1)
         rows = tf.searchsorted(episode, episode, "right") - tf.searchsorted(episode, episode)
-        is_whole = (episode > 0) & (episode < episode[:, -1:])
-        return tf.cast(tf.reduce_max(tf.where(is_whole, rows, 0)), tf.int64)
+        has_ended = (episode < episode[:, -1:]) | tf.equal(step_type[-1], LAST)[:, None]
+        return tf.cast(tf.reduce_max(tf.where((episode > 0) & has_ended, rows, 0)), tf.int64)

@@ -97,7 +97,7 @@ class RingPass:
             # A true end that lacks its boundary row is a transition too.
             true_end = _padding.is_true_end(
                 ring.field("next_step_type", rows), ring.field("discount", rows)
-            ) & (columns < columns[-1])
+            )
             limits = stops - 1 + tf.cast(tf.gather(tf.reshape(true_end, [-1]), stops - 1), tf.int64)
         else:
             limits = stops - (num_steps - 1)

@@ -259,8 +259,7 @@ class Ring:
         """
         origins = tf.expand_dims(origins, 1)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps, dtype=np.int64)
-        written = head - starts
-        lengths = tf.minimum(written, num_steps)
+        lengths = tf.minimum(head - starts, num_steps)
         if not pack:
             step_type = self.field("step_type", origins + columns % self.max_length)
             ends = _padding.episode_breaks(step_type[:, :-1], step_type[:, 1:])
@@ -270,7 +269,7 @@ class Ring:
             lengths = tf.minimum(lengths, until_end)
         columns = tf.minimum(columns, tf.expand_dims(starts + lengths - 1, 1))
         rows = self.read(origins, columns)
-        return _padding.mark_padding(rows, lengths, closed=lengths < written), columns
+        return _padding.mark_padding(rows, lengths), columns
 
     def _push_frames(self, head: tf.Tensor, fields: Sequence[tf.Tensor]) -> tuple[Any, list[Any]]:
         """The head, once the frames are known to fit, and the fields with their frames' numbers."""

@@ -27,7 +27,7 @@ class Dqn(base.Adapter):
         weights: types.Tensor | None,
         **kwargs: Any,
     ) -> LossInfo:
-        skipped = tf.pad(~_batching.valid_mask(experience)[:, :-1], [[0, 0], [0, 1]])
+        skipped = tf.pad(~_batching.valid_before_last(experience)[:, :-1], [[0, 0], [0, 1]])
         step_type = _graph.where(skipped, _padding.LAST, experience.step_type)
         if (self.train_sequence_length or 0) > 2:
             experience = _stopped_at_episode_end(experience, self._gamma)
@@ -47,7 +47,7 @@ class CategoricalDqn(base.Adapter):
     def _loss(self, experience: Trajectory, **options: Any) -> LossInfo:
         if self._batch_in_hand() is None:
             return self._stock._loss(experience, **options)
-        valid, given = _batching.valid_mask(experience), options.pop("weights", None)
+        valid, given = _batching.valid_before_last(experience), options.pop("weights", None)
         weights = _per_sequence(self, given, valid)
         if (self.train_sequence_length or 0) > 2:
             experience = _stopped_at_episode_end(experience, options.get("gamma", 1.0))
@@ -98,7 +98,7 @@ class ActorCritic(base.Adapter):
         experience = self._batch_in_hand()
         if experience is None:
             return loss(*steps, **options)
-        valid = _batching.valid_mask(experience)
+        valid = _batching.valid_before_last(experience)
         weights = _per_sequence(self, options.pop("weights", None), valid)
         if self.train_sequence_length is not None:
             return loss(*steps, weights=weights * base.mean_weights(valid[:, 0]), **options)
@@ -209,7 +209,7 @@ def _sum_by_kind(
 
 def _stopped_at_episode_end(windows: Trajectory, gamma: Any) -> Trajectory:
     """Windows whose n-step return, as stock computes it, ends where their first episode does."""
-    valid = tf.cast(_batching.valid_mask(windows), tf.int32)
+    valid = tf.cast(_batching.valid_before_last(windows), tf.int32)
     transitions = tf.reduce_sum(tf.math.cumprod(valid, axis=1), axis=1, keepdims=True)
     steps = tf.range(_graph.dimension(windows.step_type, 1))
     beyond = steps >= transitions

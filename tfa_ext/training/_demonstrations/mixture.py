@@ -87,4 +87,4 @@ def _as_wide_as(episodes: Nest, others: Nest) -> Nest:
     count, width = tf.unstack(tf.shape(episodes.step_type))
     steps = tf.minimum(tf.range(tf.maximum(width, tf.shape(others.step_type)[1])), width - 1)
     wider = tf.nest.map_structure(lambda field: tf.gather(field, steps, axis=1), episodes)
-    return _padding.mark_padding(wider, tf.fill([count], width), tf.zeros([count], tf.bool))
+    return _padding.mark_padding(wider, tf.fill([count], width))
