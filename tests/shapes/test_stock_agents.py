@@ -194,6 +194,15 @@ def test_a_recurrent_c51_learns_the_mean_of_its_episodes():
     assert_same(adapted_change(agent, experience(agent, padded(EPISODES))), wanted)
 
 
+def test_whole_episodes_without_boundary_rows_teach_their_last_reward(eagerly):
+    agent = agents.CategoricalDqnAgent(TIME_STEP, CHOICE, StatefulAtoms(), sgd(), **counter())
+    wanted = agent.loss(experience(agent, [R.episode(3)])).loss
+    bare = experience(agent, [R.episode(3, "no_boundary")])
+    assert float(shapes.accept_any_outer_dims(agent).loss(bare).loss) == pytest.approx(
+        float(wanted)
+    )
+
+
 @pytest.mark.parametrize("recurrent", [False, True])
 def test_c51_obeys_weights(recurrent, eagerly):
     agent, rows = c51(), [episode[:2] for episode in EPISODES]

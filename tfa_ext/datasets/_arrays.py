@@ -13,8 +13,6 @@ from tfa_ext.replay_buffers._core import episodes as whole
 from tfa_ext.shapes._padding import FIRST, LAST, MID
 
 LastReward = Literal["keep", "drop"] | None
-# Rewards that are this much larger than the others are what the episodes were about.
-_TELLING_RATIO = 5
 
 
 def episode(observations: Nest, actions: Nest, rewards: Any, *, terminated: bool) -> Trajectory:
@@ -39,7 +37,7 @@ def episode(observations: Nest, actions: Nest, rewards: Any, *, terminated: bool
         raise ValueError("terminated must be one bool: whether the last step was a true end.")
     built = from_steps(observations, actions, rewards, terminated)
     paid = np.ravel(np.float32(rewards))
-    if built and len(built.reward) == len(paid) and stands_out(paid[-1:], paid[:-1]):
+    if built and len(built.reward) == len(paid) and whole.stands_out(paid[-1:], paid[:-1]):
         raise ValueError(
             "This episode pays on its last step, which has no final observation and would be left "
             "out. Give that observation, or terminated=True, or leave the step out yourself."
@@ -77,14 +75,6 @@ def from_steps(
 def check_choice(last_reward: LastReward) -> None:
     if last_reward not in (None, "keep", "drop"):
         raise ValueError(f"last_reward must be 'keep' or 'drop', not {last_reward!r}.")
-
-
-def stands_out(lost: np.ndarray, others: np.ndarray) -> bool:
-    """Whether leaving the `lost` rewards out would change what the data says."""
-    if not (lost.any() and others.size):
-        return False
-    has_new_sign = not {*np.unique(np.sign(lost))} <= {0, *np.unique(np.sign(others))}
-    return has_new_sign or bool(np.abs(lost).mean() > _TELLING_RATIO * np.abs(others).mean())
 
 
 def refuse_losing(fact: str) -> NoReturn:

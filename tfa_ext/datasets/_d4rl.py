@@ -10,6 +10,7 @@ from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.datasets import _arrays
+from tfa_ext.replay_buffers._core import episodes as whole
 
 _KEYS = ("observations", "actions", "rewards", "terminals")
 _ROWS_AT_ONCE = 4096
@@ -50,7 +51,7 @@ def from_d4rl(
     if not has_finals:
         rewards = np.asarray(data["rewards"], np.float32).reshape(steps, -1)[:, 0]
         lost = ends & ~terminals
-        if last_reward is None and _arrays.stands_out(rewards[lost], rewards[~lost]):
+        if last_reward is None and whole.stands_out(rewards[lost], rewards[~lost]):
             _arrays.refuse_losing("These arrays pay on their `timeouts` rows")
         terminals |= lost & (rewards != 0) & (last_reward == "keep")
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext.datasets import _arrays
+from tfa_ext.replay_buffers._core import episodes as whole
 
 _KEYS = ("observation", "action", "reward")
 _OPTIONAL = ("discount", "is_last", "is_terminal")
@@ -55,7 +56,7 @@ def _converted(episode: Any, number: int, last_reward: _arrays.LastReward) -> Tr
     )
     final = int(np.argmax(np.append((is_last | is_terminal)[:-1], True)))
     rewards = np.nan_to_num(steps["reward"][: final + 1].astype(np.float32))
-    if last_reward is None and _arrays.stands_out(rewards[-1:], rewards[:-1]):
+    if last_reward is None and whole.stands_out(rewards[-1:], rewards[:-1]):
         _arrays.refuse_losing(f"Episode {number} pays on its last step")
     is_kept = last_reward == "keep" and bool(is_terminal[final] or rewards[-1].any())
 

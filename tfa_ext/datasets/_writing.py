@@ -152,6 +152,7 @@ def _closed(episodes: Iterable[Any]) -> Iterator[Trajectory]:
                 raise ValueError(f"Every field must have {rows} rows, as `step_type` has.")
             if np.shape(episode.reward) != (rows,) or np.shape(episode.discount) != (rows,):
                 raise ValueError("Minari holds one reward and one discount for each step.")
+            whole.check_last_reward(episode, any_reward=True)
         if len((episode := whole.closed(episode)).step_type) > 1:
             yield episode
 

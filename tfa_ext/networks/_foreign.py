@@ -39,7 +39,7 @@ def resets(network: Network, input_spec: Nest) -> bool:
             step_type=tf.constant([[MID, FIRST]] * 2),
             network_state=two_pasts,
         )
-        return all(np.allclose(*part.numpy(), atol=1e-6) for part in tf.nest.flatten(after))
+        return all(np.allclose(part[0], part[1], atol=1e-6) for part in tf.nest.flatten(after))
 
 
 def check_resets(input_spec: Nest, **networks: Network) -> None:

@@ -227,6 +227,7 @@ class AnyOuterDims:
         if weights is not None:
             weights = tf.cast(weights, tf.float32)
             self._check_weights(weights.shape, experience.step_type.shape)
+        experience, weights = self._completed(experience, weights)
         method = functools.partial(self._call_on_sequences, method)
         # A nested function cannot hold the synchronisation points of a replicated update.
         if kwargs or tf.distribute.has_strategy():
@@ -242,6 +243,12 @@ class AnyOuterDims:
     ) -> LossInfo:
         """Calls the agent's own `train` or `loss` on checked `[B, T]` experience."""
         return method(experience, weights=weights, **kwargs)
+
+    def _completed(
+        self, experience: Trajectory, weights: tf.Tensor | None
+    ) -> tuple[Trajectory, tf.Tensor | None]:
+        """For an agent that needs more rows than it was given."""
+        return experience, weights
 
     def _spec_for(self, experience: Trajectory) -> Nest:
         return self.training_data_spec

@@ -50,6 +50,12 @@ def ends_whole_episode(rows: Trajectory) -> tf.Tensor:
     return is_true_end(rows.next_step_type, rows.discount)[..., -1:] & has_start & ~has_boundary
 
 
+def before_next_window(rows: Trajectory) -> Trajectory:
+    """`[B, T]` windows whose last row also starts the next window, and must count only there."""
+    width = rows.step_type.shape[1]
+    return as_boundary_rows(rows, ends_whole_episode(rows) & (tf.range(width) >= width - 1))
+
+
 def mark_padding(rows: Trajectory, lengths: tf.Tensor) -> Trajectory:
     """Turns the repeats of each sequence's last row into boundary rows.
 

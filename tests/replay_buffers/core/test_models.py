@@ -43,8 +43,10 @@ def model_windows(history, max_length, episode_ends, stride):
                 windows.update([R.padded(window, WINDOW)] * is_transition)
             elif episode_ends == "pad" and is_transition:
                 windows.add(R.padded(inside, WINDOW))
-            elif len(window if episode_ends == "cross" else inside) == WINDOW:
-                windows.add(window)
+            elif episode_ends == "cross":
+                windows.update([window] * (len(window) == WINDOW))
+            elif len(inside) + (closed and inside[-1].true_end) >= WINDOW:
+                windows.add(R.padded(inside, WINDOW))
     return windows
 
 
@@ -124,7 +126,7 @@ class EpisodeModel:
         return dict(sorted(found.items()))
 
     def frames(self):
-        return sum(len(rows) for rows, _ in self.readable(False).values())
+        return sum(len(rows) for rows in self.readable(False).values())
 
 
 _BUFFERS = {}
@@ -179,7 +181,9 @@ def check_episodes(buffer, model, completed_only, episode_ends=None):
         (id_, R.padded(rows[start:], WINDOW))
         for id_, rows in expected.items()
         for start in range(
-            transitions(rows) if episode_ends else max(len(rows) - WINDOW + 1, len(rows) > 1)
+            transitions(rows)
+            if episode_ends
+            else max(transitions(rows) + 2 - WINDOW, len(rows) > 1)
         )
     }
     assert bool(buffer.can_sample(WINDOW)) == bool(windows)

@@ -85,7 +85,9 @@ def test_a_padded_pass_covers_each_transition_once(kind, options, batch_size, nu
         windows = element[0] if isinstance(buffer, SequenceReplayBuffer) else element
         seen += map(tuple, windows.observation[shapes.valid_mask(windows)].numpy())
     stored = buffer.gather_all()
-    assert seen == list(map(tuple, stored.observation[shapes.valid_mask(stored)].numpy()))
+    true_ends = (stored.next_step_type == R.LAST) & (stored.discount == 0)
+    transitions = shapes.valid_mask(stored) | true_ends
+    assert seen == list(map(tuple, stored.observation[transitions].numpy()))
 
 
 @each_kind

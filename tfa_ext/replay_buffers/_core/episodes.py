@@ -15,6 +15,8 @@ Fields = list[np.ndarray]
 """A trajectory's leaves. The first is `step_type`."""
 
 _BYTES_AT_ONCE = 2**21
+# Rewards that are this much larger than the others are what the episodes were about.
+_TELLING_RATIO = 5
 OVERTAKEN = "Rows were overwritten while episodes() was being read. Finish that before adding."
 
 
@@ -37,8 +39,7 @@ def closed(rows: Trajectory) -> Trajectory:
     if rows.step_type[-1] == LAST and (rows.next_step_type[-2:-1] == LAST).all():
         return rows
     steps = np.arange(len(rows.step_type), dtype=np.int64)
-    stopped = not any(discount[-1].any() for discount in tf.nest.flatten(rows.discount))
-    if rows.step_type[-1] != LAST and rows.next_step_type[-1] == LAST and stopped:
+    if rows.step_type[-1] != LAST and _is_true_end(rows):
         steps = np.append(steps, steps[-1])
     rows = tf.nest.map_structure(lambda field: field[steps], rows)
     rows.step_type[-1], rows.next_step_type[-2:-1], rows.next_step_type[-1] = LAST, LAST, FIRST
@@ -48,13 +49,49 @@ def closed(rows: Trajectory) -> Trajectory:
     return rows
 
 
-def spans(step_type: np.ndarray, next_step_type: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The starts and stops of the episodes that both begin and end in one environment's rows."""
+def stands_out(lost: np.ndarray, others: np.ndarray) -> bool:
+    """Whether leaving the `lost` rewards out would change what the data says."""
+    if not (lost.any() and others.size):
+        return False
+    has_new_sign = not {*np.unique(np.sign(lost))} <= {0, *np.unique(np.sign(others))}
+    return has_new_sign or bool(np.abs(lost).mean() > _TELLING_RATIO * np.abs(others).mean())
+
+
+def check_last_reward(rows: Trajectory, any_reward: bool) -> None:
+    """Refuses an episode whose last step has a reward that matters, and no known outcome.
+
+    With `any_reward`, each reward matters on a step that claims to end the episode.
+    """
+    if rows.step_type[-1] == LAST or _is_true_end(rows):
+        return
+    for rewards in tf.nest.flatten(rows.reward):
+        claims_end = any_reward and rows.next_step_type[-1] == LAST
+        if rewards[-1].any() if claims_end else stands_out(rewards[-1:], rewards[:-1]):
+            raise ValueError(
+                "The episode's last step has neither a boundary row after it nor a discount of 0, "
+                "so its reward would be lost. If it is a true end, give it the discount 0, which "
+                "trajectory.from_episode does not do by itself. Otherwise add the final "
+                "observation, as datasets.episode takes it, or set that reward to 0."
+            )
+
+
+def _is_true_end(rows: Trajectory) -> bool:
+    stopped = not any(discount[-1].any() for discount in tf.nest.flatten(rows.discount))
+    return bool(rows.next_step_type[-1] == LAST) and stopped
+
+
+def spans(
+    step_type: np.ndarray, next_step_type: np.ndarray, has_true_end: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The starts and stops of the episodes that both begin and end in one environment's rows.
+
+    `has_true_end` tells of the newest row, which then needs no boundary row.
+    """
     if not len(step_type):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     cuts = 1 + np.flatnonzero(_padding.episode_breaks(step_type[:-1], step_type[1:]))
     starts, stops = np.append(0, cuts), np.append(cuts, len(step_type))
-    has_ended = (stops < len(step_type)) | (step_type[-1] == LAST)
+    has_ended = (stops < len(step_type)) | (step_type[-1] == LAST) | has_true_end
     has_step = (stops - starts > 1) | (next_step_type[starts] == LAST)
     whole = (step_type[starts] == FIRST) & has_ended & has_step
     return starts[whole], stops[whole]
@@ -82,8 +119,9 @@ def checked(spec: RowSpec, episodes: Iterable[Any], most_rows: int, limit: str) 
     for number, episode in enumerated(episodes):
         try:
             check_steps(episode)
-            fields = spec.arrays(episode, lossless_casts=True)
-            fields = tf.nest.flatten(closed(spec.pack(fields)))
+            rows = spec.pack(spec.arrays(episode, lossless_casts=True))
+            check_last_reward(rows, any_reward=True)
+            fields = tf.nest.flatten(closed(rows))
             if len(fields[0]) > most_rows:
                 raise ValueError(
                     f"It has {len(fields[0]):,} rows, but {most_rows:,} fit. Raise {limit}."

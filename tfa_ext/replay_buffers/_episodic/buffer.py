@@ -13,6 +13,7 @@ from tf_agents.typing import types
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import base, datasets, stock_gin, storage
+from tfa_ext.replay_buffers._core import episodes as whole
 from tfa_ext.replay_buffers._episodic import checks, finished, transfer, whole_episodes
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import ID, Log
@@ -219,7 +220,8 @@ class EpisodicReplayBuffer(base.Buffer):
           The episode's id, an int64 scalar.
 
         Raises:
-          ValueError: If the rows do not fit the spec, or `episode_id` is not one integer.
+          ValueError: If the rows do not fit the spec, `episode_id` is not one integer, or they are
+            a whole episode that pays on a last step with no known outcome.
           TypeError: If the spec is no `Trajectory`, and no functions mark its episodes.
           tf.errors.InvalidArgumentError: If there is no row, the rows span two episodes, the id
             is stale, or the running episodes exceed `capacity` or `max_frames`.
@@ -231,6 +233,8 @@ class EpisodicReplayBuffer(base.Buffer):
         begins, ends = self._flags(fields, tf.shape(fields[0])[:1])
         if self._ledger.by_step_type:
             ends = tf.equal(fields[self._rows.index("next_step_type")], _padding.LAST)
+            if tf.executing_eagerly() and tf.reduce_any(begins[:1] & ends[-1:]):
+                whole.check_last_reward(self._rows.pack(fields), any_reward=False)
         flags = tf.reduce_any(begins[:1]), tf.reduce_any(ends)
         return self._writer.run(
             self._writer.add_sequence, episode_id, checked, *flags, *fields, key="seq"

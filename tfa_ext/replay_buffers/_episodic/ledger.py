@@ -115,12 +115,15 @@ class Ledger:
 
     def transitions(self, columns: Sequence[tf.Tensor]) -> tf.Tensor:
         """Each episode's real transitions. A true end that lacks its boundary row is one too."""
-        lengths = columns[LENGTH]
-        if self.log.spec.is_trajectory:
-            names = "next_step_type", "discount"
-            last = (self.log.field(name, columns[LAST_POSITION]) for name in names)
-            lengths += tf.cast(_padding.is_true_end(*last) & (lengths > 0), tf.int64)
-        return tf.maximum(lengths - 1, 0)
+        return tf.maximum(columns[LENGTH] + tf.cast(self.has_true_end(columns), tf.int64) - 1, 0)
+
+    def has_true_end(self, columns: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Which episodes' newest row is a true end."""
+        if not self.log.spec.is_trajectory:
+            return tf.zeros_like(columns[ID], tf.bool)
+        names = "next_step_type", "discount"
+        last = (self.log.field(name, columns[LAST_POSITION]) for name in names)
+        return _padding.is_true_end(*last) & (columns[LENGTH] > 0)
 
     def weigh(self, columns: Sequence[tf.Tensor], by: int, complete: Any = None) -> tf.Tensor:
         """Each episode's weight. `complete` saves looking that up."""

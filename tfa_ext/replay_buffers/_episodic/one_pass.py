@@ -13,6 +13,7 @@ from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._episodic.ledger import Ledger
 from tfa_ext.replay_buffers._episodic.log import LENGTH
 from tfa_ext.replay_buffers._episodic.reader import EpisodeReader
+from tfa_ext.shapes import _padding
 
 
 class EpisodePass:
@@ -63,6 +64,8 @@ class EpisodePass:
         def read(positions: tf.Tensor, lengths: tf.Tensor) -> Nest:
             with tf.control_dependencies([self._check_stored(positions)]):
                 rows = self._reader.padded(tf.identity(positions), lengths)
+            if num_steps and self._shift in (None, num_steps - 1) and num_steps > 1:
+                rows = _padding.before_next_window(rows)
             return datasets.first_of_batch(rows) if batch_size is None else rows
 
         return self._read_each(plan, read)

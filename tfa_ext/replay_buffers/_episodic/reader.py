@@ -59,7 +59,11 @@ class EpisodeReader:
             if not self._pad:
                 records, longest = self._redraw_short(records, num_steps, by)
             if not self._ledger.pad_ends:
-                choices = tf.maximum(records[:, LENGTH] - (num_steps - 1), 1)
+                rows = records[:, LENGTH]
+                if num_steps > 1:
+                    # A true end that lacks its boundary row is read as if it had one.
+                    rows = self._ledger.transitions(tf.unstack(records, axis=1)) + 1
+                choices = tf.maximum(rows - (num_steps - 1), 1)
                 starts = self._random.below(choices, batch_size)
             rows = self._rows(records, starts, np.arange(num_steps, dtype=np.int64), indexed)
             return (rows, longest), records[:, ID], total

@@ -51,7 +51,8 @@ def read(ledger: Ledger, access: Access) -> Iterator[Trajectory]:
         """The records, and their numbers in the queue. Open ones will get the next, or later."""
         finished, table = ledger.finished, ledger.table.read_value()
         numbers = tf.range(ledger.oldest(), finished.count)
-        complete = tf.boolean_mask(table, ledger.complete(tf.unstack(table, axis=1)))
+        columns = tf.unstack(table, axis=1)
+        complete = tf.boolean_mask(table, ledger.complete(columns) | ledger.has_true_end(columns))
         later = tf.fill(tf.shape(complete)[:1], finished.count.read_value())
         return tf.concat([finished.records(numbers), complete], 0), tf.concat([numbers, later], 0)
 

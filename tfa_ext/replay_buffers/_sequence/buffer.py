@@ -365,7 +365,7 @@ class SequenceReplayBuffer(base.Buffer):
     ) -> tuple[Nest, tf.Tensor]:
         if num_steps is None:
             return self._ring.read(origins, starts), starts
-        if self._episode_ends in PADDED and num_steps > 1:
+        if self._episode_ends != "cross" and num_steps > 1:
             pack = self._episode_ends == "pack"
             return self._ring.padded_windows(origins, starts, num_steps, head, pack)
         columns = tf.expand_dims(starts, 1) + np.arange(num_steps, dtype=np.int64)

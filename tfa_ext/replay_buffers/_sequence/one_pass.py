@@ -70,6 +70,8 @@ class RingPass:
         def read(keys: tf.Tensor) -> tuple[Nest, Any]:
             origins, starts, head = self._locate(keys)
             rows, columns = self._ring.padded_windows(origins, starts, num_steps, head)
+            if self._shift in (None, num_steps - 1) and (pad or num_steps == 2):
+                rows = _padding.before_next_window(rows)
             element = rows, BufferInfo(origins[:, None] + columns, ())
             return datasets.first_of_batch(element) if batch_size is None else element
 
@@ -93,14 +95,12 @@ class RingPass:
         begins = tf.reshape(tf.pad(breaks, [[0, 0], [1, 0]], constant_values=True), [-1])
         firsts = tf.where(begins)[:, 0]
         stops = tf.concat([firsts[1:], [tf.size(begins, tf.int64)]], 0)
-        if pad:
-            # A true end that lacks its boundary row is a transition too.
-            true_end = _padding.is_true_end(
-                ring.field("next_step_type", rows), ring.field("discount", rows)
-            )
-            limits = stops - 1 + tf.cast(tf.gather(tf.reshape(true_end, [-1]), stops - 1), tf.int64)
-        else:
-            limits = stops - (num_steps - 1)
+        # A true end that lacks its boundary row is read as if it had one.
+        true_end = _padding.is_true_end(
+            ring.field("next_step_type", rows), ring.field("discount", rows)
+        )
+        stops += tf.cast(tf.gather(tf.reshape(true_end, [-1]), stops - 1), tf.int64)
+        limits = stops - (1 if pad else num_steps - 1)
         shift = np.int64(self._shift or num_steps - 1)
         places = tf.ragged.range(firsts, limits, shift).flat_values
         length = tf.size(columns, tf.int64)

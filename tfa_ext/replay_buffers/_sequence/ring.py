@@ -233,15 +233,14 @@ class Ring:
         if episode_ends != "cross":
             step_type = self.field("step_type", rows)
             breaks = _padding.episode_breaks(step_type[:-1], step_type[1:])
-            if episode_ends in PADDED:
-                # A true end needs no successor. A bandit's row, LAST to LAST, is one too.
-                breaks &= ~_padding.is_true_end(
-                    self.field("next_step_type", rows[:-1]), self.field("discount", rows[:-1])
-                )
+            # A true end needs no successor. A bandit's row, LAST to LAST, is one too.
+            true_end = _padding.is_true_end(
+                self.field("next_step_type", rows[:-1]), self.field("discount", rows[:-1])
+            )
+            permitted = (~breaks | true_end)[span - 2 :]
             if span > 2:
                 total = tf.cumsum(tf.pad(tf.cast(breaks, tf.int32), [[1, 0], [0, 0]]))
-                breaks = total[span - 1 :] > total[:count]
-            permitted = ~breaks
+                permitted &= tf.equal(total[span - 2 : -1], total[:count])
         return permitted & self.on_stride(rows[:count])
 
     def padded_windows(

@@ -10,6 +10,7 @@ from tf_agents.trajectories import Trajectory
 from tfa_ext.replay_buffers._core import episodes as whole
 from tfa_ext.replay_buffers._core.access import Access
 from tfa_ext.replay_buffers._sequence.ring import Ring
+from tfa_ext.shapes import _padding
 
 
 def add(ring: Ring, access: Access, episodes: Iterable[Any], end_running: bool) -> int:
@@ -99,15 +100,16 @@ def read(ring: Ring, access: Access) -> Iterator[Trajectory]:
     def survey() -> tuple[tf.Tensor, ...]:
         head = ring.checked_head()
         rows = ring.rows_at(tf.range(ring.oldest(head), head))
-        types = (ring.field(name, rows) for name in ("step_type", "next_step_type"))
-        return ring.oldest(head), ring.generation.read_value(), *types
+        types = [ring.field(name, rows) for name in ("step_type", "next_step_type")]
+        true_ends = _padding.is_true_end(types[1][-1:], ring.field("discount", rows[-1:]))
+        return ring.oldest(head), ring.generation.read_value(), *types, tf.reduce_any(true_ends, 0)
 
     def gather(origins: tf.Tensor, columns: tf.Tensor) -> Any:
         oldest = ring.oldest(ring.checked_head())
         return ring.read(origins, columns), oldest, ring.generation.read_value()
 
-    first, generation, *types = map(np.asarray, access.run(survey, key="survey", writes=False))
-    spans = [whole.spans(*(each[:, lane] for each in types)) for lane in range(ring.batch_size)]
+    first, generation, *marks = map(np.asarray, access.run(survey, key="survey", writes=False))
+    spans = [whole.spans(*lane) for lane in zip(*(each.T for each in marks))]
     origins = np.repeat(ring.origins, [len(starts) for starts, _ in spans])
     starts, stops = (np.concatenate(parts) for parts in zip(*spans))
     order = np.argsort(starts, kind="stable")

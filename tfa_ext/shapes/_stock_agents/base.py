@@ -9,7 +9,8 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
-from tfa_ext.shapes import _batching
+from tfa_ext._tf import _xla
+from tfa_ext.shapes import _batching, _padding
 
 # Each replica's thread has a value of its own.
 _BATCH: contextvars.ContextVar[tuple[Any, Any]] = contextvars.ContextVar(
@@ -38,6 +39,21 @@ class Adapter(_batching.AnyOuterDims):
             return method(experience, weights=weights, **kwargs)
         finally:
             _BATCH.reset(token)
+
+    def _completed(
+        self, experience: Trajectory, weights: tf.Tensor | None
+    ) -> tuple[Trajectory, tf.Tensor | None]:
+        """Stock never learns from the last row, so whole episodes get their boundary row."""
+        if self.train_sequence_length is not None or self._learns_from_last_row:
+            return experience, weights
+        size, width = tf.unstack(tf.shape(experience.step_type))
+        more = tf.cast(tf.reduce_any(_padding.ends_whole_episode(experience)), tf.int32)
+        # XLA needs a shape that does not depend on the rows.
+        steps = tf.minimum(tf.range(width + (1 if _xla.is_compiling() else more)), width - 1)
+        wider = tf.nest.map_structure(lambda field: tf.gather(field, steps, axis=1), experience)
+        if weights is not None and weights.shape.rank == 2:
+            weights = tf.gather(weights, steps, axis=1)
+        return _padding.mark_padding(wider, tf.fill([size], width)), weights
 
     def _batch_in_hand(self) -> Trajectory | None:
         """The `[B, T]` experience of the running `train` or `loss`. `None` outside them."""
