@@ -152,6 +152,15 @@ def test_a_true_end_counts_with_or_without_its_boundary_row(kind, eagerly):
         assert loss("no_boundary", lengths) == pytest.approx(loss("terminal", lengths), rel=1e-4)
 
 
+def test_a_cache_runs_the_network_where_that_is():
+    with tf.device("cpu:1"):
+        agent = build(agents.LambdaDqnAgent)
+    buffer = agent.make_buffer(2, 200, device="cpu:0", thread_safe=False)
+    graph = tf.function(buffer.sample).get_concrete_function().graph.as_graph_def()
+    nodes = [node for function in graph.library.function for node in function.node_def]
+    assert {node.device[-5:] for node in nodes if node.op == "MatMul"} == {"CPU:1"}
+
+
 def keras_memory():
     memory = tf.keras.layers.LSTM(4, return_state=True, return_sequences=True)
     return Sequential([memory, tf.keras.layers.Dense(2)])

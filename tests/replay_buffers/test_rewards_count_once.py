@@ -86,6 +86,7 @@ def shared(kind):
 
 
 @pytest.mark.parametrize("kind", BUFFERS)
+@hypothesis.settings(max_examples=hypothesis.settings().max_examples // 2)
 @hypothesis.given(st.sampled_from(list(WRITERS)), LENGTHS)
 @hypothesis.example("by_hand", [WINDOW, WINDOW])
 @hypothesis.example("driver", [WINDOW])

@@ -65,8 +65,10 @@ class LambdaAgent(QAgent):
           The returns and their TD errors, both `[B, T - 1]`. A row that is no transition has
           the error 0.
         """
-        valid = _batching.valid_before_last(experience)
-        targets, errors = self._returns_and_errors(experience, valid)
+        # A cache calls this from its buffer's device.
+        with tf.device(self._q_network.variables[0].device):
+            valid = _batching.valid_before_last(experience)
+            targets, errors = self._returns_and_errors(experience, valid)
         return targets[:, :-1], errors[:, :-1]
 
     def _returns_and_errors(

@@ -43,8 +43,6 @@ class CacheSample(NamedTuple):
 
 @runtime_checkable
 class _ComputesReturns(Protocol):
-    trainable_variables: Any
-
     def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]: ...
 
     def train_on_cache(self, cache: "LambdaReturnCache") -> tf.Tensor: ...
@@ -127,7 +125,6 @@ class LambdaReturnCache(tf.Module):
         # Functions keep the buffer and the agent out of this module's checkpoint.
         self._add = lambda items: buffer.add_batch(items)
         self._compute_returns = lambda rows: agent.compute_returns(rows)
-        self._network_device = agent.trainable_variables[0].device
         self._train = lambda: agent.train_on_cache(self)
         self._train_graph = tf.function(self._train, autograph=False).__call__
         self._thread_safe = buffer.thread_safe
@@ -302,10 +299,8 @@ class LambdaReturnCache(tf.Module):
             # The last block fills up the last chunk, so that all have one shape.
             chunk = tf.minimum(index * at_once + tf.range(at_once), blocks - 1)
             rows = self._ring.read(tf.gather(origins, chunk), tf.gather(columns, chunk))
-            # All else in a refresh runs on the buffer's device.
-            with tf.device(self._network_device):
-                rows = self._prepare(rows)
-                parts = *self._compute_returns(rows), shapes.valid_mask(rows)[:, :-1]
+            rows = self._prepare(rows)
+            parts = *self._compute_returns(rows), shapes.valid_mask(rows)[:, :-1]
             return index + 1, [array.write(index, part) for array, part in zip(results, parts)]
 
         arrays = [
