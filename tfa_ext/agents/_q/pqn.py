@@ -161,15 +161,19 @@ class PqnAgent(LambdaAgent):
 
     def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
         units, info = self._assess(experience, weights)
+        valid = units[2]
+        total = count = tf.shape(valid)[0]
         if not self._stored_state:
-            units = tf.nest.map_structure(lambda f: tf.reshape(f, [-1, 1, *f.shape[2:]]), units)
-        count = tf.shape(units[1])[0]
+            units = tf.nest.map_structure(_column_by_column, units)
+            total = tf.size(valid)
+            # The last column takes part only if it holds a true end.
+            count = tf.where(tf.reduce_any(valid[:, -1]), total, total - count)
         batches = tf.minimum(self._num_minibatches, count)
-        size = (count + batches - 1) // batches
+        size = (total + self._num_minibatches - 1) // self._num_minibatches
         key = _draws.key(self._seed, self.train_step_counter)
 
         def epoch(number: tf.Tensor) -> None:
-            mixed = _draws.shuffled(tf.range(count), count, _draws.key(key, number))
+            mixed = _draws.shuffled(tf.range(total), count, _draws.key(key, number))
 
             def step(index: tf.Tensor) -> None:
                 # Dealt out like cards, so that no batch is left with a few noisy rows.
@@ -184,3 +188,9 @@ class PqnAgent(LambdaAgent):
 
         repeat(self._num_epochs, epoch)
         return info
+
+
+def _column_by_column(field: tf.Tensor) -> tf.Tensor:
+    """From `[B, T, ...]` to `[T * B, 1, ...]`."""
+    time_major = tf.transpose(field, [1, 0, *range(2, field.shape.rank)])
+    return tf.reshape(time_major, [-1, 1, *field.shape[2:]])
