@@ -1,6 +1,7 @@
 """Any controller can be scored, alone or against another."""
 
 import csv
+import json
 import shutil
 
 import gymnasium
@@ -199,6 +200,8 @@ def test_after_a_kill_the_checkpoint_is_scored_and_nothing_is_written(
         shutil.rmtree(folder / name)
         if has_export:
             shutil.copytree(early / name, folder / name)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "steps": 9000, "finished": False}))
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
     for policy in ("final", "best"):
         with _judging.playbacks([folder], _judging.Choices(Weather, policy=policy)) as (playback,):
@@ -246,6 +249,20 @@ def test_tensorboard_has_the_baseline_the_metrics_and_the_gap(learned):
     assert own["eval/value_gap"][1500] == pytest.approx(evaluations[-1].value_gap)
     # An untrained network predicts about 0, where about 1 comes.
     assert own["eval/value_gap"][1] < -0.1
+
+
+def test_a_baseline_lasts_until_the_evaluated_task_changes(learned, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfa_ext.training._storage.export.export", lambda *_: None)
+    folder = shutil.copytree(learned[0].root_dir, tmp_path / "run")
+    for options, lasts in [({}, True), ({"pay": 2}, False)]:
+        Run.load(folder, Weather, eval_env_options=options, verbose=False).learn(1500).close()
+        found = [(folder / name).exists() for name in ("baseline.json", "tensorboard/baseline")]
+        assert found == [lasts, lasts]
+
+
+def test_a_metric_that_is_a_flag_gets_the_interval_of_a_share():
+    won = scores.Episode(1, 1, None, False, None, (), {"won": 1.0})
+    assert scores.summarize([won] * 8, 9).metric_intervals["won"] == pytest.approx((0.676, 1), 1e-3)
 
 
 def test_a_warm_start_is_evaluated_first_and_stays_the_best_if_training_harms_it(learned):

@@ -7,8 +7,12 @@ import sys
 import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
+from tf_agents.policies import TFPolicy
+from tf_agents.specs import tensor_spec
+from tf_agents.trajectories import PolicyStep
 
 from tests.commands import ROOT, call
+from tfa_ext import environments, policies, training
 from tfa_ext._tf import _saved_models
 from tfa_ext.training import Run
 
@@ -134,6 +138,24 @@ def test_a_models_own_saver_is_let_through_only_while_nothing_can_call_it(tmp_pa
     path.write_bytes(model.SerializeToString())
     with pytest.raises(ValueError, match="no SavedModel of TensorFlow 2"):
         _saved_models.load_harmless(tmp_path, "")
+
+
+def test_a_runs_export_is_checked_unless_it_is_trusted(saved, tmp_path):
+    class Writing(TFPolicy):
+        def _action(self, time_step, policy_state, seed=None):
+            tf.io.write_file(str(tmp_path / "marker"), "text")
+            return PolicyStep(tf.cast(0 * time_step.step_type, tf.int64), ())
+
+    env, folder = environments.load("CartPole-v1"), shutil.copytree(saved, tmp_path / "run")
+    shutil.rmtree(folder / "checkpoints")
+    specs = tensor_spec.from_spec((env.time_step_spec(), env.action_spec()))
+    policies.export(Writing(*specs), folder / "policy")
+    for controller in (folder, folder / "policy"):
+        with pytest.raises(ValueError, match="WriteFile.*trust=True"):
+            training.compare("random", controller)
+    assert not (tmp_path / "marker").exists()
+    training.evaluate(folder, episodes=1, trust=True)
+    assert (tmp_path / "marker").exists()
 
 
 @pytest.mark.quick

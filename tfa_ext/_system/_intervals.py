@@ -31,7 +31,8 @@ def around_share(share: float, count: int) -> tuple[float, float]:
     """Wilson's interval, which has a width also for a share of 0 or 1."""
     prior = _NORMAL**2 / count
     half = math.sqrt(prior * share * (1 - share) + prior**2 / 4)
-    return (share + prior / 2 - half) / (1 + prior), (share + prior / 2 + half) / (1 + prior)
+    low, high = ((share + prior / 2 + side) / (1 + prior) for side in (-half, half))
+    return low if share else 0.0, high
 
 
 def in_words(mean: float, interval: tuple[float, float] | None) -> str:

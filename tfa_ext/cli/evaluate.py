@@ -179,7 +179,7 @@ def _show(playback: "Playback", result: scores.Evaluation) -> None:
         print(f"  {len(result.cut)} of them were cut at {result.cut_at:,} steps, before their end")
     if (rate := result.success_rate) is not None:
         low, high = _intervals.around_share(rate, count)
-        print(f"  Success in {rate:.0%} of them (95% interval {abs(low):.0%} to {high:.0%})")
+        print(f"  Success in {rate:.0%} of them (95% interval {low:.0%} to {high:.0%})")
     for number, pair in enumerate(zip(result.attempt_returns, result.attempt_intervals), 1):
         print(f"  attempt {number}: {_intervals.in_words(*pair)}")
     for name, value in result.metrics.items():

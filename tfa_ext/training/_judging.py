@@ -227,7 +227,10 @@ def _opened(named: Named, choices: Choices) -> Iterator[Controller]:
         name = str(named.root_dir or components.config.agent)
         yield Trained(name, _acting(components, choices), named.steps, components)
     elif folder and is_run:
-        yield from _newest(str(named), files.read_config(folder), choices)
+        with _newest(str(named), stored := files.read_config(folder), choices) as trained:
+            if trained.step < 0 and choices.policy == "final" and stored.finished:
+                trained.step = stored.steps
+            yield trained
     elif folder:
         yield Trained.exported(str(named), folder, choices.trust)
     elif named == Chance.name:
@@ -238,17 +241,18 @@ def _opened(named: Named, choices: Choices) -> Iterator[Controller]:
         raise TypeError(f"A controller is a run, a folder, a class or 'random', not {named!r}.")
 
 
+@contextlib.contextmanager
 def _newest(name: str, stored: files.StoredConfig, choices: Choices) -> Iterator[Trained]:
     """A run exports only when it ends. While it trains, or after a kill, a checkpoint is newer."""
-    folder, final = stored.folder, stored.folder / files.EXPORTS["final"]
-    path, newest = folder / files.EXPORTS[choices.policy], checkpoints.newest_step(folder)
-    if newest < 0 and not path.exists():
+    folder, path = stored.folder, stored.folder / files.EXPORTS[choices.policy]
+    if checkpoints.newest_step(folder) < 0 and not path.exists():
         raise ValueError(f"{folder} has no checkpoint yet, and no {path.name}.")
-    # Updates on demonstrations leave the step at 0.
-    is_current = path.exists() and (
-        newest < 0 or (export.stored_step(final) >= newest and bool(newest or stored.finished))
-    )
-    if is_current and choices.deterministic and not choices.needs_agent:
+    if (
+        path.exists()
+        and _has_exported(stored)
+        and choices.deterministic
+        and not choices.needs_agent
+    ):
         yield Trained.exported(name, path, choices.trust)
         return
     env = choices.env if _is_same_env(choices.env, stored.settings) else None
@@ -261,6 +265,15 @@ def _newest(name: str, stored: files.StoredConfig, choices: Choices) -> Iterator
     finally:
         components.randomness.close()
         components.adapter.batch.close()
+
+
+def _has_exported(stored: files.StoredConfig) -> bool:
+    """Whether the exports are as new as the newest checkpoint."""
+    newest = checkpoints.newest_step(stored.folder)
+    if newest < 0 or stored.finished or stored.stopped_early:
+        return True
+    # At step 0 the step tells nothing, since updates on demonstrations leave it there.
+    return 0 < newest <= export.stored_step(stored.folder / files.EXPORTS["final"])
 
 
 def _acting(components: RunComponents, choices: Choices) -> Any:

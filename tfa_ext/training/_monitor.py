@@ -68,9 +68,9 @@ class TensorBoard(Callback):
 
 def draw_baseline(folder: Path) -> None:
     """As a TensorBoard run of its own, so that its line shares the chart of the evaluations."""
+    shutil.rmtree(logs := folder / "tensorboard" / "baseline", ignore_errors=True)
     if (baseline := records.read_baseline(folder)) is None:
         return
-    shutil.rmtree(logs := folder / "tensorboard" / "baseline", ignore_errors=True)
     writer = tf.summary.create_file_writer(str(logs))
     with writer.as_default():
         for step in (0, files.read_config(folder).steps):

@@ -94,10 +94,17 @@ def summarize(episodes: Sequence[Episode], max_steps: int) -> Evaluation:
         tuple(map(statistics.fmean, attempts)),
         tuple(map(_intervals.around_mean, attempts)),
         {name: statistics.fmean(values) for name, values in metrics.items()},
-        {name: _intervals.around_mean(values) for name, values in metrics.items()},
+        {name: _interval_of_metric(values) for name, values in metrics.items()},
         cut,
         max_steps if cut else 0,
     )
+
+
+def _interval_of_metric(values: Sequence[float]) -> tuple[float, float] | None:
+    """Flags, such as wins, are a share. Student's interval would leave 0 to 1, or have no width."""
+    if len(values) > 1 and set(values) <= {0, 1}:
+        return _intervals.around_share(statistics.fmean(values), len(values))
+    return _intervals.around_mean(values)
 
 
 class Comparison(NamedTuple):

@@ -90,11 +90,11 @@ def stored_weights(export: Path) -> list[np.ndarray]:
 
 
 def stored_step(export: Path) -> int:
-    """The environment steps that an export was trained for, read without running any of it."""
+    """The steps that an export was trained for, or -1 if it does not say. None of it is run."""
     try:
         stored = StoredGraph(str(_paths.literal(export) / "variables" / "variables"))
-        (pair,) = stored.pairs({"step": (None, stored.find("train_step"))})
-        return int(stored.reader.get_tensor(pair.key))
+        pairs = stored.pairs({"step": (None, stored.find("train_step"))})
+        return max((int(stored.reader.get_tensor(pair.key)) for pair in pairs), default=-1)
     except (tf.errors.OpError, ValueError) as error:
         raise ValueError(f"The export {export} is missing or damaged: {error}") from error
 

@@ -145,7 +145,7 @@ class RunStore:
                 stack.callback(files.lock(folder).release)
                 self._held.add(place)
                 stack.callback(self._held.discard, place)
-                self._config.changes_from(files.find_config(folder))
+                changes = self._config.changes_from(files.find_config(folder))
                 files.remove_drafts(folder)
                 if self.has_weights_only or files.holds_only_results(folder):
                     raise ValueError(
@@ -153,6 +153,9 @@ class RunStore:
                         "policy but no checkpoints, so its run cannot go on or be saved. Choose "
                         "another root_dir, with init_from to start from that policy."
                     )
+                if "eval_env_options" in changes:
+                    # Its score is of another task.
+                    (folder / records.BASELINE).unlink(missing_ok=True)
             yield
 
     def is_behind(self, folder: Path) -> bool:
