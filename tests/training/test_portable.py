@@ -8,11 +8,14 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
+from tensorflow.lite.tools import flatbuffer_utils
 
-from tfa_ext import policies
+import tfa_ext
+from tfa_ext import environments, policies
 from tfa_ext.networks import _cells
 from tfa_ext.training import Run
 from tfa_ext.training._evaluation import portable
@@ -136,7 +139,50 @@ def test_a_file_that_acts_differently_is_not_left_behind(tmp_path, monkeypatch):
     def always_one(inputs):
         return {"action": np.ones(len(inputs["state"]), int), "next_state": inputs["state"]}
 
-    monkeypatch.setattr(portable, "_onnx", lambda flat: (b"wrong", always_one))
+    monkeypatch.setattr(portable, "_onnx", lambda *_: (b"wrong", always_one))
     with pytest.raises(ValueError, match="actions differently"):
         playback.convert(tmp_path / "p.onnx", 0)
     assert [path.name for path in tmp_path.iterdir()] == ["policy"]
+
+
+@pytest.mark.quick
+def test_every_export_takes_the_applied_action_and_the_files_describe_themselves(tmp_path):
+    """It also guards TFLite's tools for metadata, which TensorFlow does not make public."""
+    space = spaces.Tuple([spaces.MultiDiscrete([2, 3], start=[1, -1]), spaces.Box(0, 4, (1,))])
+    env = task(space)
+    settings = {"hidden_sizes": (8,), "previous_action_reward": True, "most_joint_actions": 6}
+    run, _ = exported("ppo", env, tmp_path, **settings)
+    saved, batch = tf.saved_model.load(str(tmp_path / "policy")), environments.load(env, 3, 0)
+    applied = np.int32([[2, 0]] * 3), np.float32([[3.5]] * 3)
+    batch.reset()
+    step = batch.step(applied)
+    state = saved.with_previous_action(saved.get_initial_state(3), applied)
+    assert state[1][0].numpy().tolist() == [4] * 3
+    wanted = run.policy.action(step, state).action[1]
+    assert not np.allclose(wanted, saved.action(step, saved.get_initial_state(3)).action[1])
+
+    for name in ("p.onnx", "p.tflite"):
+        assert portable.write(saved, batch, tmp_path / name, takes_previous_action=True) == 800
+    session = onnxruntime.InferenceSession(tmp_path / "p.onnx")
+    lite = tf.lite.Interpreter(str(tmp_path / "p.tflite")).get_signature_runner()
+    inputs = {"observation": step.observation, "reward": step.reward}
+    inputs.update(state=np.zeros([3, 2], np.float32), episode_start=np.zeros(3, bool))
+    inputs.update(previous_action_0=applied[0], previous_action_1=applied[1])
+    for found in (session.run(["action_1"], inputs)[0], lite(**inputs)["action_1"]):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+    metadata = session.get_modelmeta().custom_metadata_map
+    model = flatbuffer_utils.read_model(str(tmp_path / "p.tflite"))
+    in_lite = {e.name.decode(): bytes(model.buffers[e.buffer].data) for e in model.metadata}
+    assert {key: in_lite[key].decode() for key in metadata} == metadata
+    assert (metadata["tfa_ext.version"], metadata["tfa_ext.step"]) == (tfa_ext.__version__, "-1")
+    described = json.loads(metadata["tfa_ext.inputs"])
+    assert described.keys() == inputs.keys()
+    assert described["previous_action_0"]["low"] == [1, -1]
+
+
+def test_an_older_export_cannot_be_told_its_action(tmp_path):
+    policy = tf.saved_model.load(str(Path(__file__).parents[2] / "pretrained/cartpole-p/policy"))
+    vars(policy).pop("with_previous_action", None)
+    with pytest.raises(ValueError, match="Write it anew"):
+        portable.write(policy, environments.load("CartPole-P"), tmp_path / "p.onnx", True)

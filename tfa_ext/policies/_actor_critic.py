@@ -86,9 +86,7 @@ class CollectingActorPolicy(_ActorPolicy):
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
     ) -> PolicyStep:
-        actions, state = self._advance(self._actor, 0, time_step, policy_state)
-        if tf.nest.flatten(self._critic.state_spec):
-            _, state = self._advance(self._critic, 1, time_step, state)
+        actions, state, _ = self._distribution(time_step, policy_state)
         action = self._for_each_array(
             lambda part, spec: tf.cast(_draws.sample(part, seed), spec.dtype), actions
         )
@@ -96,4 +94,8 @@ class CollectingActorPolicy(_ActorPolicy):
         return PolicyStep(self._for_each_array(_within_bounds, action), state, info)
 
     def _distribution(self, time_step: TimeStep, policy_state: Nest) -> PolicyStep:
-        raise NotImplementedError("The collect policy only acts. Call the actor network instead.")
+        """A float's is that of the draws before they are clipped to the bounds."""
+        actions, state = self._advance(self._actor, 0, time_step, policy_state)
+        if tf.nest.flatten(self._critic.state_spec):
+            _, state = self._advance(self._critic, 1, time_step, state)
+        return PolicyStep(actions, state, RecordedInfo(_graph.plain(policy_state, tuple), actions))

@@ -13,11 +13,13 @@ from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.typing import types
 
 from tfa_ext._system import _paths, _stderr, _versions
+from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
+from tfa_ext.policies._wrapping import with_previous_action
 
 
 def export(policy: TFPolicy, folder: str | os.PathLike[str]) -> None:
-    """Writes a SavedModel with `action` and `get_initial_state`, as a run's `policy/` is.
+    """Writes a SavedModel with `action`, `get_initial_state` and `with_previous_action`.
 
     What `PolicySaver` writes by itself loads only beside TensorFlow Probability, for the sake of
     its `distribution`. An export has none.
@@ -43,6 +45,14 @@ class Exporter:
         with _quiet():
             self._saver = PolicySaver(_Actions(policy), train_step=train_step)
         del self._saver.policy.distribution
+        specs = _graph.plain((policy.policy_state_spec, policy.action_spec))
+        # Specs that share a name cannot be arguments together.
+        rows = tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), specs)
+        overrule = tf.function(
+            lambda state, action: with_previous_action(policy, state, action), autograph=False
+        )
+        overrule.get_concrete_function(*rows)
+        self._saver.register_concrete_function("with_previous_action", overrule)
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ from tf_agents.typing import types
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.policies._greedy import GreedyTwin
+from tfa_ext.policies._wrapping import Wrapping
 
 
 def normalizing(policy: TFPolicy, normalizer: Normalizer) -> TFPolicy:
@@ -18,7 +19,7 @@ def normalizing(policy: TFPolicy, normalizer: Normalizer) -> TFPolicy:
     return _NormalizingPolicy(policy, normalizer)
 
 
-class _NormalizingPolicy(TFPolicy):
+class _NormalizingPolicy(Wrapping):
     def __init__(self, policy: TFPolicy, normalizer: Normalizer) -> None:
         super().__init__(
             policy.time_step_spec,
@@ -34,6 +35,9 @@ class _NormalizingPolicy(TFPolicy):
         )
         self._policy = policy
         self._normalizer = normalizer
+
+    def around(self, policy: TFPolicy) -> TFPolicy:
+        return normalizing(policy, self._normalizer)
 
     def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
         return self._policy.get_initial_state(batch_size)

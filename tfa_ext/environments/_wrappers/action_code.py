@@ -130,18 +130,26 @@ class ActionCode:
         return tf.nest.pack_sequence_as(_graph.plain(self.outer_spec), leaves)
 
     def encode(self, action: Nest) -> Nest:
-        """From the environment's `[N, ...]` arrays to the agent's."""
+        """From the environment's `[B, ...]` arrays or tensors to the agent's."""
         if self.is_identity:
             return action
-        columns: dict[bool, list[np.ndarray]] = {False: [], True: []}
-        for leaf, values in zip(self._leaves, tf.nest.flatten(action)):
-            columns[_is_float(leaf)].append(np.reshape(values, [-1, math.prod(leaf.shape)]))
+        given = tf.nest.flatten(action)
+        columns: dict[bool, list[tf.Tensor]] = {False: [], True: []}
+        for leaf, values in zip(self._leaves, given):
+            values = tf.cast(values, tf.float32 if _is_float(leaf) else tf.int64)
+            columns[_is_float(leaf)].append(tf.reshape(values, [-1, math.prod(leaf.shape)]))
         parts = []
         if self.sizes:
-            integers = np.concatenate(columns[False], axis=1).astype(np.int64) - self._lows
-            parts.append(integers @ self._strides if self.is_joint else integers)
+            # No wider than needed, as in `decode`.
+            integers = tf.cast(tf.concat(columns[False], 1) - self._lows, tf.int32)
+            if self.is_joint:
+                integers = tf.reduce_sum(integers * self._strides.astype(np.int32), 1)
+            parts.append(tf.cast(integers, tf.int64))
         if self.floats:
-            parts.append(np.concatenate(columns[True], axis=1)[:, self._is_free].astype(np.float32))
+            floats = tf.concat(columns[True], 1)
+            parts.append(tf.gather(floats, np.flatnonzero(self._is_free), axis=1))
+        if not tf.is_tensor(given[0]):
+            parts = [part.numpy() for part in parts]
         return tuple(parts) if len(parts) > 1 else parts[0]
 
     def _suits_agents(self, spec: Any) -> bool:

@@ -1,62 +1,51 @@
 """Gives a policy's action for a caller's own arrays, once they have passed training's checks."""
 
-from collections.abc import Collection
-from typing import Any
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.policies import TFPolicy
-from tf_agents.specs import tensor_spec
+from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import TimeStep
 
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _draws, _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.environments._backends import checks
+from tfa_ext.policies import _scores
+from tfa_ext.policies._wrapping import with_previous_action
 from tfa_ext.shapes import _batching
 from tfa_ext.shapes._padding import FIRST, MID
 
 
-class Predictor:
-    """`categories` names the fields whose values are lost if they leave their bounds."""
+class _Asked(NamedTuple):
+    """Each has a graph of its own."""
 
-    def __init__(self, policy: TFPolicy, reads_reward: bool, categories: Collection[str]) -> None:
-        self._policy, self._reads_reward, self._categories = policy, reads_reward, categories
-        self._spec = _graph.plain(policy.time_step_spec.observation)
-        self._fields = dict(
-            zip(_graph.field_names(self._spec, "observation"), tf.nest.flatten(self._spec))
-        )
-        self._state_spec = _graph.plain(policy.policy_state_spec)
-        self._state_specs = tf.nest.flatten(self._state_spec)
-        self._graph: Any = None
+    is_one_row: bool
+    is_overruled: bool
+    is_drawn: bool
+    is_scored: bool
 
-    def predict(
-        self, observation: Nest, state: Nest, reward: Any, episode_start: Any
-    ) -> tuple[Nest, Nest]:
-        leaves, size = self._leaves(observation)
-        rows = size or 1
-        starts = _for_each_row("episode_start", state is None or _or_zero(episode_start), rows)
-        starts = starts.astype(bool)
-        if reward is None and self._reads_reward and not starts.all():
-            raise ValueError(
-                "This policy reads the reward that came with the observation. Pass it as reward=."
-            )
-        rewards = _for_each_row("reward", _or_zero(reward), rows).astype(np.float32)
-        _check_finite("reward", rewards)
-        step_types = np.where(starts, FIRST, MID).astype(np.int32)
-        action, after = self._act(step_types, rewards, *leaves, *self._parts(state, rows))
-        return tf.nest.map_structure(lambda a: a.numpy() if size else a.numpy()[0], action), after
 
-    def _leaves(self, observation: Nest) -> tuple[list[np.ndarray], int | None]:
-        """Each as `[B, ...]`, and B if the caller gave a batch."""
+class _Fields:
+    """Reads a caller's observations or actions."""
+
+    def __init__(self, spec: Nest, root: str) -> None:
+        self.spec, self._root = _graph.plain(spec), root
+        self.by_name = dict(zip(_graph.field_names(self.spec, root), tf.nest.flatten(self.spec)))
+
+    def read(self, value: Nest) -> tuple[list[np.ndarray], int | None]:
+        """Each leaf as `[B, ...]`, and B if the caller gave a batch."""
         try:
-            given = _batching.leaves_for(observation, self._spec, exact=False)
+            given = _batching.leaves_for(value, self.spec, exact=False)
         except (ValueError, TypeError, KeyError):
             raise ValueError(
-                f"An observation needs the fields {', '.join(self._fields)}. Give it as the "
-                "environment does."
+                f"The {self._root} needs the fields {', '.join(self.by_name)}. Give it in the "
+                "environment's own form."
             ) from None
         leaves, outers = [], set()
-        for leaf, (name, spec) in zip(given, self._fields.items()):
+        for leaf, (name, spec) in zip(given, self.by_name.items()):
             values = checks.as_declared(leaf, np.dtype(spec.dtype.as_numpy_dtype), name)
             shape = tuple(spec.shape)
             outer = values.shape[: values.ndim - len(shape)]
@@ -67,13 +56,90 @@ class Predictor:
                     "batch dimension which all fields share."
                 )
             _check_finite(name, values)
-            if name in self._categories and isinstance(spec, tensor_spec.BoundedTensorSpec):
-                _check_bounds(name, values, spec)
             leaves.append(values if outer else values[None])
         (outer,) = outers
         if outer == (0,):
-            raise ValueError("The batch of observations is empty.")
+            raise ValueError(f"The batch of {self._root}s is empty.")
         return leaves, outer[0] if outer else None
+
+    def check_categories(self, leaves: Sequence[np.ndarray], names: Collection[str]) -> None:
+        for values, (name, spec) in zip(leaves, self.by_name.items()):
+            if name not in names or not isinstance(spec, BoundedTensorSpec):
+                continue
+            if (outside := (values < spec.minimum) | (values > spec.maximum)).any():
+                raise ValueError(
+                    f"`{name}` holds {values[outside][0]}, but is read as a category from "
+                    f"{spec.minimum} to {spec.maximum}."
+                )
+
+
+class Predictor:
+    """`categories` names the fields whose values are lost if they leave their bounds.
+
+    With `compiles`, XLA serves a single row. It would compile anew for each size of a batch.
+    """
+
+    def __init__(
+        self,
+        policy: TFPolicy,
+        reads_reward: bool,
+        categories: Collection[str],
+        compiles: bool = False,
+    ) -> None:
+        self._policy, self._reads_reward, self._categories = policy, reads_reward, categories
+        self._compiles = compiles
+        self._observations = _Fields(policy.time_step_spec.observation, "observation")
+        self._actions = _Fields(policy.action_spec, "previous_action")
+        self._state_spec = _graph.plain(policy.policy_state_spec)
+        self._state_specs = tf.nest.flatten(self._state_spec)
+        self._graphs: dict[_Asked, Any] = {}
+        self._calls = itertools.count()
+
+    def predict(
+        self,
+        observation: Nest,
+        state: Nest,
+        reward: Any,
+        episode_start: Any,
+        previous_action: Nest = None,
+        deterministic: bool = True,
+        with_scores: bool = False,
+    ) -> tuple[Any, ...]:
+        leaves, size = self._observations.read(observation)
+        self._observations.check_categories(leaves, self._categories)
+        rows = size or 1
+        starts = _for_each_row("episode_start", state is None or _or_zero(episode_start), rows)
+        starts = starts.astype(bool)
+        if reward is None and self._reads_reward and not starts.all():
+            raise ValueError(
+                "This policy reads the reward that came with the observation. Pass it as reward=."
+            )
+        rewards = _for_each_row("reward", _or_zero(reward), rows).astype(np.float32)
+        _check_finite("reward", rewards)
+        applied = [] if previous_action is None else self._applied(previous_action, starts)
+        step_types = np.where(starts, FIRST, MID).astype(np.int32)
+        asked = _Asked(self._compiles and rows == 1, bool(applied), not deterministic, with_scores)
+        if asked not in self._graphs:
+            self._graphs[asked] = self._traced(asked)
+        flat = [np.int64(next(self._calls)), step_types, rewards, *leaves, *applied]
+        action, scores, after = self._graphs[asked](
+            *map(tf.convert_to_tensor, flat + self._parts(state, rows))
+        )
+        action, scores = tf.nest.map_structure(
+            lambda leaf: leaf.numpy() if size else leaf.numpy()[0], (action, scores)
+        )
+        return (action, after, scores) if with_scores else (action, after)
+
+    def _applied(self, action: Nest, starts: np.ndarray) -> list[np.ndarray]:
+        leaves, size = self._actions.read(action)
+        if (size or 1) != len(starts):
+            raise ValueError(
+                f"previous_action must hold an action for each of {len(starts)} observations, but "
+                f"it holds {size or 1}."
+            )
+        integers = [name for name, spec in self._actions.by_name.items() if spec.dtype.is_integer]
+        self._actions.check_categories([leaf[~starts] for leaf in leaves], integers)
+        return leaves
 
     def _parts(self, state: Nest, rows: int) -> list[Any]:
         if state is None:
@@ -87,22 +153,46 @@ class Predictor:
             )
         return parts
 
-    def _act(self, *flat: Any) -> tuple[Nest, Nest]:
-        if self._graph is None:
-            specs = [tf.TensorSpec([], tf.int32), tf.TensorSpec([]), *self._fields.values()]
-            specs = [tf.TensorSpec([None, *s.shape], s.dtype) for s in specs + self._state_specs]
-            # Flat arguments bind in a fraction of the time that nests take.
-            self._graph = tf.function(self._flat, specs, autograph=False).get_concrete_function()
-        return self._graph(*map(tf.convert_to_tensor, flat))
+    def _traced(self, asked: _Asked) -> Any:
+        policy = _scores.drawing(self._policy) if asked.is_drawn else self._policy
+        policy = _scores.scored(policy) if asked.is_scored else policy
+        if asked.is_scored and not policy.info_spec:
+            raise ValueError(
+                "This policy gives its action directly, with no values or distribution behind it. "
+                "Leave with_scores out."
+            )
+        seed = _graph.pick_seed(None) if asked.is_drawn else 0
+        applied_spec = self._actions.spec if asked.is_overruled else ()
+        scalars = tf.TensorSpec([], tf.int32), tf.TensorSpec([])
+        nest = *scalars, self._observations.spec, applied_spec, self._state_spec
 
-    def _flat(self, step_type: tf.Tensor, reward: tf.Tensor, *rest: tf.Tensor) -> tuple[Nest, Nest]:
-        count = len(self._fields)
-        observation = tf.nest.pack_sequence_as(self._spec, rest[:count])
-        step = self._policy.action(
-            TimeStep(step_type, reward, tf.ones_like(reward), observation),
-            tf.nest.pack_sequence_as(self._state_spec, rest[count:]),
-        )
-        return _graph.plain(step.action), _graph.plain(step.state)
+        # Flat arguments bind in a fraction of the time that nests take.
+        def act(call: tf.Tensor, *flat: tf.Tensor) -> tuple[Nest, Nest, Nest]:
+            step_type, reward, observation, applied, state = tf.nest.pack_sequence_as(nest, flat)
+            if asked.is_overruled:
+                state = with_previous_action(policy, state, applied)
+            time_step = TimeStep(step_type, reward, tf.ones_like(reward), observation)
+            with _draws.keyed(_draws.key(seed, call)):
+                step = policy.action(time_step, state)
+            return _graph.plain((step.action, step.info if asked.is_scored else (), step.state))
+
+        rows = 1 if asked.is_one_row else None
+        specs = [tf.TensorSpec([rows, *spec.shape], spec.dtype) for spec in tf.nest.flatten(nest)]
+        specs.insert(0, tf.TensorSpec([], tf.int64))
+        graph = tf.function(act, specs, autograph=False).get_concrete_function()
+        return _compiled_if_possible(graph, specs) if asked.is_one_row else graph
+
+
+def _compiled_if_possible(graph: Any, specs: Sequence[tf.TensorSpec]) -> Any:
+    if _xla.obstacle(graph):
+        return graph
+    compiled = tf.function(graph, specs, autograph=False, jit_compile=True).get_concrete_function()
+    try:
+        compiled(*(tf.zeros(spec.shape, spec.dtype) for spec in specs))
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        # Only compiling shows that a user's layer has an op without a kernel.
+        return graph
+    return compiled
 
 
 def _or_zero(value: Any) -> Any:
@@ -118,11 +208,3 @@ def _for_each_row(name: str, value: Any, rows: int) -> np.ndarray:
 def _check_finite(name: str, values: np.ndarray) -> None:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         raise ValueError(f"`{name}` holds NaN or infinity, which would stay in the state. Fix it.")
-
-
-def _check_bounds(name: str, values: np.ndarray, spec: tensor_spec.BoundedTensorSpec) -> None:
-    if (outside := (values < spec.minimum) | (values > spec.maximum)).any():
-        raise ValueError(
-            f"`{name}` holds {values[outside][0]}, but is read as a category from {spec.minimum} "
-            f"to {spec.maximum}."
-        )
