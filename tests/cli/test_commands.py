@@ -3,6 +3,7 @@
 import json
 import signal
 
+import onnx
 import pytest
 from PIL import Image
 
@@ -45,11 +46,15 @@ def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
     result = call(
         *("evaluate", tmp_path, "--policy=best", "--episodes=4", f"--gif={tmp_path}/play.gif"),
         *("--memory", "--trace", "--against=random", f"--export={tmp_path}/policy.onnx"),
+        "--previous_action",
     )
     assert (result.returncode, result.stderr) == (0, "")
     assert "over 4 episodes of CartPole-P" in result.stdout and "The policy needs" in result.stdout
     assert "Trial 1 of" in result.stdout and "played by random" in result.stdout
     assert all((tmp_path / name).exists() for name in ("memory.png", "policy.onnx", "trace.png"))
+    assert "previous_action" in {
+        each.name for each in onnx.load(tmp_path / "policy.onnx").graph.input
+    }
     assert "predicted_value" in (tmp_path / "trace.csv").read_text()
     assert Image.open(tmp_path / "play.gif").n_frames > 3
 
@@ -114,6 +119,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
         (["train", "--env_options=" + '{"a":' * 5000 + "1" + "}" * 5000], "env_options"),
         (["evaluate", "tests", "--export=policy.pt"], ".onnx or .tflite"),
         (["evaluate", "tests"], "holds no run"),
+        (["evaluate", "random", "--previous_action"], "needs --export"),
         (["evaluate", "random"], "so pass env"),
         (["evaluate", "random", "--env_options=[]"], "env_options must be"),
         (["report", "tests/cli"], "holds no run"),

@@ -186,8 +186,7 @@ def test_a_run_scores_alike_open_and_by_its_folder_and_on_a_changed_task(learned
     assert training.evaluate(run, env_options={"pay": 2}).mean == 2 * expected.mean
     # The run's task, with its options, also holds for a rule that comes first.
     assert training.compare(Matches, run.root_dir, Weather, episodes=4).difference == 0
-    with pytest.raises(ValueError, match="no distribution to draw from"):
-        run.evaluate(deterministic=False)
+    assert run.evaluate(10, 0, deterministic=False) == expected
 
 
 @pytest.mark.parametrize("has_export", [True, False])
@@ -227,6 +226,22 @@ def test_a_trace_has_each_step_with_the_value_beside_the_return(learned, tmp_pat
         assert row["predicted_value"] == pytest.approx(row["discounted_return"], abs=0.15)
     assert (tmp_path / "trace.png").stat().st_size > 10_000
     assert abs(evaluations[-1].value_gap) < 0.15
+
+
+def test_a_recurrent_agents_traced_values_are_those_it_acts_by_also_from_an_export(tmp_path):
+    small = {"cell": "lru", "rnn_sizes": (8,), "num_envs": 2, "warmup_steps": 50, **SMALL}
+    with Run("recurrent_dqn", Weather, tmp_path, **small) as run:
+        run.learn(300)
+        shutil.rmtree(tmp_path / "checkpoints")
+        with _judging.playbacks([tmp_path], _judging.Choices(Weather, needs_agent=True)) as (play,):
+            rows = max((e.rows for e in play.episodes(8, 0)), key=lambda rows: len(rows.reward))
+            traced = play.controller.values().along(rows)
+        state, expected = None, []
+        for observation, reward in zip(rows.observation, [0, *rows.reward]):
+            _, state, found = run.predict(observation, state, reward, with_scores=True)
+            expected.append(found["values"].max())
+    assert len(expected) == 4
+    np.testing.assert_allclose(traced, expected, rtol=1e-3, atol=1e-3)
 
 
 def scalars(folder):
@@ -286,6 +301,10 @@ def test_a_policy_can_draw_its_actions(tmp_path):
         run.save()
         drawn = run.evaluate(100, 0, deterministic=False)
         assert drawn == run.evaluate(100, 0, deterministic=False) != run.evaluate(100, 0)
+        actions, state = run.predict(np.ones((50, 2)), deterministic=False)
+        assert set(actions) == {0, 1}
+        with pytest.raises(ValueError, match="`previous_action` holds 2"):
+            run.predict(np.ones((50, 2)), state, 0, previous_action=[2] * 50)
     # An untrained policy is all but uniform.
     assert drawn.mean == pytest.approx(drawn.metrics["length"] / 2, abs=0.25)
     again = training.evaluate(tmp_path, Weather, episodes=100, deterministic=False)

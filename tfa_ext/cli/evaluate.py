@@ -95,6 +95,12 @@ flags.register_validator(
     "its name must end in .onnx or .tflite",
     flag_values=_FLAGS,
 )
+flags.DEFINE_bool(
+    "previous_action",
+    False,
+    "with --export, the file also takes the action that was really applied",
+    flag_values=_FLAGS,
+)
 _common.define_trust(_FLAGS)
 
 
@@ -104,6 +110,8 @@ def _main(rest: list[str]) -> None:
         raise flags.Error("Give one folder, random or module:Class")
     if _FLAGS.sample and (_FLAGS.memory or _FLAGS.export):
         raise flags.Error("--memory and --export take the most likely actions, so drop --sample")
+    if _FLAGS.previous_action and not _FLAGS.export:
+        raise flags.Error("--previous_action needs --export")
     rule = settings_of(presets.Preset)["env_options"]
     options = rule.checked(_setting_flags.parse(rule, _FLAGS.env_options))
     if _FLAGS.max_episode_steps:
@@ -134,7 +142,8 @@ def _main(rest: list[str]) -> None:
         _FLAGS.trust,
         _FLAGS.action_mask,
         teaches=bool(_FLAGS.record),
-        needs_agent=_FLAGS.trace,
+        # An older export cannot be told its previous action.
+        needs_agent=_FLAGS.trace or _FLAGS.previous_action,
     )
     named += [_FLAGS.against] if _FLAGS.against else []
     usual = _judging.PAIRS if _FLAGS.against else _judging.EPISODES
@@ -153,7 +162,8 @@ def _main(rest: list[str]) -> None:
         if _FLAGS.memory and stored:
             _measure_memory(playback, stored, result)
         if _FLAGS.export:
-            checked = playback.convert(Path(_FLAGS.export).expanduser(), _FLAGS.seed)
+            path = Path(_FLAGS.export).expanduser()
+            checked = playback.convert(path, _FLAGS.seed, _FLAGS.previous_action)
             print(
                 f"Saved {_FLAGS.export}, and checked {checked} of its actions against the policy's"
             )

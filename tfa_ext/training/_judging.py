@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfa_ext._system import _imports
 from tfa_ext.environments import _registry
+from tfa_ext.policies._scores import drawing
 from tfa_ext.training import _config
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation import scores
 from tfa_ext.training._evaluation.controllers import Chance, Controller, Rule, Trained
-from tfa_ext.training._evaluation.drawing import drawing_policy
 from tfa_ext.training._evaluation.playback import Playback
 from tfa_ext.training._evaluation.scores import Comparison, Evaluation
 from tfa_ext.training._loop.base import Loop
@@ -51,7 +51,8 @@ def evaluate(
       seed: Episode `i` gets `seed + i`.
       env_options: Arguments of the environment, or a `max_episode_steps`, that replace the run's.
       policy: For a run's folder, `'final'` takes its newest weights and `'best'` its best ones.
-      deterministic: Whether a run takes its most likely action. Otherwise it draws them.
+      deterministic: Whether a run takes its most likely action. Otherwise it draws from the
+        distribution that its actor has learned, if it has one.
       eval_max_steps: Cuts an episode. By default, the run's own setting.
       trust: Whether to run any code that a folder names, and any op that its export holds.
 
@@ -277,4 +278,4 @@ def _has_exported(stored: files.StoredConfig) -> bool:
 
 
 def _acting(components: RunComponents, choices: Choices) -> Any:
-    return components.policy if choices.deterministic else drawing_policy(components)
+    return components.policy if choices.deterministic else drawing(components.policy)

@@ -191,14 +191,14 @@ class Run:
         Args:
           episodes: How many to play.
           seed: Episode `i` gets `seed + i`. By default, seeds that `learn` never evaluates on.
-          deterministic: Whether to take the most likely action. Otherwise actions are drawn, since
-            some policies are right only then.
+          deterministic: Whether to take the most likely action. Otherwise actions are drawn, as
+            in `predict`, since some policies are right only then.
 
         Returns:
           Their returns, the mean's interval, and the task's own metrics.
 
         Raises:
-          ValueError: If `episodes` is below 1, or the agent has no distribution to draw from.
+          ValueError: If `episodes` is below 1.
         """
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
         return self._live.judge.evaluate(episodes, seed, deterministic)
@@ -222,9 +222,17 @@ class Run:
         return self._live.measure_memory(episodes, seed, say)
 
     def predict(
-        self, observation: Nest, state: Any = None, reward: Any = None, episode_start: Any = None
-    ) -> tuple[Nest, Any]:
-        """The greedy action for one observation or a batch.
+        self,
+        observation: Nest,
+        state: Any = None,
+        reward: Any = None,
+        episode_start: Any = None,
+        *,
+        previous_action: Nest = None,
+        deterministic: bool = True,
+        with_scores: bool = False,
+    ) -> tuple[Any, ...]:
+        """The action for one observation or a batch.
 
         Args:
           observation: As the environment gives it, or `[B, ...]` of them. A mask from `info` is
@@ -234,6 +242,12 @@ class Run:
             `previous_action_reward` need it, except at an episode's start.
           episode_start: A flag, or `[B]` of them, for the rows whose episode starts here. Their
             state is forgotten.
+          previous_action: The action that was really applied after the last call, or `[B, ...]` of
+            them, in the environment's form. By default, the one that the last call returned.
+          deterministic: If false, the action is drawn from the distribution that the actor has
+            learned. Agents without one, such as Q-learning's, act as they do otherwise.
+          with_scores: Also returns, third, a dict of what the action was chosen by: `values` for
+            Q-learning, `probabilities` for an actor's integers, `low` and `high` for its floats.
 
         Returns:
           The action, or `[B, ...]` of them, as NumPy; and the state to pass next time.
@@ -243,7 +257,9 @@ class Run:
             holds NaN or an unknown category; if the state is of another batch; or if a reward that
             the agent reads is left out.
         """
-        return self._live.predictor.predict(observation, state, reward, episode_start)
+        return self._live.predictor.predict(
+            observation, state, reward, episode_start, previous_action, deterministic, with_scores
+        )
 
     def save(self, root_dir: str | os.PathLike[str] | None = None) -> None:
         """Writes a checkpoint and the exports.

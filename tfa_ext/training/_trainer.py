@@ -32,6 +32,7 @@ from tfa_ext.training._rounds import ENDLESS_STEPS
 from tfa_ext.training._storage import records
 from tfa_ext.training._storage.store import RunStore
 from tfa_ext.training.presets import Preset, _limits
+from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
 
 _CHUNK_SECONDS = 1.0
@@ -64,6 +65,7 @@ class Trainer:
             components.policy,
             self._settings.previous_action_reward,
             components.adapter.batch.validator.categories,
+            compiles=isinstance(self._settings, Compiled) and bool(self._settings.xla),
         )
         self.store = RunStore(components, self.loop)
         self.store.start(folder)

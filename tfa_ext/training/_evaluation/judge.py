@@ -1,6 +1,7 @@
 """A run's evaluations: those that it reports, and those by which it chooses its best policy."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext.environments import _registry
+from tfa_ext.policies._scores import drawing
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
-from tfa_ext.training._evaluation.drawing import drawing_policy
 from tfa_ext.training._evaluation.evaluator import MOST_ENVS, Evaluator
 from tfa_ext.training._evaluation.scores import Evaluation, summarize
 from tfa_ext.training._evaluation.values import values_of
@@ -26,7 +27,6 @@ class Judge:
         self._leak = _leak(components)
         self._reported = self._evaluator({**({} if self._leak else task.held_out), **changes})
         self._values = values_of(components)
-        self._drawing: Evaluator | None = None
         self._choosing = None
         if task.hides_data and not self._leak:
             others = {name: value for name, value in changes.items() if name not in task.held_out}
@@ -50,10 +50,7 @@ class Judge:
 
     def evaluate(self, episodes: int, seed: int, deterministic: bool) -> Evaluation:
         self.check()
-        if not (deterministic or self._drawing):
-            cut = self._components.settings.eval_max_steps
-            self._drawing = Evaluator(self._envs[0], drawing_policy(self._components), cut)
-        evaluator = self._drawing if self._drawing and not deterministic else self._reported
+        evaluator = self._reported if deterministic else self._drawing
         with _randomness.apart(seed):
             return evaluator.evaluate(episodes, seed)
 
@@ -95,6 +92,11 @@ class Judge:
     def close(self) -> None:
         for env in self._envs:
             env.close()
+
+    @functools.cached_property
+    def _drawing(self) -> Evaluator:
+        policy, settings = drawing(self._components.policy), self._components.settings
+        return Evaluator(self._envs[0], policy, settings.eval_max_steps)
 
     def _evaluator(self, options: Mapping[str, Any]) -> Evaluator:
         components, settings = self._components, self._components.settings

@@ -83,11 +83,11 @@ class Playback:
             cut = None if may_be_endless else self.max_steps
             return profile.measure(policy, env, sees_actions, episodes, seed, cut, say)
 
-    def convert(self, path: Path, seed: int) -> int:
+    def convert(self, path: Path, seed: int, takes_previous_action: bool = False) -> int:
         """Writes ONNX or TFLite, and returns how many of its actions were checked."""
         assert isinstance(self.controller, Trained)
         with self._playing(_CHECKED_ENVS, seed) as (env, _):
-            return portable.write(self.controller.as_export(), env, path)
+            return portable.write(self.controller.as_export(), env, path, takes_previous_action)
 
     def save_gif(self, path: Path, seed: int) -> int:
         """Saves one episode, up to 1,000 frames, and returns their number."""
