@@ -85,6 +85,27 @@ def test_d4rl_with_and_without_next_observations():
         datasets.from_d4rl(FLAT | {"actions": np.arange(3)})
 
 
+def test_a_blank_flag_ends_no_episode():
+    blank = {name: np.where(FLAT[name], 1, np.nan) for name in ("terminals", "timeouts")}
+    assert transitions(datasets.from_d4rl(FLAT | blank)) == transitions(datasets.from_d4rl(FLAT))
+    steps = {"observation": [1, 2, 3], "action": [0] * 3, "reward": [1, 1, 0]}
+    (episode,) = datasets.from_rlds([{"steps": steps | {"is_terminal": [np.nan, None, 1]}}])
+    assert episode.discount.tolist() == [1, 0, 1]
+    with pytest.raises(ValueError, match="`terminals` must hold one bool or number"):
+        datasets.from_d4rl(FLAT | {"terminals": ["no"] * 7})
+
+
+@pytest.mark.parametrize("form", ["%.6f", "%.2f", "%g"])
+@pytest.mark.parametrize("rounded", ["observations", "next_observations"])
+def test_rounding_cuts_no_episode_and_hides_no_reset(form, rounded):
+    paths = np.random.default_rng(0).normal(size=(2, 11, 3)) * [0.1, 1, 1e6]
+    arrays = {"observations": paths[:, :-1], "next_observations": paths[:, 1:]}
+    arrays = {name: rows.reshape(20, 3) for name, rows in arrays.items()}
+    arrays[rounded] = np.char.mod(form, arrays[rounded]).astype(float)
+    arrays |= dict.fromkeys(("actions", "rewards", "terminals"), np.zeros(20))
+    assert [len(episode.reward) for episode in datasets.from_d4rl(arrays)] == [11, 11]
+
+
 @pytest.mark.parametrize("form", [dict, tf.data.Dataset.from_tensor_slices])
 def test_rlds(form):
     def steps(count, terminal):

@@ -9,6 +9,17 @@ from tfa_ext.datasets._d4rl import from_d4rl
 from tfa_ext.datasets._reading import Dataset, read
 from tfa_ext.datasets._rlds import from_rlds
 from tfa_ext.datasets._stock import from_buffer
+from tfa_ext.datasets._table import Table, from_table
 from tfa_ext.datasets._writing import write
 
-__all__ = ["Dataset", "episode", "from_buffer", "from_d4rl", "from_rlds", "read", "write"]
+__all__ = [
+    "Dataset",
+    "Table",
+    "episode",
+    "from_buffer",
+    "from_d4rl",
+    "from_rlds",
+    "from_table",
+    "read",
+    "write",
+]

@@ -33,7 +33,7 @@ def episode(observations: Nest, actions: Nest, rewards: Any, *, terminated: bool
       ValueError: If the lengths do not agree, there is no step, or a step would be left out
         whose reward is far larger than the others, or of another sign.
     """
-    if np.ndim(terminated):
+    if np.ndim(terminated) or terminated not in (True, False):
         raise ValueError("terminated must be one bool: whether the last step was a true end.")
     built = from_steps(observations, actions, rewards, terminated)
     paid = np.ravel(np.float32(rewards))
@@ -70,6 +70,14 @@ def from_steps(
         actions = tf.nest.map_structure(lambda leaf: np.concatenate([leaf, leaf[-1:]]), actions)
     outcomes = step_type[1 : rows + 1].copy(), reward[:rows], discount[:rows]
     return whole.closed(Trajectory(step_type[:rows], observations, actions, (), *outcomes))
+
+
+def flags(values: Any, name: str, count: int) -> np.ndarray:
+    """`[count]` bools. NaN and `None`, which blank cells become, are false."""
+    try:
+        return np.nan_to_num(np.asarray(values, float)).reshape(count) != 0
+    except (TypeError, ValueError):
+        raise ValueError(f"`{name}` must hold one bool or number for each step.") from None
 
 
 def check_choice(last_reward: LastReward) -> None:

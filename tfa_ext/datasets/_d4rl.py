@@ -46,7 +46,7 @@ def from_d4rl(
     steps = len(data["rewards"])
     for name, values in data.items():
         _arrays.length(values, name, (steps,))
-    terminals = np.array(data["terminals"], bool).reshape(steps)
+    terminals = _arrays.flags(data["terminals"], "terminals", steps)
     ends, has_finals = _ends(data, terminals)
     if not has_finals:
         rewards = np.asarray(data["rewards"], np.float32).reshape(steps, -1)[:, 0]
@@ -76,7 +76,7 @@ def from_d4rl(
 
 def _ends(data: Mapping[str, Nest], terminals: np.ndarray) -> tuple[np.ndarray, bool]:
     """The rows that end episodes, and whether `next_observations` has final observations."""
-    marked = terminals | np.asarray(data.get("timeouts", terminals), bool).reshape(len(terminals))
+    marked = terminals | _arrays.flags(data.get("timeouts", terminals), "timeouts", len(terminals))
     has_finals, jumps = "next_observations" in data, np.zeros_like(marked)
     if has_finals:
         jumps = _jumps(data["observations"], data["next_observations"], len(marked))
@@ -105,6 +105,21 @@ def _jumps(observations: Nest, following: Nest, steps: int) -> np.ndarray:
         for start in range(0, steps - 1, _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, steps - 1)
             pair = now[start + 1 : stop + 1], then[start:stop]
-            same = np.isclose(*pair, float(rounding.eps), 0, True) if floats else pair[0] == pair[1]
+            same = _alike(*pair, float(rounding.eps)) if floats else pair[0] == pair[1]
             jumps[start:stop] |= ~same.reshape(stop - start, -1).all(axis=1)
     return jumps
+
+
+def _alike(first: np.ndarray, second: np.ndarray, precision: float) -> np.ndarray:
+    """Where two floats are equal, or one is the other as it was saved with fewer digits."""
+    alike = np.isclose(first, second, precision, 0, True)
+    pairs = np.array([first[~alike], second[~alike]], float)
+    gaps, sizes = np.abs(pairs[0] - pairs[1]), np.abs(pairs).max(axis=0)
+    is_rounded = np.zeros(len(gaps), bool)
+    for decimals in range(-6, 16):
+        is_round = np.isclose(pairs.round(decimals), pairs, precision, 0).any(axis=0)
+        is_near = gaps <= 0.5 * 10.0**-decimals + precision * sizes
+        # Only large numbers lose all their decimals, to a limit on significant digits.
+        is_rounded |= is_round & is_near & ((decimals > 0) | (gaps < 1e-5 * sizes))
+    alike[~alike] = is_rounded
+    return alike

@@ -51,7 +51,7 @@ def _converted(episode: Any, number: int, last_reward: _arrays.LastReward) -> Tr
         return None
     _arrays.length(steps, "steps", (count,))
     is_last, is_terminal = (
-        np.asarray(steps.get(name, np.zeros(count)), bool).reshape(count)
+        _arrays.flags(steps.get(name, np.zeros(count)), name, count)
         for name in ("is_last", "is_terminal")
     )
     final = int(np.argmax(np.append((is_last | is_terminal)[:-1], True)))

@@ -19,6 +19,7 @@ from tf_agents.trajectories import Trajectory
 from tfa_ext._system import _versions
 from tfa_ext._tf._graph import Nest
 from tfa_ext.datasets import _draft, _pictures, _reading, _spaces
+from tfa_ext.datasets._table import Table
 from tfa_ext.replay_buffers._core import episodes as whole
 
 # Minari refuses a version that is newer than itself, and reads picture files from 0.5.3 on.
@@ -45,7 +46,7 @@ def write(
       episodes: `[T, ...]` trajectories, as `buffer.episodes()` or `read` gives them.
       overwrite: Whether to replace a dataset that is there.
       observation_spec: Gives the dataset's space its bounds. By default, those of the dtype, or
-        of the dataset that `episodes` is.
+        of the dataset or table that `episodes` is.
       action_spec: The same for actions. A bounded int64 scalar becomes `Discrete`.
 
     Returns:
@@ -61,6 +62,9 @@ def write(
     folder, storages = Path(path).expanduser(), _reading.storage_module().MinariStorage
     _draft.check_free(folder, overwrite)
     closed = _closed(episodes)
+    if isinstance(episodes, Table):
+        observation_spec = observation_spec or episodes.observation_spec
+        action_spec = action_spec or episodes.action_spec
     first = next(closed, None)
     if first is None:
         raise ValueError(f"There is no episode to write to {folder}.")

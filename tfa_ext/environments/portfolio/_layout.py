@@ -6,7 +6,8 @@ import warnings
 
 import pandas as pd
 
-from tfa_ext.environments.portfolio import _dates, _numbers, _quotes
+from tfa_ext._system._tables import dates, numbers, text
+from tfa_ext.environments.portfolio import _quotes
 
 SAMPLE = 100
 NAMES = re.compile(r"\W*(ticker|symbol|asset|name|stock)\W*", re.I)
@@ -16,11 +17,11 @@ _COUNTERS = re.compile(r"\W*(|index|id|no|nr|row|unnamed: 0)\W*", re.I)
 def find(cells: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame, pd.Series]:
     """The header, whose name is its line; the rows of data; and each column's role."""
     widths, cells = cells.count(axis=1), cells.fillna("")
-    are_dates = cells.head(SAMPLE).map(_dates.is_date)
+    are_dates = cells.head(SAMPLE).map(dates.is_date)
     if not are_dates.any(axis=None):
         raise ValueError("it has no column of dates, such as 2024-12-31. Format them as dates.")
     dated = are_dates.sum().idxmax()
-    has_number = cells.head(SAMPLE).drop(columns=dated).apply(_numbers.is_number).any(axis=1)
+    has_number = cells.head(SAMPLE).drop(columns=dated).apply(numbers.is_number).any(axis=1)
     # Titles and totals are left out, but a row whose date is only misspelt must raise an error.
     is_row = ~cells[dated].str.fullmatch(r"\D+") & ((cells != "").sum(axis=1) > 1)
     signs = 1 * are_dates[dated] + are_dates[dated].shift(-1, fill_value=True) + has_number
@@ -54,15 +55,15 @@ def _header(above: pd.DataFrame, used: pd.Index) -> pd.Series:
 
 
 def _role(heading: str, cells: pd.Series) -> str:
-    sample = _numbers.present(cells).head(SAMPLE)
+    sample = text.present(cells).head(SAMPLE)
     if sample.empty:
         return "empty"
-    if sample.head(9).map(_dates.is_date).mean() > 0.5:
+    if sample.head(9).map(dates.is_date).mean() > 0.5:
         return "date"
-    if sample.str.fullmatch(_dates.CLOCK).all():
+    if sample.str.fullmatch(dates.CLOCK).all():
         return "time"
     is_name = NAMES.fullmatch(heading) and cells.nunique() <= len(cells) / 2
-    if is_name or _numbers.is_number(sample).mean() < 0.5:
+    if is_name or numbers.is_number(sample).mean() < 0.5:
         return "text"
     steps = pd.to_numeric(cells, errors="coerce").diff().iloc[1:]
     return "counter" if _COUNTERS.fullmatch(heading) and (steps.abs() == 1).all() else "number"

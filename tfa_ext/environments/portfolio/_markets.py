@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tfa_ext._system import _versions
-
 
 class SyntheticMarket:
     """Each day, one of A and B drifts up and the other down. They swap now and then.
@@ -81,7 +79,8 @@ class _Source:
 
     @classmethod
     def of(cls, prices: Any) -> "_Source":
-        pandas = _versions.require("pandas", "portfolio")
+        import pandas
+
         if isinstance(prices, pandas.DataFrame):
             rows = pandas.util.hash_pandas_object(prices).to_numpy().tobytes()
             return cls("the DataFrame", (tuple(prices.columns), rows), prices)
@@ -96,7 +95,6 @@ class _Source:
 @functools.lru_cache(maxsize=8)
 def _read_once(source: _Source, **reading: Any) -> Any:
     """Every environment of a run asks for the same prices."""
-    _versions.require("bs4", "portfolio")
     from tfa_ext.environments.portfolio._prices import read_prices
 
     table = read_prices(source.prices, **reading)

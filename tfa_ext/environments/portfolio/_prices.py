@@ -1,14 +1,16 @@
 """Reads a price file or a DataFrame into one column for each asset, oldest date first."""
 
 import functools
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from tfa_ext.environments.portfolio import _cells, _dates, _layout, _numbers, _quotes
-from tfa_ext.environments.portfolio._cells import require
+from tfa_ext._system._tables import dates, numbers, text
+from tfa_ext._system._tables.text import require
+from tfa_ext.environments.portfolio import _cells, _layout, _quotes
 
 LONGEST_GAP = 5
 _LARGEST_MOVE = 5
@@ -37,16 +39,16 @@ def _find(
     worded.sort(key=lambda c: (not _layout.NAMES.fullmatch(header[c]), -body[c].nunique()))
 
     @functools.cache
-    def dates(column: int) -> pd.Series:
-        return _dates.read(_numbers.present(body[[column]].stack()), date_format).droplevel(1)
+    def dates_in(column: int) -> pd.Series:
+        return dates.read(text.present(body[[column]].stack()), date_format).droplevel(1)
 
     if columns:
         assets = header[header.isin(columns) | header.index.isin(columns)]
         if missing := [c for c in columns if c not in [*header, *header.index]]:
             raise ValueError(f"columns names {missing}, but it has {header.to_dict()}.")
     elif not (assets := header[priced]).empty:
-        lines = dates(dated[0]).sort_values().index[: _layout.SAMPLE]
-        sample = _numbers.readings(body.loc[lines, priced].stack(), decimal)[0].unstack()
+        lines = dates_in(dated[0]).sort_values().index[: _layout.SAMPLE]
+        sample = numbers.readings(body.loc[lines, priced].stack(), decimal)[0].unstack()
         assets = _quotes.closes(assets, sample.loc[lines].dropna(how="all"), bool(worded))
     if assets.empty:
         raise ValueError("it has no column of prices.")
@@ -69,12 +71,14 @@ def _find(
         if not columns and _quotes.parts(header[column])[1] not in _quotes.NO_OTHER_ASSET:
             _warn(f"Column {column}, {header[column]!r}, is left out. Set columns to choose.")
 
-    found = _numbers.present(body[assets.index].stack()).to_frame("text")
-    found["price"] = _numbers.read(found["text"], decimal)
+    found = text.present(body[assets.index].stack()).to_frame("text")
+    found["price"] = numbers.read(found["text"], decimal, any_scale=True)
+    is_price = found["price"].between(0, math.inf, inclusive="neither")
+    require(is_price, found["text"], "is not a positive price.")
     names = assets.mask(assets == "", "column " + assets.index.astype(str))
     names = body[worded[0]].str.upper() if is_long else names
     found["asset"] = found.index.get_level_values(0 if is_long else 1).map(names)
-    found["date"] = pd.DataFrame({c: dates(owner) for c, owner in owners.items()}).stack()
+    found["date"] = pd.DataFrame({c: dates_in(owner) for c, owner in owners.items()}).stack()
     require(found["date"].notna() & (found["asset"] != ""), found["text"], "has no date or name.")
     repeats = found.duplicated(["date", "asset"])
     for line, column in found.index[repeats][:1]:

@@ -54,7 +54,8 @@ def stands_out(lost: np.ndarray, others: np.ndarray) -> bool:
     if not (lost.any() and others.size):
         return False
     has_new_sign = not {*np.unique(np.sign(lost))} <= {0, *np.unique(np.sign(others))}
-    return has_new_sign or bool(np.abs(lost).mean() > _TELLING_RATIO * np.abs(others).mean())
+    sizes = [(size(np.abs(lost)), size(np.abs(others))) for size in (np.mean, np.max)]
+    return has_new_sign or any(own > _TELLING_RATIO * usual for own, usual in sizes)
 
 
 def check_last_reward(rows: Trajectory, any_reward: bool) -> None:

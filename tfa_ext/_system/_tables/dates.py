@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from tfa_ext.environments.portfolio._cells import require
+from tfa_ext._system._tables.text import require
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[AaPp][Mm]\b)?"
 _MONTHS = (

@@ -1,17 +1,11 @@
-"""Reads prices, all with one decimal mark."""
+"""Reads numbers, all with one decimal mark."""
 
-import numpy as np
 import pandas as pd
 
-from tfa_ext.environments.portfolio._cells import require
+from tfa_ext._system._tables.text import require
 
-MISSING = ("", "-", "--", "–", "—", ".", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "\\n")
 # Currencies, and the marks that can only group thousands.
 _DECORATION = r"""^=|["$€£¥₩₹'’\s]|^[A-Z]{3}(?=\s)|(?<=\s)[A-Z]{3}$"""
-
-
-def present(cells: pd.Series) -> pd.Series:
-    return cells[~cells.str.lower().isin(MISSING)]
 
 
 def is_number(cells: pd.Series) -> pd.Series:
@@ -30,14 +24,20 @@ def readings(cells: pd.Series, decimal: str | None) -> list[pd.Series]:
     return sorted(found, key=lambda numbers: -numbers.count())
 
 
-def read(cells: pd.Series, decimal: str | None) -> pd.Series:
+def evident_mark(cells: pd.Series) -> str | None:
+    """The decimal mark that more cells fit than the other."""
+    points, commas = (readings(cells, mark)[0].count() for mark in ".,")
+    return None if points == commas else "." if points > commas else ","
+
+
+def read(cells: pd.Series, decimal: str | None, any_scale: bool = False) -> pd.Series:
+    """With `any_scale`, it does not matter if a whole column is a thousand times too large."""
     numbers, *others = readings(cells, decimal)
     require(numbers.notna(), cells, "is no number, or has another decimal mark than the others.")
-    require((numbers > 0) & np.isfinite(numbers), cells, "is not a positive price.")
     if others and others[0].notna().all():
-        # Where all of a column's prices are a thousand times too large, its returns are right.
         ratios = (numbers / others[0]).round(6)
-        is_clear = (ratios == 1) | (ratios.groupby(level=1).transform("nunique") == 1)
+        is_even = ratios.groupby(level=1).transform("nunique") == 1
+        is_clear = (numbers == others[0]) | (is_even & any_scale)
         require(is_clear, cells, "may be a fraction or thousands. Set decimal to '.' or ','.")
     return numbers
 
