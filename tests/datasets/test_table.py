@@ -84,6 +84,7 @@ FORMS = {
     ),
     "times": with_times("9:30", "10:00", "1:00 PM"),
     "frame": frame(),
+    "frame of objects": frame().astype(object).astype({"run": "category", "done": "category"}),
     "indexed frame": frame().set_index(["run", "t"]).convert_dtypes(),
 }
 
@@ -136,11 +137,12 @@ def test_errors_name_the_place_and_the_cause(read, content, options, message):
         read(content, **options)
 
 
-def test_a_number_that_may_be_thousands_needs_the_decimal_mark(read):
-    log = "run;t;stock;order;profit;done\n1;0;1,012;0;1;1\n"
+@pytest.mark.parametrize(("number", "decimal"), [("1,012", "."), ("1.012", ",")])
+def test_a_number_that_may_be_thousands_needs_the_decimal_mark(read, number, decimal):
+    log = f"run;t;stock;order;profit;done\n1;0;{number};0;1;1\n"
     with pytest.raises(ValueError, match="line 2, column stock: .* Set decimal"):
         read(log, observation="stock")
-    (episode,) = read(log, observation="stock", decimal=".")
+    (episode,) = read(log, observation="stock", decimal=decimal)
     assert episode.observation[0] == 1012
 
 

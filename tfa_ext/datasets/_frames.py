@@ -30,7 +30,7 @@ def read(
     if any(name is not None and name not in source.columns for name in source.index.names):
         source = source.reset_index()
     frame = source.iloc[:, _places(list(map(str, source.columns)), names)].set_axis(names, axis=1)
-    return frame.set_axis(pd.RangeIndex(2, len(frame) + 2)).dropna(how="all"), decimal
+    return frame.set_axis(pd.RangeIndex(2, len(frame) + 2)).dropna(how="all"), decimal or "."
 
 
 def _places(header: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -75,7 +75,8 @@ def _from_text(
             names=range(len(header) + 1),
             index_col=False,
             dtype={at: str for at, name in places.items() if name in as_text},
-            decimal=decimal or ".",
+            # Beside semicolons, 1.200 may be a thousand. Without a mark, such cells stay text.
+            decimal=decimal or ("_" if separator == ";" else "."),
             keep_default_na=False,
             na_values=[""],
             skip_blank_lines=False,
@@ -108,10 +109,11 @@ def _from_text(
 def _header(lines: Sequence[str], names: Sequence[str]) -> tuple[int, str, list[str]]:
     """The first line that holds the most of `names`: its place, its separator and its cells."""
     wanted = set(map(_key, names))
+    separators = dict.fromkeys([text.separator(list(lines)), *text.SEPARATORS])
     readings = [
         (place, separator, _cells(line, separator))
         for place, line in enumerate(lines)
-        for separator in dict.fromkeys([text.separator(list(lines)), *text.SEPARATORS])
+        for separator in separators
     ]
     return max(readings, key=lambda reading: len(wanted & set(map(_key, reading[2]))))
 

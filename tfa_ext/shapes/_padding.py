@@ -75,6 +75,20 @@ def mark_padding(rows: Trajectory, lengths: tf.Tensor) -> Trajectory:
     return as_boundary_rows(rows, steps >= tf.expand_dims(first_blank, 1))
 
 
+def padded_to(rows: Trajectory, width: tf.Tensor) -> Trajectory:
+    """`[B, T]` rows, padded to a `width` of T or more."""
+    size, stored = tf.unstack(tf.shape(rows.step_type))
+    return mark_padding(repeating_last(rows, width), tf.fill([size], stored))
+
+
+def repeating_last(rows: _graph.Nest, width: tf.Tensor) -> _graph.Nest:
+    """`[B, T, ...]` values, with the last column repeated up to `width`."""
+    return tf.nest.map_structure(
+        lambda field: tf.gather(field, tf.minimum(tf.range(width), tf.shape(field)[1] - 1), axis=1),
+        rows,
+    )
+
+
 def as_boundary_rows(rows: Trajectory, blank: tf.Tensor) -> Trajectory:
     """`rows`, with those where `blank` is true turned into boundary rows."""
     return rows._replace(

@@ -22,11 +22,8 @@ def on_whole_batch(
         return compute(experience, weights)
     size, length = tf.shape(weights)[0], tf.shape(weights)[1]
     longest = tf.reduce_max(context.all_gather(length[None], axis=0))
-    steps = tf.minimum(tf.range(longest), length - 1)
-    experience, weights = tf.nest.map_structure(
-        lambda field: tf.gather(field, steps, axis=1), (experience, weights)
-    )
-    experience = _padding.mark_padding(experience, tf.fill([size], length))
+    experience = _padding.padded_to(experience, longest)
+    weights = _padding.repeating_last(weights, longest)
     batch = tf.nest.map_structure(lambda part: context.all_gather(part, 0), (experience, weights))
     result = context.merge_call(
         lambda strategy, copies: compute(*strategy.experimental_local_results(copies)[0]), (batch,)

@@ -41,27 +41,8 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
       strategy: The new goal is that achieved in a row after the window's first (`'future'`), in
         the episode's last stored row (`'final'`), or in any of its stored rows (`'episode'`).
       goals_per_real: The paper's k: a window is relabelled with probability `k / (k + 1)`.
-      **kwargs: The remaining arguments of this list, by keyword.
-      scope: A name scope for the variables.
-      device: Where the rows live.
-      table_fn: Must be the stock default: this buffer has its own storage.
-      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
-      dataset_window_shift: The distance between windows in the deterministic pass. Within
-        episodes the default is `num_steps - 1`, which covers each transition exactly once.
-      stateful_dataset: Has no effect but on the property of that name.
-      episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it, and
-        `'skip'` draws only windows that fit inside an episode.
-      stride: Windows start only at multiples of this, counted from an episode's first row.
-      sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
-        start. It is then valid at a sample's row 0.
-      frame_stacks: The fields that are stacks of frames, oldest first along their first axis, and
-        the frames in each, such as `{"observation": 4}`. Each frame is then stored once.
-      seed: Makes samples repeat.
-      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
-        faster and compile under XLA, but only one thread may use the buffer.
-      jit_compile: Has no effect: XLA cannot call `compute_reward`.
-      sample_shape: `(batch_size, num_steps)`, for the calls that are given none.
-      longest_sample: With `sample_shape` and `'pack'`, the rows to which a sample may grow.
+      **kwargs: Those of `SequenceReplayBuffer`. `episode_ends` must be `'pad'` or `'skip'`, and
+        `jit_compile` has no effect, since XLA cannot call `compute_reward`.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, a goal

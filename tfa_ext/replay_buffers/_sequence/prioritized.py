@@ -78,27 +78,8 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
       priority_exponent: 0 samples uniformly, 1 in proportion to the priority.
       importance_exponent: 1 corrects the sampling bias in full. To anneal it, pass a variable
         or a function that returns a tensor.
-      **kwargs: The remaining arguments of this list, by keyword.
-      scope: A name scope for the variables.
-      device: Where the rows live.
-      table_fn: Must be the stock default: this buffer has its own storage.
-      dataset_drop_remainder: Whether the deterministic pass drops a short last element.
-      dataset_window_shift: The distance between windows in the deterministic pass. Within
-        episodes the default is `num_steps - 1`, which covers each transition exactly once.
-      stateful_dataset: Has no effect but on the property of that name.
-      episode_ends: `'pad'` (the default) stops a window at its episode's end and pads it, and
-        `'pack'` goes on through the episodes that follow.
-      stride: Windows start only at multiples of this, counted from an episode's first row.
-      sparse_state: Keeps the state that `StateRecordingPolicy` records only where a window can
-        start. It is then valid at a sample's row 0.
-      frame_stacks: The fields that are stacks of frames, oldest first along their first axis, and
-        the frames in each, such as `{"observation": 4}`. Each frame is then stored once.
-      seed: Makes samples repeat.
-      thread_safe: `False` drops the lock and the staging of rows from Python. Graphs get
-        faster and compile under XLA, but only one thread may use the buffer.
-      jit_compile: Has no effect: this buffer draws without XLA.
-      sample_shape: `(batch_size, num_steps)`, for the calls that are given none.
-      longest_sample: With `sample_shape` and `'pack'`, the rows to which a sample may grow.
+      **kwargs: Those of `SequenceReplayBuffer`. `episode_ends` must be `'pad'` or `'pack'`, and
+        `jit_compile` has no effect.
 
     Raises:
       ValueError: If a size is no positive whole number, free memory cannot hold the rows, the

@@ -46,14 +46,12 @@ class Adapter(_batching.AnyOuterDims):
         """Stock never learns from the last row, so whole episodes get their boundary row."""
         if self.train_sequence_length is not None or self._learns_from_last_row:
             return experience, weights
-        size, width = tf.unstack(tf.shape(experience.step_type))
         more = tf.cast(tf.reduce_any(_padding.ends_whole_episode(experience)), tf.int32)
         # XLA needs a shape that does not depend on the rows.
-        steps = tf.minimum(tf.range(width + (1 if _xla.is_compiling() else more)), width - 1)
-        wider = tf.nest.map_structure(lambda field: tf.gather(field, steps, axis=1), experience)
+        width = tf.shape(experience.step_type)[1] + (1 if _xla.is_compiling() else more)
         if weights is not None and weights.shape.rank == 2:
-            weights = tf.gather(weights, steps, axis=1)
-        return _padding.mark_padding(wider, tf.fill([size], width)), weights
+            weights = _padding.repeating_last(weights, width)
+        return _padding.padded_to(experience, width), weights
 
     def _batch_in_hand(self) -> Trajectory | None:
         """The `[B, T]` experience of the running `train` or `loss`. `None` outside them."""

@@ -84,7 +84,5 @@ class Mixture:
 
 def _as_wide_as(episodes: Nest, others: Nest) -> Nest:
     """`[B, T]` episodes, padded further if the others are longer."""
-    count, width = tf.unstack(tf.shape(episodes.step_type))
-    steps = tf.minimum(tf.range(tf.maximum(width, tf.shape(others.step_type)[1])), width - 1)
-    wider = tf.nest.map_structure(lambda field: tf.gather(field, steps, axis=1), episodes)
-    return _padding.mark_padding(wider, tf.fill([count], width))
+    widths = (tf.shape(rows.step_type)[1] for rows in (episodes, others))
+    return _padding.padded_to(episodes, tf.maximum(*widths))
