@@ -54,7 +54,7 @@ def test_a_task_without_ends_reports_its_reward_and_is_evaluated_briefly():
     rewards = []
     endless = functools.partial(Counter, length=0)
     with Run("dqn", endless, xla=False, gamma=0.5, epsilon_steps=100, **DQN) as run:
-        with pytest.warns(UserWarning, match="eval_max_steps=1000,"):
+        with pytest.warns(UserWarning, match=r"eval_max_steps=1000\b"):
             run.learn(800, Rewards())
         assert run.evaluations[-1].return_mean == 1000
     assert rewards[0] < 0.8 < rewards[-1] <= 1
