@@ -55,7 +55,8 @@ def test_a_baseline_is_a_line_and_a_row_and_cut_scores_are_marked(tmp_path):
     (write_run(tmp_path, [1]) / "baseline.json").write_text('{"format_version": 1}')
     text = reports.write_report(tmp_path, tmp_path / "out")
     assert text.count(r"| Maze | a\|b:\$Rule | 2 | 7 (95% interval -5.7062 to 19.706) |") == 1
-    assert "| 2 | 10 (episodes cut at 1,000) |" in text and "baseline.json is damaged" in text
+    assert "| 5.00 ± 0.00 (episodes cut at 1,000 steps) |" in text
+    assert "baseline.json is damaged" in text
     pixels = np.array(Image.open(tmp_path / "out/curves_steps.png").convert("RGB"))
     assert (pixels == 0x55).all(axis=2).sum(axis=1).max() > 300
 

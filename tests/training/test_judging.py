@@ -149,6 +149,7 @@ def test_random_draws_legal_actions_evenly_and_follows_the_seed():
     assert set(returns) == {5, 6} and 70 < returns.count(5) < 130
     assert training.evaluate("random", Choosy, episodes=200).returns == returns
     assert training.evaluate("random", Choosy, episodes=200, seed=1).returns != returns
+    assert 4 in training.evaluate("random", Choosy, episodes=30, action_mask="none").returns
 
 
 @pytest.mark.filterwarnings("ignore:.*had not ended")

@@ -35,9 +35,9 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
         steps = sorted({run.rows[-1].step for run in group.scored})
         length = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if steps[1:] else "")
         length += "" if group.scored[0].finished else " (unfinished)"
+        scores = [_spread(_statistics.finals(group)), _spread(_statistics.bests(group))]
         if cuts := sorted({run.rows[-1].cut_at for run in group.scored} - {0}):
-            length += f" (episodes cut at {' or '.join(f'{cut:,}' for cut in cuts)})"
-        scores = _spread(_statistics.finals(group)), _spread(_statistics.bests(group))
+            scores[0] += f" (episodes cut at {' or '.join(f'{cut:,}' for cut in cuts)} steps)"
         interval = _interval(_statistics.finals(group))
         kept = np.mean([kept_share(run.rows) for run in group.scored])
         names = _escaped(group.env), _escaped(group.label)

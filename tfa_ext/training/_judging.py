@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from tfa_ext._system import _imports
+from tfa_ext._system._setting import settings_of
 from tfa_ext.environments import _registry
 from tfa_ext.policies._scores import drawing
 from tfa_ext.training import _config
@@ -38,6 +39,7 @@ def evaluate(
     policy: str = "final",
     deterministic: bool = True,
     eval_max_steps: int | None = None,
+    action_mask: str | None = None,
     trust: bool = False,
 ) -> Evaluation:
     """Scores a controller, on the task's held-out period if it has one.
@@ -54,6 +56,7 @@ def evaluate(
       deterministic: Whether a run takes its most likely action. Otherwise it draws from the
         distribution that its actor has learned, if it has one.
       eval_max_steps: Cuts an episode. By default, the run's own setting.
+      action_mask: Where the legal actions are, as in a run's setting. By default, the run's own.
       trust: Whether to run any code that a folder names, and any op that its export holds.
 
     Returns:
@@ -64,7 +67,9 @@ def evaluate(
       ValueError: If the environment is not known, the controller does not fit it, or a folder is
         not trusted.
     """
-    choices = Choices(env, env_options or {}, policy, deterministic, eval_max_steps, trust)
+    choices = Choices(
+        env, env_options or {}, policy, deterministic, eval_max_steps, trust, action_mask
+    )
     with playbacks([controller], choices) as (playback,):
         return playback.evaluate(episodes, seed)
 
@@ -80,6 +85,7 @@ def compare(
     policy: str = "final",
     deterministic: bool = True,
     eval_max_steps: int | None = None,
+    action_mask: str | None = None,
     trust: bool = False,
 ) -> Comparison:
     """Plays two controllers on the same episodes, and says whether the first is the better one.
@@ -94,6 +100,7 @@ def compare(
       policy: As for `evaluate`, and for `controller` alone.
       deterministic: Likewise.
       eval_max_steps: As for `evaluate`.
+      action_mask: As for `evaluate`.
       trust: As for `evaluate`, and for both.
 
     Returns:
@@ -102,7 +109,9 @@ def compare(
     Raises:
       FileNotFoundError, ValueError: As for `evaluate`.
     """
-    choices = Choices(env, env_options or {}, policy, deterministic, eval_max_steps, trust)
+    choices = Choices(
+        env, env_options or {}, policy, deterministic, eval_max_steps, trust, action_mask
+    )
     with playbacks([controller, against], choices) as (first, second):
         names = first.controller.name, second.controller.name
         return scores.paired(names, first.evaluate(episodes, seed), second.evaluate(episodes, seed))
@@ -112,7 +121,6 @@ class Choices(NamedTuple):
     """The arguments of `evaluate`, and those that only the command has.
 
     Attributes:
-      action_mask: Replaces the run's setting of that name.
       teaches: Whether the episodes may become demonstrations, and so must show no held-out data.
       needs_agent: Whether a run must be built again, though its export is current.
     """
@@ -133,6 +141,8 @@ def playbacks(controllers: list[Named], choices: Choices) -> Iterator[list[Playb
     """All on one task. Only the first takes the choices that are about a policy."""
     if choices.policy not in files.EXPORTS:
         raise ValueError(f"policy must be 'final' or 'best', not {choices.policy!r}.")
+    if choices.action_mask is not None:
+        settings_of(Preset)["action_mask"].checked(choices.action_mask)
     settings, unconfirmed = _task_of(controllers, choices)
     with contextlib.ExitStack() as stack:
         stack.enter_context(unconfirmed.guard())
