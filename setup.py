@@ -14,7 +14,6 @@ EXTRAS = {
     "minari": ["minari[hdf5]>=0.5.3", "gymnasium>=1.0"],
     "robotics": ["gymnasium-robotics>=1.4", "mujoco<3.12"],
     "reverb": ["dm-reverb==0.14.0", "tensorflow~=2.15.0"],
-    "portfolio": ["beautifulsoup4>=4.11"],
     # From 26 on it fails to import beside NumPy 1, and does not tell the installer so.
     "parquet": ["pyarrow>=14,<26"],
     "gpu": ["tensorflow[and-cuda]>=2.15.1; sys_platform == 'linux'"],
@@ -28,7 +27,6 @@ EXTRAS["test"] = [
     *EXTRAS["onnx"],
     *EXTRAS["optuna"],
     *EXTRAS["parquet"],
-    *EXTRAS["portfolio"],
     *EXTRAS["reports"],
     "ai-edge-litert>=2.0; sys_platform != 'darwin' or platform_machine != 'x86_64'",
     "hypothesis>=6.100",
@@ -38,7 +36,7 @@ EXTRAS["test"] = [
 
 setup(
     name="tfa-ext",
-    version="0.2.0",
+    version="0.3.0",
     description="Episodic and sequence replay, recurrent agents and training tools for TF-Agents",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -11,9 +11,9 @@ from tf_agents.metrics.tf_metrics import AverageReturnMetric
 from tf_agents.utils import common
 
 ENV = flags.DEFINE_string("env", "Pendulum-V", "An environment with float or discrete actions.")
-STEPS = flags.DEFINE_integer("steps", 50_000, "Steps, with an update after every 16.")
+STEPS = flags.DEFINE_integer("steps", 50_000, "Steps, with an update after every 32.")
 SEED = flags.DEFINE_integer("seed", 0, "Seeds the environments and the agent.")
-ENVS, STEPS_AN_UPDATE = 8, 16
+ENVS, STEPS_AN_UPDATE = 8, 32
 
 
 def main(_: list[str]) -> None:

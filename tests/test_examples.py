@@ -33,7 +33,7 @@ SHORT = {
     "lambda_dqn": "--steps=8",
     "prioritized_dqn": "--steps=5",
     "recurrent_dqn": "--steps=64 --env=MemoryChain-5",
-    "recurrent_sac": "--steps=32 --env=tests.toy_envs:Aim",
+    "recurrent_sac": "--steps=64 --env=tests.toy_envs:Aim",
 }
 TESTED_ELSEWHERE = ("demonstrations", "optuna_search", "play_janggi", "portfolio")
 QUICK = ("dqn_one_import", "episodic_recurrent_dqn")

@@ -154,3 +154,37 @@ def stacked(padding="reset", flips=False):
     if flips:
         env = gymnasium.wrappers.TransformObservation(env, np.flip, env.observation_space)
     return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.ClipReward(env, 0, 1), 4)
+
+
+class Backwards(gym.Env):
+    """Shows eight bits, and then pays for repeating them in reverse."""
+
+    action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown, self.step_count = [*self.np_random.integers(2, size=8), *[2] * 9], 0
+        return self.shown[0]
+
+    def step(self, action):
+        now = self.step_count
+        self.step_count += 1
+        reward = (1 if action == self.shown[15 - now] else -1) / 8 * (now >= 8)
+        return self.shown[now + 1], reward, now == 15, {}
+
+
+class Majority(gym.Env):
+    """Shows 31 bits, and pays after each odd one for naming the commoner so far."""
+
+    action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits = [self.np_random.integers(2)]
+        return self.bits[0]
+
+    def step(self, action):
+        count = len(self.bits)
+        reward = (1 if action == (2 * sum(self.bits) > count) else -1) / 16 * (count % 2)
+        self.bits.append(self.np_random.integers(2))
+        return self.bits[-1], reward, count == 31, {}

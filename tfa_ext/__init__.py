@@ -7,7 +7,7 @@ import lazy_loader
 
 from tfa_ext._system import _threads, _versions
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _SUBMODULES = (
     "agents",

@@ -65,7 +65,17 @@ EVERY = pytest.mark.parametrize("name", [*BUILT_IN, *OTHERS])
 @functools.cache
 def network_of(name):
     sizes = {"lru": (7, 8), "step_only": (7, 8), "delta": 32}.get(name, 8)
-    network = RecurrentQNetwork(VECTOR, DISCRETE, None, (4,), sizes, OTHERS.get(name, name), ())
+    network = RecurrentQNetwork(
+        VECTOR,
+        DISCRETE,
+        None,
+        (4,),
+        sizes,
+        OTHERS.get(name, name),
+        (),
+        changes=False,
+        shortcut=False,
+    )
     network.create_variables()
     for variable in network.trainable_variables:
         if not variable.numpy().any():

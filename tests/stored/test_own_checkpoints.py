@@ -1,4 +1,4 @@
-"""Users' own `tf.train.Checkpoint`s of 0.1's agents and networks, as built with no arguments."""
+"""Users' own checkpoints of earlier releases' agents and networks, as built with no arguments."""
 
 import functools
 import json
@@ -16,6 +16,8 @@ from tfa_ext import agents, networks
 
 FOLDER = Path(__file__).parent / "own_checkpoints"
 EXPECTED = json.loads((FOLDER / "behaviour.json").read_text())
+BANDED_FOLDER = FOLDER.with_name("own_checkpoints_bands")
+BANDED = json.loads((BANDED_FOLDER / "behaviour.json").read_text())
 SEEN = {"card": BoundedTensorSpec((), tf.int64, 0, 4), "level": tf.TensorSpec([2])}
 ACTION = BoundedTensorSpec((), tf.int64, 0, 2)
 UNCHANGED = ("ReinforceAgent", "A2cAgent", "PpoAgent", "NpgAgent", "TrpoAgent")
@@ -32,11 +34,9 @@ def with_no_arguments(name):
 @functools.cache
 def changelog_recipes():
     text = (FOLDER.parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
-    (block,) = [
-        b for b in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S) if "def old_" in b
-    ]
     recipes = {}
-    exec(block, recipes)
+    for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
+        exec(block, recipes)
     return recipes
 
 
@@ -63,10 +63,25 @@ def test_it_opens_with_the_changelogs_arguments(name):
     status.expect_partial().assert_existing_objects_matched()
 
 
-def assert_refused(thing, name):
+@pytest.mark.default_cell
+@pytest.mark.parametrize("name", BANDED)
+def test_one_of_0_2_opens_with_the_changelogs_arguments_and_only_so(name):
+    thing = with_no_arguments(name)
+    if name.startswith("Recurrent"):
+        assert_refused(thing, name, BANDED_FOLDER)
+        recipe, seen = "network_of_0_2", SEEN
+        if name.endswith("Agent"):
+            recipe, seen = "agent_of_0_2", time_step_spec(SEEN)
+        thing = changelog_recipes()[recipe](type(thing), seen, ACTION)
+    status = tf.train.Checkpoint(saved=thing).read(str(BANDED_FOLDER / name))
+    probes.assert_alike(behaviour(thing), BANDED[name])
+    status.expect_partial().assert_existing_objects_matched()
+
+
+def assert_refused(thing, name, folder=FOLDER):
     before = [variable.numpy() for variable in thing.variables]
     with pytest.raises(ValueError, match="Nothing was restored.*CHANGELOG"):
-        tf.train.Checkpoint(saved=thing).read(str(FOLDER / name))
+        tf.train.Checkpoint(saved=thing).read(str(folder / name))
     np.testing.assert_equal([variable.numpy() for variable in thing.variables], before)
 
 

@@ -182,8 +182,8 @@ def test_actions_that_an_agent_cannot_choose_are_refused(agent, space, message):
         Run(agent, lambda: task(spaces.Discrete(2), space), verbose=False)
 
 
-@pytest.mark.parametrize(("shape", "compiles"), [((10, 10, 2), False), ((200,), True)])
-def test_a_cpu_compiles_no_convolution(shape, compiles):
+@pytest.mark.parametrize("shape", [(10, 10, 2), (200,)])
+def test_images_compile_as_vectors_do(shape):
     class Screen(gymnasium.Env):
         observation_space, action_space = spaces.Box(0, 1, shape), spaces.Discrete(2)
 
@@ -191,5 +191,4 @@ def test_a_cpu_compiles_no_convolution(shape, compiles):
             return np.zeros(shape, np.float32), {}
 
     with Run("lambda_dqn", Screen, verbose=False, buffer_size=1000) as run:
-        wanted = compiles or bool(tf.config.list_logical_devices("GPU"))
-        assert run._live.components.parts.loop_options.jit_compile == wanted
+        assert run._live.components.parts.loop_options.jit_compile

@@ -3,7 +3,6 @@
 They stand here, below TensorFlow, so that `--help` can show them at once. Schedules count updates.
 """
 
-from collections.abc import Sequence
 from typing import Literal
 
 
@@ -30,20 +29,22 @@ class Replay:
 
 
 class Recurrent:
-    """`RecurrentDqnAgent`'s, and what `RecurrentSacAgent` does not change."""
+    """Of both recurrent agents, beside what `_configs` holds."""
 
-    gamma = 0.99
-    shorter_gammas: tuple[float, ...] = (0.0, 0.9)
-    lambda_ = 0.8
-    learning_rate = 2e-3
+    updates_per_step = 1 / 32
     half_life = 3125
-    target_tau = 0.05
+    layer_norm = True
     # An update takes one sequence of packed episodes.
     batch_size = 1
     rows = 512
     fewest_rows = 128
     # It grows to hold an episode of 4,096 steps, with room for a few more.
     most_rows = 4224
+
+    @staticmethod
+    def capacity(num_envs: int, longest_rows: int) -> int:
+        """More environments must not shorten the sequences."""
+        return max(Replay.capacity, 2 * longest_rows * num_envs)
 
     @classmethod
     def packed_rows(cls, batch_size: int, rows_of_an_environment: int) -> int:
@@ -57,48 +58,25 @@ class Recurrent:
         is_usual = (batch_size, rows) == (cls.batch_size, cls.rows)
         return max(min(cls.most_rows, rows_of_an_environment // 2), rows) if is_usual else rows
 
-    @staticmethod
-    def normalizes_values(reward_scale: float) -> bool:
-        """Normalising would undo a scale."""
-        return reward_scale == 1
-
-    @classmethod
-    def gammas_below(cls, gamma: float, normalize_values: bool) -> Sequence[float]:
-        """Without sizes of their own, bands would not count alike in the loss."""
-        return tuple(low for low in cls.shorter_gammas if low < gamma and normalize_values)
-
 
 class RecurrentDqn(Recurrent):
     epsilon = 0.3
     epsilon_spread = 3.0
     epsilon_updates = 280
-    value_rescaling = False
-
-    @staticmethod
-    def duels(heads: int | None, actions: int) -> bool:
-        """Among many actions, bands let the untried ones win by their noise and raise the targets.
-
-        Past ten, an action's output in the last band learns more from its own few steps than from
-        all others. With fewer, a plain head learns sooner.
-        """
-        return heads is not None and actions > 10
-
-    @classmethod
-    def advantage_penalty(cls, heads: int | None, actions: int) -> float:
-        return 1.0 if cls.duels(heads, actions) else 0.0
+    learning_rate = 2e-3
+    head_batch = 128
+    memory_gain = 0.3
 
 
 class RecurrentSac(Recurrent):
-    gamma = 0.97
-    shorter_gammas = (0.0, 0.8)
-    lambda_ = 0.6
-    learning_rate = 3e-3
-    half_life = 1560
-    target_tau = 0.1
+    hidden_sizes = (128, 128)
+    learning_rate = 1e-3
+    head_batch = 256
+    memory_gain = exact_gain = 0.08
+    # The heads' updates read what the memory gave a while ago, so it must change slowly.
+    memory_rate_share = 0.1
     initial_alpha = 0.1
-    minimum_alpha = 0.1
     entropy_share = 0.7
-    entropy_in_targets = False
 
 
 class LambdaDqn:

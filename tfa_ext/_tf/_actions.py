@@ -121,6 +121,14 @@ def highest(values: tf.Tensor, mask: tf.Tensor | None, sizes: Sequence[int] = ()
     return tf.where(tf.equal(value, values.dtype.min), 0.0, value)
 
 
+def mean(values: tf.Tensor, mask: tf.Tensor | None, sizes: Sequence[int]) -> tf.Tensor:
+    """The mean value of the actions that `mask` allows, or of all where it allows none."""
+    flags = tf.ones([sum(sizes)]) if mask is None else tf.cast(tf.cast(mask, tf.bool), tf.float32)
+    weights = by_part(flags + 1e-12, sizes, 0.0)
+    weights /= len(sizes) * tf.reduce_sum(weights, -1, keepdims=True)
+    return tf.reduce_sum(weights * by_part(values, sizes, 0.0), [-2, -1])
+
+
 def _single(action_spec: Nest) -> tensor_spec.BoundedTensorSpec:
     spec = tensor_spec.from_spec(action_spec)
     if not isinstance(spec, tensor_spec.BoundedTensorSpec):

@@ -8,7 +8,7 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 
 _GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 # A child that holds nothing. Checkpoints from before the defaults changed lack it.
-_MARK = "_has_preset_defaults"
+_MARK = "_has_defaults_of_0_3"
 
 Path = tuple[str, ...]
 
@@ -141,6 +141,6 @@ def _check(stored: StoredGraph, root: Any, owner: Any, node: int) -> None:
             raise ValueError(
                 f"Nothing was restored: {label(path)} is {here} here, and "
                 f"{'absent' if there is None else there} in the checkpoint. That was written by "
-                "tfa_ext 0.1, whose defaults were others. CHANGELOG.md gives the arguments that "
+                "an earlier tfa_ext, with other defaults. CHANGELOG.md gives the arguments that "
                 "open it."
             )

@@ -4,7 +4,7 @@ from tfa_ext.networks._actor import RecurrentActorNetwork
 from tfa_ext.networks._cells import AttentionCell, LinearCell, MemoryCell, twice_differentiable
 from tfa_ext.networks._critic import RecurrentCriticNetwork
 from tfa_ext.networks._encoder import Encoder
-from tfa_ext.networks._fields import FieldEncoder, SymbolEncoder
+from tfa_ext.networks._fields import FieldEncoder
 from tfa_ext.networks._q import RecurrentQNetwork
 
 __all__ = [
@@ -16,6 +16,5 @@ __all__ = [
     "RecurrentActorNetwork",
     "RecurrentCriticNetwork",
     "RecurrentQNetwork",
-    "SymbolEncoder",
     "twice_differentiable",
 ]

@@ -11,7 +11,7 @@ from tf_agents.distributions import utils as distribution_utils
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _actions
+from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
@@ -46,6 +46,14 @@ class RecurrentActorNetwork(MemoryNetwork):
       action_record: Whether each discrete action has a record of what followed it, which its output
         reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
         actions and no head from the encoder.
+      layer_norm: Whether the dense layers after the memory normalise their sums.
+      changes: Whether the change of each float since the step before is an input too. It needs
+        memory and the default encoder.
+      shortcut: Whether the head, and the cells that count and look up, read the encoder's own
+        features however many there are. It needs memory.
+      memory_gain: Multiplies the memory's output, or of `'combined'` its hybrid part's. Below 1,
+        the head learns from the observation first, and is slower to learn episodes by heart.
+      exact_gain: The same for the other parts of `'combined'`.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -65,6 +73,11 @@ class RecurrentActorNetwork(MemoryNetwork):
         name: str = "RecurrentActorNetwork",
         encoder: LayerSource | None = None,
         action_record: bool = True,
+        layer_norm: bool = False,
+        changes: bool = True,
+        shortcut: bool = True,
+        memory_gain: float = 1.0,
+        exact_gain: float = 1.0,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -73,6 +86,9 @@ class RecurrentActorNetwork(MemoryNetwork):
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
             recorded_actions=action_spec if action_record else None,
+            changes=changes,
+            shortcut=shortcut,
+            gains=(memory_gain, exact_gain),
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
@@ -82,8 +98,9 @@ class RecurrentActorNetwork(MemoryNetwork):
         small = tf.keras.initializers.VarianceScaling(0.01)
         last = tf.keras.layers.Dense(self._width, kernel_initializer=small)
         self._head = memory.encoders_head(spec, output_fc_layer_params) or _heads.with_record(
-            [*_dense.dense_layers(output_fc_layer_params), last], memory
+            [*_heads.hidden_layers(output_fc_layer_params, layer_norm), last], memory
         )
+        self._head_layout = lambda: (output_fc_layer_params, layer_norm)
         self._guard_restores()
 
     def call(
@@ -108,19 +125,40 @@ class RecurrentActorNetwork(MemoryNetwork):
           ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
             gives a wrong shape.
         """
-        features, state = self._memory(observation, step_type, network_state)
-        outputs = _dense.apply(self._head, features)
-        spec = self._action_spec
-        outer = self._memory.outer_shape(observation)
+        features, state = self.features(observation, step_type, network_state, training)
+        return self.distribution(features), state
+
+    def distribution(self, features: tf.Tensor) -> Any:
+        """Runs the layers after the memory.
+
+        Args:
+          features: `[..., F]`, from `features`.
+
+        Returns:
+          A distribution over `[...]` actions.
+        """
+        outputs = _dense.apply(self._head, tf.reshape(features, [-1, features.shape[-1]]))
+        spec, outer = self._action_spec, _graph.dimensions(features)[:-1]
         shape = [*outer, *spec.shape]
         if spec.dtype.is_integer:
             logits = _actions.logits(outputs, spec, outer)
             each = tfp.distributions.Categorical(logits, dtype=spec.dtype)
             if spec.shape.num_elements() > 1:
-                return tfp.distributions.Independent(each, spec.shape.rank), state
-            return each, state
+                return tfp.distributions.Independent(each, spec.shape.rank)
+            return each
         mean, log_std = (
             tf.reshape(tf.cast(half, spec.dtype), shape) for half in tf.split(outputs, 2, axis=1)
         )
         normal = tfp.distributions.Normal(mean, tf.exp(tf.clip_by_value(log_std, *_LOG_STD_RANGE)))
-        return distribution_utils.scale_distribution_to_spec(normal, spec), state
+        return distribution_utils.scale_distribution_to_spec(normal, spec)
+
+    def _new_critic(self, heads: int | None) -> _heads.CriticHead:
+        """A critic on this network's features, with layers like its own and new variables."""
+        (sizes, layer_norm), spec = self._head_layout(), self._action_spec
+        width = self._width if spec.dtype.is_integer else 1
+        layers = _heads.value_layers(
+            self._memory, spec, sizes, width, heads or 1, False, layer_norm
+        )
+        critic = _heads.CriticHead(layers, spec, heads)
+        critic.score(tf.zeros([1, self._memory.width]), tf.zeros([1, *spec.shape], spec.dtype))
+        return critic

@@ -1,6 +1,5 @@
 """The recurrent critic."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +8,9 @@ import tensorflow as tf
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf import _actions
 from tfa_ext._tf._graph import Nest
-from tfa_ext.networks import _dense, _heads
+from tfa_ext.networks import _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 from tfa_ext.networks._parts import LayerSource
 
@@ -45,6 +44,15 @@ class RecurrentCriticNetwork(MemoryNetwork):
       action_record: Whether each discrete action has a record of what followed it, which its output
         reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
         actions and no head from the encoder.
+      layer_norm: Whether the dense layers after the memory normalise their sums. That bounds the
+        values of unseen states.
+      changes: Whether the change of each float since the step before is an input too. It needs
+        memory and the default encoder.
+      shortcut: Whether the head, and the cells that count and look up, read the encoder's own
+        features however many there are. It needs memory.
+      memory_gain: Multiplies the memory's output, or of `'combined'` its hybrid part's. Below 1,
+        the head learns from the observation first, and is slower to learn episodes by heart.
+      exact_gain: The same for the other parts of `'combined'`.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -65,6 +73,11 @@ class RecurrentCriticNetwork(MemoryNetwork):
         encoder: LayerSource | None = None,
         heads: int | None = None,
         action_record: bool = True,
+        layer_norm: bool = False,
+        changes: bool = True,
+        shortcut: bool = True,
+        memory_gain: float = 1.0,
+        exact_gain: float = 1.0,
     ) -> None:
         if action_spec is None:
             if not isinstance(input_tensor_spec, tuple | list) or len(input_tensor_spec) != 2:
@@ -77,14 +90,18 @@ class RecurrentCriticNetwork(MemoryNetwork):
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
             recorded_actions=action_spec if action_record else None,
+            changes=changes,
+            shortcut=shortcut,
+            gains=(memory_gain, exact_gain),
         )
         super().__init__((input_tensor_spec, action_spec), memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)
         self._memory = memory
         self.heads = heads
-        self._heads = () if heads is None else (heads,)
-        self._width = _actions.count(spec) if spec.dtype.is_integer else 1
-        self._head = _heads.value_layers(memory, spec, output_fc_layer_params, self._width, heads)
+        width = _actions.count(spec) if spec.dtype.is_integer else 1
+        self._head = _heads.value_layers(
+            memory, spec, output_fc_layer_params, width, heads, layer_norm=layer_norm
+        )
         self._guard_restores()
 
     def score(self, features: tf.Tensor, action: tf.Tensor | None = None) -> tf.Tensor:
@@ -97,23 +114,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
         Returns:
           The values `[...]`, or `[..., actions]` for `None`. Any `heads` axis follows `...`.
         """
-        rows, spec = tf.reshape(features, [-1, features.shape[-1]]), self._action_spec
-        inner = [*self._heads]
-        if not spec.dtype.is_integer:
-            centre, half_range = _actions.centre_and_half_range(spec)
-            centred = tf.cast((action - centre) * (1 / half_range), tf.float32)
-            centred = tf.reshape(centred, [-1, math.prod(spec.shape)])
-            values = _dense.apply(self._head, tf.concat([rows, centred], axis=1))
-        else:
-            values = _dense.apply(self._head, rows)
-            if action is None:
-                inner.append(self._width)
-            else:
-                chosen = tf.repeat(_actions.indices(action, spec, [-1]), math.prod(self._heads), 0)
-                values = tf.reshape(values, [-1, self._width])
-                values = _actions.select(values, chosen, _actions.sizes(spec))
-        outer = [_graph.dimension(features, axis) for axis in range(features.shape.rank - 1)]
-        return tf.reshape(values, [*outer, *inner])
+        return _heads.critic_values(self._head, self._action_spec, self.heads, features, action)
 
     def call(
         self,

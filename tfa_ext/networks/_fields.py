@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _plans
+from tfa_ext.networks._convolution import Conv2D
 from tfa_ext.networks._encoder import Encoder, shows_history
 
 # Few batches hold a given code, so its vector has to move further in each than other weights do.
@@ -71,9 +72,7 @@ class Field(tf.keras.layers.Layer):
                 # Those of Mnih et al. (2015), or one small one where they do not fit.
                 is_large = min(shape[self._axis : self._axis + 2]) >= 36
                 convolutions = [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large else [(16, 3, 1)]
-            self._convolutions = [
-                tf.keras.layers.Conv2D(*c, activation="relu") for c in convolutions
-            ]
+            self._convolutions = [Conv2D(*sizes, activation="relu") for sizes in convolutions]
         if self._values.startswith("embedded"):
             self._table = _Table(int(self._count), 32 if math.prod(shape) <= 8 else 8)
 
@@ -157,16 +156,3 @@ class FieldEncoder(Encoder):
             own = len(tf.nest.flatten(self.spec["observation"]))
             self._history_width = sum(part.shape[1] for part in parts[own:])
         return tf.concat(parts, axis=1)
-
-
-@gin.configurable(module="tfa_ext.networks")
-class SymbolEncoder(FieldEncoder):
-    """`FieldEncoder` with `scale_symbols=True` and `embed=False`.
-
-    Args:
-      spec: The nest of `TensorSpec`s of one observation.
-      name: The layer's name.
-    """
-
-    def __init__(self, spec: Nest, name: str | None = None) -> None:
-        super().__init__(spec, name, scale_symbols=True, embed=False)

@@ -1,6 +1,6 @@
 """Runs networks on observations that hold a mask of legal actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -59,17 +59,18 @@ class _Masked(network.Network):
             seen, step_type=step_type, network_state=network_state, training=training
         )
         if self._sizes:
-            output = tf.nest.map_structure(lambda part: self._restricted(part, mask), output)
+            output = tf.nest.map_structure(lambda part: restricted(part, mask, self._sizes), output)
         return output, state
 
-    def _restricted(self, distribution: Any, mask: tf.Tensor) -> Any:
-        if not distribution.dtype.is_integer:
-            return distribution
-        if isinstance(distribution, tfp.distributions.Independent):
-            return distribution.copy(distribution=self._restricted(distribution.distribution, mask))
-        logits = distribution.logits_parameter()
-        legal = _actions.by_part(tf.cast(mask, tf.bool), self._sizes, False)
-        # A final observation often allows nothing.
-        legal |= ~tf.reduce_any(legal, axis=-1, keepdims=True)
-        logits = tf.where(tf.reshape(legal, _graph.dimensions(logits)), logits, _actions.EXCLUDED)
-        return tfp.distributions.Categorical(logits, dtype=distribution.dtype)
+
+def restricted(distribution: Any, mask: tf.Tensor, sizes: Sequence[int]) -> Any:
+    if not distribution.dtype.is_integer:
+        return distribution
+    if isinstance(distribution, tfp.distributions.Independent):
+        return distribution.copy(distribution=restricted(distribution.distribution, mask, sizes))
+    logits = distribution.logits_parameter()
+    legal = _actions.by_part(tf.cast(mask, tf.bool), sizes, False)
+    # A final observation often allows nothing.
+    legal |= ~tf.reduce_any(legal, axis=-1, keepdims=True)
+    logits = tf.where(tf.reshape(legal, _graph.dimensions(logits)), logits, _actions.EXCLUDED)
+    return tfp.distributions.Categorical(logits, dtype=distribution.dtype)

@@ -13,7 +13,7 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._checkpoints import RestoredWhole
 from tfa_ext._tf._graph import Nest
-from tfa_ext.networks import _cells, _record
+from tfa_ext.networks import _cells, _changes, _record
 from tfa_ext.networks._cells._base import as_rows, for_each_row, normalised
 from tfa_ext.networks._cells._classic import ClassicCell, State
 from tfa_ext.networks._encoder import Encoder
@@ -22,6 +22,7 @@ from tfa_ext.networks._fields import FieldEncoder
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.shapes import _batching, _padding
 
+# Without a shortcut, the exact cells read the dense layers' output in place of more than these.
 _MOST_PLAIN_FEATURES = 128
 
 
@@ -68,7 +69,11 @@ class _Link(tf.keras.layers.Layer):
 
 
 class Memory(tf.keras.layers.Layer):
-    """Gives each row the top layer's output, joined with the row's own encoding."""
+    """Gives each row the top layer's output, joined with the row's own encoding.
+
+    Attributes:
+      width: The floats in a row of the output, once it has been called.
+    """
 
     def __init__(
         self,
@@ -79,6 +84,9 @@ class Memory(tf.keras.layers.Layer):
         cell: LayerSource,
         encoder: LayerSource | None,
         recorded_actions: Nest = None,
+        changes: bool = False,
+        shortcut: bool = False,
+        gains: tuple[float, float] = (1.0, 1.0),
     ) -> None:
         """`recorded_actions` is the spec of the actions that are to have a record, if they can."""
         super().__init__(autocast=False)
@@ -96,7 +104,8 @@ class Memory(tf.keras.layers.Layer):
 
         self.outer_shape = outer_shape
         self._encoder = Encoding(spec, encoder, input_fc_layer_params)
-        self._shows_encoding = False
+        self._shortcut = self._shows_encoding = shortcut and bool(sizes)
+        self._gain, self._exact_gain = gains
         self._projects = bool(input_fc_layer_params)
         self._cells = [_cells.make(cell, size) for size in sizes]
         # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
@@ -104,6 +113,9 @@ class Memory(tf.keras.layers.Layer):
         self._links = [] if are_classic else [_Link(cell.size) for cell in self._cells[1:]]
         actions = _record.previous_actions(spec, recorded_actions) if sizes else ()
         self.record = _record.ActionRecord(spec, actions) if actions else None
+        # A user's encoder may hide a field on purpose, so nothing goes around it.
+        has_floats = isinstance(self._encoder.encoder, FieldEncoder) and _changes.float_fields(spec)
+        self._changes = _changes.Changes(spec) if changes and sizes and has_floats else None
 
     def encoders_head(
         self,
@@ -126,7 +138,8 @@ class Memory(tf.keras.layers.Layer):
         return [_EncodersHead(head, count, dueling, lambda: self._encoding_width)]
 
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
-        specs = tf.nest.flatten([part.state_spec for part in (*self._cells, self.record) if part])
+        parts = *self._cells, self.record, self._changes
+        specs = tf.nest.flatten([part.state_spec for part in parts if part])
         return tuple(tf.TensorSpec(s.shape, s.dtype, f"state_{i}") for i, s in enumerate(specs))
 
     def recurrent_variables(self) -> list[tf.Variable]:
@@ -144,31 +157,43 @@ class Memory(tf.keras.layers.Layer):
             )
         encoding = self._encoder.encode(observation)
         self._encoding_width = encoding.shape[1]
-        encoded = self._encoder.project(encoding)
-        shown = [encoded, encoding] if self._shows_encoding and self._projects else [encoded]
         if not self._cells:
-            return tf.concat(shown, axis=1), ()
+            return self._joined(self._shown(encoding)), ()
         batch_size, length = outer if len(outer) == 2 else (outer[0], 1)
         if step_type is None or isinstance(step_type, tuple):
-            first = tf.zeros([length, batch_size], tf.bool)
+            first = tf.zeros([batch_size, length], tf.bool)
         else:
-            first = tf.equal(step_type, _padding.FIRST)
-            first = _swap_outer(tf.reshape(first, [batch_size, length]))
+            first = tf.reshape(tf.equal(step_type, _padding.FIRST), [batch_size, length])
         parts = tf.nest.flatten(() if state is None else state) or [
             tf.zeros([batch_size, *spec.shape], spec.dtype) for spec in self.state_spec()
         ]
+        latest = []
+        if self._changes:
+            changes, floats = self._changes(observation, first, parts.pop())
+            encoding, latest = tf.concat([changes, encoding], 1), [floats]
+        shown = self._shown(encoding)
         # Counts and keys are linear in the task's own features, and learned far sooner from them.
         plain = self._encoder.of_task(encoding)
-        plain = plain if 0 < plain.shape[1] <= _MOST_PLAIN_FEATURES else encoded
+        is_too_wide = plain.shape[1] > _MOST_PLAIN_FEATURES and not self._shortcut
+        plain = shown[0] if is_too_wide or not plain.shape[1] else plain
         inputs, fields = (
             _swap_outer(tf.reshape(rows, [batch_size, length, rows.shape[1]]))
-            for rows in (encoded, plain)
+            for rows in (shown[0], plain)
         )
-        outputs, state = self._remember(inputs, fields, first, parts)
+        outputs, state = self._remember(inputs, fields, _swap_outer(first), parts)
         if self.record:
-            rows, sums = self.record(observation, plain, _swap_outer(first), parts[-1])
+            rows, sums = self.record(observation, plain, first, parts[-1])
             shown, state = [*shown, rows], (*state, sums)
-        return tf.concat([as_rows(_swap_outer(outputs)), *shown], axis=1), state
+        return self._joined([as_rows(_swap_outer(outputs)), *shown]), (*state, *latest)
+
+    def _shown(self, encoding: tf.Tensor) -> list[tf.Tensor]:
+        """The dense layers' output, and then what they read if the head is to see that too."""
+        encoded = self._encoder.project(encoding)
+        return [encoded, encoding] if self._shows_encoding and self._projects else [encoded]
+
+    def _joined(self, parts: list[tf.Tensor]) -> tf.Tensor:
+        self.width = sum(part.shape[1] for part in parts)
+        return tf.concat(parts, axis=1)
 
     def _remember(
         self, inputs: tf.Tensor, fields: tf.Tensor, first: tf.Tensor, parts: Any
@@ -183,10 +208,12 @@ class Memory(tf.keras.layers.Layer):
                 outputs, state = cell(link(values, inputs), first, before)
                 values = link.add(values, outputs)
             elif isinstance(cell, _cells.Combined):
-                values, state = cell(values, first, before, fields)
+                values, state = cell(values, first, before, fields, (self._gain, self._exact_gain))
             else:
                 values, state = cell(values, first, before)
             after += tf.nest.flatten(state)
+        if self._gain != 1 and not isinstance(self._cells[0], _cells.Combined):
+            values *= self._gain
         return values, tuple(after)
 
 
@@ -213,6 +240,7 @@ class MemoryNetwork(RestoredWhole, network.Network):
 
     _GATE = "_head"
     _memory: Memory
+    _head: list[Any]
 
     @property
     def memory_variables(self) -> list[tf.Variable]:
@@ -247,6 +275,17 @@ class MemoryNetwork(RestoredWhole, network.Network):
         """
         rows, state = self._memory(observation, step_type, network_state, training=training)
         return tf.reshape(rows, [*self._memory.outer_shape(observation), rows.shape[1]]), state
+
+    def _feature_count(self) -> int:
+        """The floats in a row of `features`, once the variables exist."""
+        return self._memory.width
+
+    def _head_variables(self) -> list[tf.Variable]:
+        return [variable for layer in self._head for variable in layer.trainable_variables]
+
+    def _splits(self) -> bool:
+        """Whether `call` is `features` and then the head. A subclass's own may be anything."""
+        return str(type(self).call.__module__).startswith("tfa_ext.")
 
     def _before_comparing(self) -> None:
         self.create_variables()

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _actions
+from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
@@ -34,17 +34,24 @@ class RecurrentQNetwork(MemoryNetwork):
         `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       dueling: Whether values are a state value plus centred advantages. By default they are with
-        `heads` and over ten actions, where targets could otherwise run away on untried ones.
+        `heads`, where an untried action would otherwise win by its noise and raise the targets.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
         the observation's spec, or a Keras layer, which is copied with any weights that it has.
       heads: With a number, the values are `[..., heads, actions]` and start at 0. Our agents learn
-        one band of the value in each: one more than they have `shorter_gammas`.
+        the return under one discount in each: one more than they have `shorter_gammas`.
       layer_norm: Whether the dense layers after the memory normalise their sums. That bounds the
         values of unseen states, which steadies learning without a target network.
       action_record: Whether each discrete action has a record of what followed it, which its output
         reads. It needs memory, the observations of a `PreviousActionRewardWrapper`, at most 256
         actions and no head from the encoder.
+      changes: Whether the change of each float since the step before is an input too. It needs
+        memory and the default encoder.
+      shortcut: Whether the head, and the cells that count and look up, read the encoder's own
+        features however many there are. It needs memory.
+      memory_gain: Multiplies the memory's output, or of `'combined'` its hybrid part's. Below 1,
+        the head learns from the observation first, and is slower to learn episodes by heart.
+      exact_gain: The same for the other parts of `'combined'`.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -67,6 +74,10 @@ class RecurrentQNetwork(MemoryNetwork):
         heads: int | None = None,
         layer_norm: bool = False,
         action_record: bool = True,
+        changes: bool = True,
+        shortcut: bool = True,
+        memory_gain: float = 1.0,
+        exact_gain: float = 1.0,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -75,12 +86,13 @@ class RecurrentQNetwork(MemoryNetwork):
             cell=cell,
             encoder=chosen_encoder(encoder, conv_layer_params),
             recorded_actions=action_spec if action_record else None,
+            changes=changes,
+            shortcut=shortcut,
+            gains=(memory_gain, exact_gain),
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         self._num_actions = _actions.count(action_spec)
-        if dueling is None:
-            dueling = _defaults.RecurrentDqn.duels(heads, self._num_actions)
-        self._dueling = dueling
+        self._dueling = dueling = heads is not None if dueling is None else dueling
         self._memory = memory
         self.heads = heads
         self._heads = () if heads is None else (heads,)
@@ -94,6 +106,23 @@ class RecurrentQNetwork(MemoryNetwork):
             layer_norm,
         )
         self._guard_restores()
+
+    def score(self, features: tf.Tensor) -> tf.Tensor:
+        """Runs the layers after the memory.
+
+        Args:
+          features: `[..., F]`, from `features`.
+
+        Returns:
+          The values `[..., actions]`. Any `heads` axis follows `...`.
+        """
+        values = _dense.apply(self._head, tf.reshape(features, [-1, features.shape[-1]]))
+        if self._dueling:
+            values = tf.reshape(values, [-1, 1 + self._num_actions])
+            value, advantages = values[:, :1], values[:, 1:]
+            values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
+        outer = _graph.dimensions(features)[:-1]
+        return tf.reshape(values, [*outer, *self._heads, self._num_actions])
 
     def call(
         self,
@@ -117,13 +146,5 @@ class RecurrentQNetwork(MemoryNetwork):
           ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
             gives a wrong shape.
         """
-        features, state = self._memory(observation, step_type, network_state)
-        values = _dense.apply(self._head, features)
-        if self._heads:
-            values = tf.reshape(values, [-1, self._num_actions + self._dueling])
-        if self._dueling:
-            value, advantages = values[:, :1], values[:, 1:]
-            values = value + advantages - tf.reduce_mean(advantages, axis=1, keepdims=True)
-        return tf.reshape(
-            values, [*self._memory.outer_shape(observation), *self._heads, self._num_actions]
-        ), state
+        features, state = self.features(observation, step_type, network_state, training)
+        return self.score(features), state

@@ -33,11 +33,15 @@ class QPolicy(TFPolicy):
         emit_log_probability: bool,
         epsilon: Callable[[tf.Tensor], Any] | None = None,
         source: tf.Variable | tf.Module | None = None,
+        *,
+        state_spec: Nest = None,
+        info_spec: Nest = (),
     ) -> None:
         super().__init__(
             time_step_spec,
             action_spec,
-            q_network.state_spec,
+            q_network.state_spec if state_spec is None else state_spec,
+            info_spec,
             clip=False,
             emit_log_probability=emit_log_probability,
             observation_and_action_constraint_splitter=splitter,
@@ -52,23 +56,40 @@ class QPolicy(TFPolicy):
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
     ) -> PolicyStep:
+        values, mask, state = self._values(time_step, policy_state)
+        if not self._epsilon:
+            return self._step(values, values, mask, tf.constant(0.0), state)
+        batch_size = _graph.dimension(values, 0)
+        noise = _draws.uniform([batch_size, values.shape[-1] + 1], seed)
+        epsilon = self._rates(batch_size)
+        scores = tf.where((noise[:, 0] < epsilon)[:, None], noise[:, 1:], values)
+        return self._step(scores, values, mask, epsilon, state)
+
+    def _values(self, time_step: TimeStep, state: Nest, **options: Any) -> tuple[Any, Any, Nest]:
+        """The network's values, the mask, and the network's next state."""
         splitter = self.observation_and_action_constraint_splitter
         observation, mask = (
             splitter(time_step.observation) if splitter else (time_step.observation, None)
         )
         values, state = self._q_network(
-            observation, step_type=time_step.step_type, network_state=policy_state
+            observation, step_type=time_step.step_type, network_state=state, **options
         )
+        return values, mask, state
+
+    def _rates(self, batch_size: Any) -> tf.Tensor:
+        """A scalar, or one rate for each environment."""
+        assert self._epsilon
+        rates = tf.cast(self._epsilon(batch_size), tf.float32)
+        return (
+            tf.gather(rates, tf.range(batch_size) % tf.size(rates)) if rates.shape.rank else rates
+        )
+
+    def _step(
+        self, scores: Any, values: Any, mask: Any, epsilon: Any, state: Nest, info: Any = ()
+    ) -> PolicyStep:
+        """Takes the best of `scores`, which are `values` but with probability `epsilon`."""
         spec, sizes = self.action_spec, _actions.sizes(self.action_spec)
-        scores, epsilon = values, tf.constant(0.0)
-        if self._epsilon:
-            batch_size, width = _graph.dimension(values, 0), values.shape[-1]
-            noise = _draws.uniform([batch_size, width + 1], seed)
-            epsilon = tf.cast(self._epsilon(batch_size), tf.float32)
-            if epsilon.shape.rank:
-                epsilon = tf.gather(epsilon, tf.range(batch_size) % tf.size(epsilon))[:, None]
-            scores = tf.where(noise[:, :1] < epsilon, noise[:, 1:], values)
-        chosen, info = _actions.best(scores, mask, sizes), ()
+        chosen = _actions.best(scores, mask, sizes)
         if self.emit_log_probability:
             probability = _probability(chosen, values, mask, sizes, tf.reshape(epsilon, [-1]))
             info = policy_step.set_log_probability(info, tf.math.log(probability))

@@ -30,6 +30,13 @@ class RecordedInfo(NamedTuple):
         return policy_step.get_log_probability(self.info)
 
 
+class ExploringState(NamedTuple):
+    """The state of a policy that explores with a state of its `own`, which is never recorded."""
+
+    memory: Any
+    own: Any
+
+
 @gin.configurable(module="tfa_ext.policies")
 class StateRecordingPolicy(TFPolicy):
     """Acts as `policy` does, and emits its state as `policy_info.policy_state`.
@@ -46,7 +53,7 @@ class StateRecordingPolicy(TFPolicy):
     """
 
     def __init__(self, policy: TFPolicy, name: str | None = None) -> None:
-        state_spec = _graph.plain(policy.policy_state_spec, tuple)
+        state_spec = _memory(policy.policy_state_spec)
         super().__init__(
             policy.time_step_spec,
             policy.action_spec,
@@ -99,7 +106,11 @@ def _drawn_as_zeros(spec: tf.TensorSpec) -> tf.TensorSpec:
 
 
 def _record(step: PolicyStep, state: Nest) -> PolicyStep:
-    return step._replace(info=RecordedInfo(_graph.plain(state, tuple), step.info))
+    return step._replace(info=RecordedInfo(_memory(state), step.info))
+
+
+def _memory(state: Nest) -> Nest:
+    return _graph.plain(state.memory if isinstance(state, ExploringState) else state, tuple)
 
 
 def recorded_state(experience: Trajectory) -> Nest:

@@ -133,10 +133,7 @@ class RunComponents:
         adapter = TaskAdapter(batch, settings, config.recodes_actions)
         settings = settings._for_actions(adapter.env.action_spec())
         if isinstance(settings, Compiled):
-            on_cpu = not tf.config.list_logical_devices("GPU")
-            # On a CPU, XLA's convolutions cost more than the rest of compiling saves.
-            pays = settings.xla is None and not (adapter.convolves and on_cpu) and _xla.is_allowed()
-            settings = settings.with_xla(pays)
+            settings = settings.with_xla(settings.xla is None and _xla.is_allowed())
         if settings.encoder and not config.stored:
             self._check_encoder(adapter)
         self.config, self.settings = dataclasses.replace(config, settings=settings), settings

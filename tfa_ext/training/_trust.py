@@ -17,8 +17,8 @@ _OURS = {
         "environments.janggi._env": ("JanggiEnv",),
         "environments.portfolio": ("PortfolioEnv",),
         "environments.portfolio._env": ("PortfolioEnv",),
-        "networks": ("FieldEncoder", "SymbolEncoder", "AttentionCell"),
-        "networks._fields": ("FieldEncoder", "SymbolEncoder"),
+        "networks": ("FieldEncoder", "AttentionCell"),
+        "networks._fields": ("FieldEncoder",),
         "networks._cells._attention": ("AttentionCell",),
     }.items()
     for name in names

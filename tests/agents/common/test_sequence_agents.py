@@ -41,6 +41,8 @@ def build(name, optimizer=lambda: tf.keras.optimizers.legacy.SGD(0.1), critic=No
     specs = R.SPEC.observation, ACTIONS[name]
     if name == "dqn":
         network = networks.RecurrentQNetwork(*specs, **SMALL)
+        # The rows that the heads rehearse could not be put back after an update.
+        options.setdefault("head_updates", 0)
         return RecurrentDqnAgent(TIME_STEP, specs[1], network, optimizer(), **options)
     critic = critic or networks.RecurrentCriticNetwork(*specs, **SMALL)
     actor = networks.RecurrentActorNetwork(*specs, **SMALL)
@@ -195,7 +197,9 @@ def test_stock_driver_buffer_learner_and_saver(kind, env_name, tmp_path):
         PolicySaver(policy).save(str(tmp_path / name))
         saved, step = tf.saved_model.load(str(tmp_path / name)), env.current_time_step()
         theirs, ours = (each.action(step, each.get_initial_state(2)) for each in (saved, policy))
-        np.testing.assert_allclose(theirs.state[0], ours.state[0], atol=1e-6)
+        np.testing.assert_allclose(
+            *(tf.nest.flatten(s.state)[0] for s in (theirs, ours)), atol=1e-6
+        )
     np.testing.assert_allclose(theirs.action, ours.action, atol=1e-6)
 
 

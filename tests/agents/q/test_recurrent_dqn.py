@@ -27,6 +27,7 @@ def split(observation):
 def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
     rng = np.random.default_rng(0)
     size = {"lstm_size": (8,)} if kind is QRnnNetwork else {"cell": "lstm", "rnn_size": 8}
+    size |= {} if kind is QRnnNetwork else {"changes": False}
     online, target = (kind(R.SPEC.observation, ACTION, **size) for _ in range(2))
     agent = RecurrentDqnAgent(
         time_step_spec(MASKED),
@@ -76,6 +77,8 @@ def test_errors_and_priorities_match_a_naive_loop(kind, n, burn_in, rescaled):
             total, weight = total + weight * 2 * rows[end].reward, weight * 0.9 * rows[end].discount
             end += 1
         value = target_q[b, end, np.argmax(np.where(mask[b, end], q[b, end], -np.inf))]
+        if rows[end].step_type == R.LAST:
+            value = target_q[b, end][mask[b, end] > 0].mean()
         if rescaled:
             total = returns.rescale_value(total + weight * returns.inverse_rescale_value(value))
         else:
@@ -110,7 +113,12 @@ def test_the_target_sees_the_first_observation():
 
 def test_no_gradient_passes_through_the_burn_in():
     network = RecurrentQNetwork(
-        R.SPEC.observation, ACTION, input_fc_layer_params=(), cell="lstm", rnn_size=64
+        R.SPEC.observation,
+        ACTION,
+        input_fc_layer_params=(),
+        cell="lstm",
+        rnn_size=64,
+        changes=False,
     )
     agent = RecurrentDqnAgent(
         time_step_spec(R.SPEC.observation), ACTION, network, burn_in=2, **PLAIN
@@ -137,7 +145,7 @@ def test_each_environment_explores_at_its_own_rate_among_legal_actions(network_s
     )
     # Every value is negative, and the illegal action's is the highest.
     bias = agent._q_network.trainable_variables[-1]
-    bias.assign([0, -9, -20] * (bias.shape[0] // 3))
+    bias.assign([0, -9, -20] if network else [0, 0, -9, -20] * 4)
     step = restart({"board": tf.zeros([6000, 3]), "mask": tf.tile([[0, 1, 1]], [6000, 1])}, 6000)
     policy = agent.collect_policy
     actions = policy.action(step, policy.get_initial_state(6000)).action.numpy().reshape(2000, 3)

@@ -216,7 +216,7 @@ def test_an_update_under_the_users_xla_equals_the_plain_one(build):
         if not results:
             buffer = replay_buffers.SequenceReplayBuffer(agent.collect_data_spec, 4)
             now, state = env.reset(), agent.collect_policy.get_initial_state(4)
-            for _ in range(9):
+            for _ in range(8):
                 step = agent.collect_policy.action(now, state)
                 after, state = env.step(step.action), step.state
                 buffer.add_batch(trajectory.from_transition(now, step, after))

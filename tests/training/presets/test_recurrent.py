@@ -8,6 +8,7 @@ import gym
 import numpy as np
 import pytest
 
+from tests import rows as R
 from tfa_ext import environments
 from tfa_ext.training import Run, _config, presets
 
@@ -39,6 +40,10 @@ def test_sequences_follow_the_other_settings(given, expected):
 
 @pytest.mark.parametrize("agent", ["recurrent_dqn", "recurrent_sac"])
 def test_targets_follow_the_other_settings(agent):
+    def chosen(agent, **given):
+        settings = _config.choose(agent, "CartPole-P", given).settings
+        return settings._for_actions(R.SPEC.action)
+
     plain = chosen(agent)
     assert plain.shorter_gammas and plain.lambda_ and plain.normalize_values
     assert chosen(agent, gamma=0.5).shorter_gammas == (0,)
@@ -57,36 +62,43 @@ def test_a_subclass_keeps_its_own_sequences():
     assert (chosen(Short).sequence_length, chosen(Short).stride) == (40, 40)
 
 
-class ManyActions(gym.Env):
-    action_space, observation_space = gym.spaces.Discrete(11), gym.spaces.Discrete(2)
+@pytest.mark.parametrize(
+    ("env", "expected"), [("CartPole-P", [[0, 0.8], 0.1]), ("Pendulum-P", [[], 0])]
+)
+def test_a_folder_stores_what_the_kind_of_action_decided(env, expected, tmp_path):
+    with Run("recurrent_sac", env, tmp_path, rnn_sizes=(), verbose=False) as run:
+        run.save()
+    stored = json.loads((tmp_path / "config.json").read_text())["settings"]
+    assert [stored["shorter_gammas"], stored["minimum_alpha"]] == expected
+
+
+def test_more_environments_do_not_shorten_the_sequences():
+    many = chosen(num_envs=256)
+    assert (many.sequence_length, many.longest_sequence) == (511, chosen().longest_sequence)
+
+
+class Lottery(gym.Env):
+    """A coin pays 1 for sure, and a ticket 2,000 once in 500 times."""
+
+    action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
         return 0
 
     def step(self, action):
-        return 1, float(action), True, {}
+        self.steps += 1
+        return 1, 2000.0 * (self.np_random.random() < 0.002) if action else 1.0, self.steps > 9, {}
 
 
-@pytest.mark.parametrize(
-    ("env", "given", "expected"),
-    [
-        (ManyActions, {}, (True, 1)),
-        (ManyActions, {"dueling": False, "advantage_penalty": 0}, (False, 0)),
-        (ManyActions, {"shorter_gammas": ()}, (False, 0)),
-        ("CartPole-P", {}, (False, 0)),
-    ],
-)
-def test_a_folder_stores_what_the_number_of_actions_decided(env, given, expected, tmp_path):
-    for _ in ("new", "resumed"):
-        with Run("recurrent_dqn", env, tmp_path, rnn_sizes=(), verbose=False, **given) as run:
-            run.save()
-            assert (run.agent._q_network._dueling, run.agent._advantage_penalty) == expected
-        stored = json.loads((tmp_path / "config.json").read_text())["settings"]
-        assert (stored["dueling"], stored["advantage_penalty"]) == expected
+def test_a_rare_prize_is_taken():
+    with Run("recurrent_dqn", Lottery, seed=100, rnn_sizes=(), verbose=False) as run:
+        assert run.learn(40_000).predict(0)[0] == 1
 
 
 class Glitching(gym.Env):
-    """A memory chain with tiny observations, and once a huge one and a huge reward."""
+    """A memory chain with tiny observations, and once a huge one."""
 
     def __init__(self):
         self.env = environments.load("MemoryChain-50").members[0]
@@ -99,7 +111,7 @@ class Glitching(gym.Env):
     def step(self, action):
         seen, reward, *rest = self.env.step(action)
         glitch = 1e6 * (next(STEPS) == 3000)
-        return seen * 1e-6 + glitch, reward + glitch, *rest
+        return seen * 1e-6 + glitch, reward, *rest
 
 
 @pytest.mark.default_cell
@@ -107,3 +119,16 @@ def test_the_defaults_hold_a_tiny_cue_for_fifty_steps_despite_a_glitch():
     options = {"previous_action_reward": False, "seed": 100, "verbose": False}
     with Run("recurrent_dqn", Glitching, **options) as run:
         assert run.learn(15_000).evaluate(30).mean == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "env", "steps", "options"),
+    [
+        ("delta", "LookUp-8", 20_000, {}),
+        ("clock", "tests.toy_envs:Backwards", 12_000, {"previous_action_reward": False}),
+        ("tally", "tests.toy_envs:Majority", 12_000, {"previous_action_reward": False}),
+    ],
+)
+def test_each_part_of_the_default_cell_learns_its_kind_of_task(cell, env, steps, options):
+    with Run("recurrent_dqn", env, cell=cell, seed=100, verbose=False, **options) as run:
+        assert run.learn(steps).evaluate(50).mean > 0.9

@@ -21,6 +21,7 @@ from tfa_ext.networks import FieldEncoder
 from tfa_ext.networks._encoder import needs_raw_observations
 from tfa_ext.networks._masked import Splitter
 from tfa_ext.policies import StateRecordingPolicy
+from tfa_ext.policies._holding import trial_of
 from tfa_ext.policies._state_recording import recorded_state
 from tfa_ext.shapes import _batching
 
@@ -48,9 +49,13 @@ def normalizer(
     )
 
 
+def has_own_loss(agent: TFAgent) -> bool:
+    return not str(type(agent)._loss.__module__).startswith("tfa_ext.")
+
+
 def check_own_loss(agent: TFAgent, advice: str) -> None:
     """For an update that does not go through `_loss`, and so would ignore a subclass's."""
-    if not type(agent)._loss.__module__.startswith("tfa_ext."):
+    if has_own_loss(agent):
         raise ValueError(
             f"{type(agent).__name__} overrides _loss, but this update never descends it. {advice}"
         )
@@ -92,7 +97,8 @@ class SequenceAgent(RestoredWhole, _batching.AnyOuterDims, TFAgent):
     def _spec_for(self, experience: Trajectory) -> Nest:
         spec = _graph.plain(self.training_data_spec)
         # Data from another policy, such as a random one, unrolls from the zero state.
-        return spec._replace(policy_info=()) if recorded_state(experience) is None else spec
+        is_foreign = recorded_state(experience) is None and trial_of(experience) is None
+        return spec._replace(policy_info=()) if is_foreign else spec
 
     def _keeps_shapes(self, experience: Trajectory) -> bool:
         """Whether batches always have this shape, so that an update may be traced for it alone."""

@@ -1,4 +1,4 @@
-"""What the two recurrent agents share: their bands, their windows and their buffer."""
+"""What the two recurrent agents share: their config, their lessons and their buffer."""
 
 import math
 from typing import Any
@@ -6,9 +6,15 @@ from typing import Any
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
+from tfa_ext import _targets
 from tfa_ext._system import _defaults
+from tfa_ext._system._configs import RecurrentConfig
 from tfa_ext._tf import _xla
+from tfa_ext._tf._graph import Nest
+from tfa_ext.agents._common import base, imitation
+from tfa_ext.agents._common.horizons import Bands, Horizons, LossWeights
 from tfa_ext.agents._common.loss_window import LossWindow
+from tfa_ext.agents._common.rehearsal import Lessons, Rehearsal
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.replay_buffers import SequenceReplayBuffer
 from tfa_ext.replay_buffers._core.storage import bytes_per_row, positive_int
@@ -17,8 +23,64 @@ _MOST_BYTES_A_SAMPLE = 2**24
 
 
 class RecurrentAgent(ValueAgent):
-    _burn_in: int
-    _trim_padding: bool | None
+    _rehearsal: Rehearsal | None = None
+
+    def _configure(
+        self,
+        config: RecurrentConfig,
+        burn_in: int,
+        trim_padding: bool | None,
+        cloning: imitation.Cloning,
+        rescale: bool = False,
+    ) -> None:
+        base.check_range("burn_in", burn_in, 0)
+        self._burn_in, self._trim_padding = burn_in, trim_padding
+        self._cloning = imitation.checked(cloning)
+        self._lambda, self._n_step = config.lambda_, config.n_step
+        kind = Bands if config.bands and config.shorter_gammas else Horizons
+        normalize = bool(config.normalize_values)
+        self._horizons = kind(config._gammas(), config.reward_scale, normalize, rescale)
+        self._weights = LossWeights(config._gammas())
+
+    def _rehearse(self, updates: int, batch_size: int, features: int, mask: Nest) -> None:
+        """Gives the heads their own updates, unless those would leave out a subclass's loss."""
+        if not updates or base.has_own_loss(self):
+            return
+        spec = Lessons(
+            features=tf.TensorSpec([features]),
+            action=self.action_spec,
+            mask=mask,
+            returns=tf.TensorSpec([len(self._horizons.gammas)]),
+            valid=tf.TensorSpec([], tf.bool),
+            weight=tf.TensorSpec([]),
+            cloning_weight=tf.TensorSpec([]) if self._cloning else (),
+        )
+        self._rehearsal = Rehearsal(spec, updates, batch_size)
+
+    def _lessons(self, window: LossWindow, values: tf.Tensor, features: Any, mask: Any) -> Lessons:
+        """The window's rows with their returns, which bootstrap from `[K, B, L]` state values."""
+        horizons, rows = self._horizons, window.rows
+        returns = _targets.whole_returns(
+            horizons.scaled(rows), window.valid, values, horizons.gammas, self._lambda, self._n_step
+        )
+        cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))
+        return Lessons(
+            features=features,
+            action=rows.action,
+            mask=() if mask is None else mask,
+            returns=tf.stop_gradient(tf.transpose(returns, [1, 2, 0])),
+            valid=window.valid,
+            weight=window.weights,
+            cloning_weight=cloning if self._cloning else (),
+        )
+
+    def _sequence_weights(self) -> Any:
+        """Of the discounts, in the loss on a sequence. It may have to teach the heads too."""
+        return self._weights.for_memory if self._rehearsal else self._weights.for_heads()
+
+    def _wanted(self, lessons: Lessons) -> tf.Tensor:
+        """The returns as `[K, B, T]`, in the units that the heads learn in."""
+        return self._horizons.to_outputs(tf.transpose(lessons.returns, [2, 0, 1]))
 
     def make_buffer(
         self, num_envs: int, capacity: int | None = None, **options: Any
@@ -45,7 +107,7 @@ class RecurrentAgent(ValueAgent):
         longest = affordable(self.collect_data_spec, _defaults.Recurrent.most_rows)
         if capacity is None:
             sequence = max(longest, self._burn_in + _defaults.Recurrent.rows)
-            capacity = max(_defaults.Replay.capacity, 2 * sequence * num_envs)
+            capacity = _defaults.Recurrent.capacity(num_envs, sequence)
         length = math.ceil(positive_int("capacity", capacity) / num_envs)
         batch_size = _defaults.Recurrent.batch_size
         rows = _defaults.Recurrent.packed_rows(batch_size, length)

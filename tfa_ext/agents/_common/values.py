@@ -16,7 +16,7 @@ from tfa_ext import shapes
 from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common.base import SequenceAgent
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.policies._normalizing import normalizing
 
 # The agent whose `_train` or `_loss` is running, and whose rows are thus normalised already.
@@ -31,7 +31,7 @@ class ValueAgent(SequenceAgent):
     The statistics move first, since Adam would long remember one gradient of the wrong size.
     """
 
-    _horizons: MultiDiscountTargets
+    _horizons: Horizons
 
     def __init__(
         self, policy: TFPolicy, collect_policy: TFPolicy, normalizer: Normalizer, **shared: Any
@@ -59,7 +59,7 @@ class ValueAgent(SequenceAgent):
 
     def _take_in(self, experience: Trajectory) -> Trajectory:
         """Moves `_statistics`, and gives the rows as the networks see them."""
-        experience = self._horizons.observe(experience, self.train_step_counter)
+        self._horizons.observe(experience)
         self._normalizer.update(experience, self._transitions(experience))
         return self._normalizer.apply(experience)
 

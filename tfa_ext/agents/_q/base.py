@@ -14,7 +14,6 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation, schedules
-from tfa_ext.agents._common.discounts import SummedNetwork
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.networks import _foreign
@@ -100,9 +99,8 @@ class QAgent(ValueAgent):
             epsilon_greedy = schedules.Exploration(
                 own.epsilon, own.epsilon_spread, own.epsilon_updates, updates
             )
-        acting = SummedNetwork(q_network, self._horizons) if self._horizons.heads else q_network
-        parts = time_step_spec, action_spec, acting, splitter, emit_log_probability
-        exploring = QPolicy(*parts, *_rates_and_source(epsilon_greedy, updates))
+        parts = time_step_spec, action_spec, self._acting(), splitter, emit_log_probability
+        exploring = self._exploring(parts, updates, *_rates_and_source(epsilon_greedy, updates))
         super().__init__(
             GreedyQPolicy(*parts, exploring=exploring),
             exploring,
@@ -121,11 +119,13 @@ class QAgent(ValueAgent):
           training: Is passed to the network.
 
         Returns:
-          `[B, T, A]`, one value for each action, in the units of the environment's reward.
+          `[B, T, A]`, one value for each action, in the units of the environment's reward. Of
+          several discounts, it is under the one that acts.
         """
         rows, horizons = self._as_seen(experience), self._horizons
         outputs, _ = self._unroll(self._q_network, rows, self._first_state(rows), training)
-        return horizons.unscaled(horizons.total(horizons.bands(outputs, by_action=True)))
+        values = horizons.to_rewards(horizons.by_discount(outputs, by_action=True))
+        return horizons.unscaled(self._leading(values))
 
     @_graph.no_autograph
     def features(self, experience: Trajectory, training: bool = False) -> tf.Tensor:
@@ -150,6 +150,18 @@ class QAgent(ValueAgent):
         self, spec: Nest, action_spec: Nest, encoder: LayerSource | None
     ) -> Network:
         raise NotImplementedError
+
+    def _acting(self) -> Any:
+        """What gives the policies one value for each action."""
+        return self._q_network
+
+    def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
+        """The collect policy, from the arguments of a `QPolicy`."""
+        return QPolicy(*parts, *epsilon)
+
+    def _leading(self, values: tf.Tensor) -> tf.Tensor:
+        """Of `[K, ...]` values, those of the discount that acts."""
+        return values[-1]
 
     def _initialize(self) -> None:
         if self._target_update:
@@ -192,7 +204,7 @@ class QAgent(ValueAgent):
         )
 
     def _window_values(
-        self, network: Network, window: LossWindow, state: Nest, training: bool = False
+        self, network: Callable[..., Any], window: LossWindow, state: Nest, training: bool = False
     ) -> tf.Tensor:
         """The network's outputs on all of the window's rows, after its burn-in."""
         state = window.warm_up(lambda rows, cold: self._unroll(network, rows, cold)[1], state)

@@ -8,12 +8,12 @@ from tf_agents.networks import Network
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
-from tfa_ext import returns
+from tfa_ext import _targets, returns
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
 from tfa_ext.networks._parts import LayerSource
@@ -51,7 +51,7 @@ class LambdaAgent(QAgent):
         self._max_td_error = max_td_error
         self._gamma = gamma
         self._reward_scale_factor = reward_scale_factor
-        self._horizons = MultiDiscountTargets.of_rewards(reward_scale_factor, normalize_rewards)
+        self._horizons = Horizons([0.0], reward_scale_factor, normalize_rewards)
         super().__init__(*args, **shared)
 
     @_graph.no_autograph
@@ -74,15 +74,11 @@ class LambdaAgent(QAgent):
     def _returns_and_errors(
         self, experience: Trajectory, valid: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """All are `[B, T]`. A valid last row is a true end, so its repeat's value is unused."""
+        """All are `[B, T]`."""
         rows = self._as_seen(experience)
         values, _ = self._unroll(self._q_network, rows, self._first_state(rows))
         values *= self._horizons.unit()
-        wider = tf.nest.map_structure(
-            lambda field: tf.concat([field, field[:, -1:]], 1),
-            (rows._replace(policy_info=()), values),
-        )
-        targets = self._returns(wider[0], wider[1], valid)
+        targets = self._returns(rows, values, valid)
         return targets, tf.where(valid, targets - self._taken(values, rows), 0.0)
 
     def _default_network(
@@ -142,20 +138,23 @@ class LambdaAgent(QAgent):
         return self._td_errors_loss_fn(targets / unit, taken / unit)
 
     def _returns(self, rows: Trajectory, values: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
-        """`[B, T - 1]` returns that bootstrap from `[B, T, A]` values."""
+        """`[B, T]` returns that bootstrap from `[B, T, A]` values.
+
+        The last row is valid only as a true end, where what follows counts for nothing.
+        """
         best = _actions.highest(values, self._mask(rows), self._sizes)
-        follows = tf.pad(valid[:, 1:], [[0, 0], [0, 1]])
+        goes_on = valid
         if self._estimator == "watkins":
-            follows &= (self._taken(values, rows) >= best)[:, 1:]
-        traces = tf.cast(follows, tf.float32)
+            goes_on &= self._taken(values, rows) >= best
+        traces = _targets.of_next_row(tf.cast(goes_on, tf.float32))
         steps = (
-            self._reward_scale_factor * rows.reward[:, :-1],
-            self._gamma * rows.discount[:, :-1],
-            best[:, 1:],
+            self._reward_scale_factor * rows.reward,
+            self._gamma * rows.discount,
+            _targets.of_next_row(best),
         )
         if self._lambda == "median":
             return returns.median_lambda_returns(*steps, traces)
         if self._lambda == "bounded":
             limit = self._max_td_error
-            return returns.bounded_lambda_returns(*steps, best[:, :-1], limit, traces, valid)
+            return returns.bounded_lambda_returns(*steps, best, limit, traces, valid)
         return returns.lambda_returns(*steps, self._lambda * traces)

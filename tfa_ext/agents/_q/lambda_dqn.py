@@ -11,7 +11,7 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _graph
+from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics
@@ -238,12 +238,13 @@ class LambdaDqnAgent(LambdaAgent):
             return self._regression_loss(*_regression_batch(experience, weights), training=training)
         window, state = LossWindow(experience, weights, burn_in=0), self._first_state(experience)
         values = self._window_values(self._q_network, window, state, training)
-        taken = self._taken(values, window.rows)[:, :-1] * self._horizons.unit()
+        taken = self._taken(values, window.rows) * self._horizons.unit()
         target_values = tf.stop_gradient(self._window_values(self._target_q_network, window, state))
         targets = self._returns(window.rows, target_values * self._horizons.unit(), window.valid)
-        loss = window.mean(self._losses(targets, taken))
+        losses = self._losses(targets, taken)
         if self._cloning:
-            loss += window.mean(self._cloning_losses(values, window.rows)[:, :-1])
+            losses += self._cloning_losses(values, window.rows)
+        loss = _replicas.masked_mean(losses, window.valid, window.weights)
         errors = targets - taken
         if training:
             self._report(window.valid, taken, errors)

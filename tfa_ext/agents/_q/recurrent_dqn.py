@@ -10,22 +10,29 @@ from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.typing import types
 
+from tfa_ext import _targets
 from tfa_ext._system import _defaults
-from tfa_ext._tf import _actions
+from tfa_ext._system._configs import DqnConfig
+from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics
-from tfa_ext.agents._common.discounts import MultiDiscountTargets, bands_for
+from tfa_ext.agents._common.horizons import heads_of
 from tfa_ext.agents._common.recurrent import RecurrentAgent
+from tfa_ext.agents._common.rehearsal import Lessons
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
+from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, leading
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.networks._masked import Splitter
 from tfa_ext.networks._parts import LayerSource
+from tfa_ext.policies._holding import HoldingQPolicy
+from tfa_ext.policies._q import QPolicy
 
 _OWN = _defaults.RecurrentDqn
 
 
 @gin.configurable(module="tfa_ext.agents")
+@DqnConfig._documents
 class RecurrentDqnAgent(QAgent, RecurrentAgent):
     """Double Q-learning with long memory. With no arguments it is `--agent=recurrent_dqn`.
 
@@ -41,36 +48,20 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
       time_step_spec: The environment's time steps.
       action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
         own flags in a mask, side by side, and the action's value is the mean of theirs.
-      q_network: Any TF-Agents Q network. By default, a `RecurrentQNetwork`.
+      q_network: Any TF-Agents Q network. By default, a `RecurrentQNetwork` with a head for each
+        discount. A network without `heads` learns `gamma` alone.
       optimizer: By default Adam, whose rate halves four times as the updates go on.
       observation_and_action_constraint_splitter: Maps an observation to the network's input
         and a mask of legal actions, which holds in acting and in targets.
       epsilon_greedy: A number, one for each environment, a function that gives either, or a
         Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 in the
         first updates, to a rate of each environment's own.
-      n_step_update: A number gives n-step returns, which shorten at the end of a sequence.
-      lambda_: Of the λ-returns that are used otherwise. By default, 0.8.
-      shorter_gammas: Discounts below `gamma`, in rising order. The value is learned as a sum of
-        bands, one for each discount, so that late rewards do not drown early ones. By default,
-        those of `(0, 0.9)` below `gamma`; none without `normalize_values`, or if you pass a network
-        that lacks `heads=len(shorter_gammas) + 1`.
-      normalize_values: Whether each band is learned in units of its own running size, so that
-        the scale of the rewards does not matter. By default it is, unless rewards are scaled.
-      advantage_penalty: The weight of a loss on the variance between actions in each band but the
-        first, which keeps a seldom tried action near the others. By default it is 1 with bands and
-        over ten actions, and else 0.
       burn_in: The rows that only warm up the state, in a window that does not open an episode.
       trim_padding: Whether an update skips the columns that are all padding. By default it does,
         except on the batches of `make_buffer`, whose fixed shape is faster. Under XLA it cannot.
       stored_state: Whether the collect policy records its state for windows to start from.
-      value_rescaling: Whether the network learns `returns.rescale_value` of the return.
       target_q_network: By default, a copy of `q_network`.
-      target_update_tau: How far a target network moves towards its online one.
-      target_update_period: The updates between those moves.
       td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
-      gamma: The discount.
-      reward_scale_factor: Multiplies rewards.
-      gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
       cloning: The weight of a loss that raises the values of the data's actions over the others,
         for learning from demonstrations. A function maps the batch size to `[B]` weights.
       normalize_observations: Scales float fields by their moments in the batches that were trained
@@ -84,6 +75,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
       diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
       debug_summaries: Whether updates write summaries of their errors and values.
       summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
+      **settings: How it learns. The preset has a flag for each.{settings}
 
     Raises:
       ValueError: If the action is not bounded integers, `q_network` does not give a value for
@@ -101,56 +93,27 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         *,
         observation_and_action_constraint_splitter: Splitter | None = None,
         epsilon_greedy: Epsilon | None = None,
-        n_step_update: int | None = None,
         burn_in: int = 0,
+        trim_padding: bool | None = None,
         stored_state: bool = True,
-        value_rescaling: bool = _OWN.value_rescaling,
         target_q_network: Any = None,
-        target_update_tau: float = _OWN.target_tau,
-        target_update_period: int = 1,
         td_errors_loss_fn: ErrorLoss | None = None,
-        gamma: float = _OWN.gamma,
-        reward_scale_factor: float = 1.0,
-        gradient_clipping: float | None = 10.0,
+        cloning: imitation.Cloning = 0.0,
+        normalize_observations: bool | None = None,
+        encoder: LayerSource | None = None,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        encoder: LayerSource | None = None,
-        normalize_observations: bool | None = None,
-        lambda_: float | None = None,
-        shorter_gammas: Sequence[float] | None = None,
-        normalize_values: bool | None = None,
-        trim_padding: bool | None = None,
+        emit_log_probability: bool = False,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
-        cloning: imitation.Cloning = 0.0,
-        advantage_penalty: float | None = None,
-        emit_log_probability: bool = False,
+        **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        base.check_range("burn_in", burn_in, 0)
-        self._horizons = MultiDiscountTargets(
-            _OWN,
-            gamma=gamma,
-            shorter_gammas=bands_for(q_network, shorter_gammas),
-            n_step=n_step_update,
-            lambda_=lambda_,
-            reward_scale=reward_scale_factor,
-            normalize=normalize_values,
-            rescale=value_rescaling,
-        )
-        heads = self._horizons.heads
-        if advantage_penalty is None:
-            advantage_penalty = _OWN.advantage_penalty(heads, _actions.count(action_spec))
-        base.check_range("advantage_penalty", advantage_penalty, 0)
-        if advantage_penalty and not heads:
-            raise ValueError(
-                "advantage_penalty has no effect without shorter_gammas. Leave it out."
-            )
-        self._advantage_penalty = advantage_penalty
-        self._burn_in = burn_in
-        self._cloning = imitation.checked(cloning)
-        self._trim_padding = trim_padding
+        config = DqnConfig._of_agent(settings, heads_of(q_network))
+        self._configure(config, burn_in, trim_padding, cloning, config.value_rescaling)
+        heads, self._longest_hold = self._horizons.heads, config.longest_hold
+        self._choice = DiscountChoice(heads) if heads and config.choose_discount else None
         super().__init__(
             time_step_spec,
             action_spec,
@@ -162,51 +125,113 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             encoder=encoder,
             normalize_observations=normalize_observations,
             target_q_network=target_q_network,
-            target_update=(target_update_tau, target_update_period),
+            target_update=(config.target_tau, config.target_period),
             td_errors_loss_fn=td_errors_loss_fn,
             stored_state=stored_state,
-            gradient_clipping=gradient_clipping,
+            gradient_clipping=config.gradient_clipping,
             train_step_counter=train_step_counter,
             diagnostics=diagnostics,
             debug_summaries=debug_summaries,
             summarize_grads_and_vars=summarize_grads_and_vars,
         )
+        if isinstance(self._q_network, RecurrentQNetwork) and self._q_network._splits():
+            # Only the cloning loss reads the mask.
+            mask = tf.TensorSpec([sum(self._sizes)]) if self._splitter and cloning else ()
+            self._rehearse(
+                config.head_updates, _OWN.head_batch, self._q_network._feature_count(), mask
+            )
 
     def _default_network(
         self, spec: Nest, action_spec: Nest, encoder: LayerSource | None
     ) -> Network:
-        return RecurrentQNetwork(spec, action_spec, encoder=encoder, heads=self._horizons.heads)
+        return RecurrentQNetwork(
+            spec,
+            action_spec,
+            encoder=encoder,
+            heads=self._horizons.heads,
+            layer_norm=_OWN.layer_norm,
+            memory_gain=_OWN.memory_gain,
+        )
+
+    def _acting(self) -> Any:
+        if not self._horizons.heads:
+            return self._q_network
+        return ActingValues(self._q_network, self._horizons, self._choice and self._choice.leader)
+
+    def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
+        trials = self._choice and (self._choice.leader, updates)
+        if not trials and self._longest_hold == 1:
+            return QPolicy(*parts, *epsilon)
+        return HoldingQPolicy(*parts, *epsilon, longest_hold=self._longest_hold, trials=trials)
+
+    def _leading(self, values: tf.Tensor) -> tf.Tensor:
+        return leading(values, self._choice and self._choice.leader)
+
+    def _train(self, experience: Trajectory, weights: types.Tensor | None) -> LossInfo:
+        if self._choice:
+            self._choice.observe(experience, self.train_step_counter)
+        info = super()._train(experience, weights)
+        if self._rehearsal:
+            self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
+        return info
+
+    def _train_head(self, lessons: Lessons, turn: Any) -> None:
+        with tf.GradientTape() as tape:
+            outputs = self._q_network.score(lessons.features)
+            outputs = self._horizons.by_discount(outputs, by_action=True)
+            loss = self._fit(outputs, lessons, self._weights.for_heads())[0]
+        variables = self._q_network._head_variables()
+        self._descend(self._optimizer, tape.gradient(loss, variables), variables, report_as=None)
 
     def _loss(
         self, experience: Trajectory, weights: types.Tensor | None, training: bool = False
     ) -> LossInfo:
-        window = self._window(experience, weights)
-        rows, state, horizons = window.rows, self._first_state(experience), self._horizons
-        values, target_values = (
-            horizons.bands(self._window_values(network, window, state, learns), by_action=True)
-            for network, learns in ((self._q_network, training), (self._target_q_network, False))
-        )
-        greedy = _actions.best(horizons.total(values), self._mask(rows), self._sizes)
-        following = horizons.plain(_actions.select(target_values, greedy, self._sizes)[..., 1:])
-        targets = horizons.targets(rows, window.valid, following)
+        window, state = self._window(experience, weights), self._first_state(experience)
+        rows, horizons, mask = window.rows, self._horizons, self._mask(window.rows)
 
-        taken = self._taken(values, rows)[..., :-1]
-        pairs = zip(tf.unstack(targets, horizons.count), tf.unstack(taken, horizons.count))
-        loss = window.mean(tf.add_n([self._td_errors_loss_fn(*pair) for pair in pairs]))
-        if self._advantage_penalty:
-            later = values[1:, :, :-1]
-            advantages = later - tf.reduce_mean(later, axis=-1, keepdims=True)
-            variances = tf.reduce_mean(advantages * advantages, axis=-1)
-            loss += self._advantage_penalty * window.mean(tf.reduce_sum(variances, axis=0))
-        if self._cloning:
-            # Like the TD errors, they are in the units that the network learns.
-            total, unit = (tf.reduce_sum(horizons.sized(v), 0) for v in (values, 0 * values + 1))
-            loss += window.mean(self._cloning_losses(total / tf.stop_gradient(unit), rows)[:, :-1])
-        errors = tf.reduce_sum(horizons.sized(targets - taken), axis=0)
+        # Both networks unroll over the window, and give [K, B, L, A] outputs.
+        if self._rehearsal:
+            features = self._window_values(self._q_network.features, window, state, training)
+            online = self._q_network.score(features)
+        else:
+            features, online = (), self._window_values(self._q_network, window, state, training)
+        slow = self._window_values(self._target_q_network, window, state)
+        online, slow = (horizons.by_discount(each, by_action=True) for each in (online, slow))
+
+        # Each head bootstraps from its own best action, and regresses on its own returns.
+        values = _targets.state_values(online, slow, mask, rows.is_last(), self._sizes)
+        cloning_mask = mask if self._cloning else None
+        lessons = self._lessons(window, horizons.to_rewards(values), features, cloning_mask)
+        loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
+
+        misses = self._wanted(lessons) - taken
+        errors = self._leading(horizons.sized(misses))
         if training:
-            self._report(window.valid, horizons.total(taken), errors)
-        priorities = window.priorities(tf.reduce_sum(tf.abs(targets - taken), axis=0))
+            self._weights.observe(losses)
+            if self._rehearsal:
+                self._rehearsal.add(lessons)
+            self._report(window.valid, self._leading(horizons.to_rewards(taken)), errors)
+            if self._diagnostics and self._choice:
+                self._diagnostics.record(discount=self._leading(tf.constant(horizons.gammas)))
+        priorities = window.priorities(tf.reduce_sum(tf.abs(misses), axis=0))
         return LossInfo(
             loss + base.regularization(self._q_network),
             QLossInfo(window.in_place(errors), priorities),
         )
+
+    def _fit(
+        self, outputs: tf.Tensor, lessons: Lessons, head_weights: Any
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The loss of `[K, B, T, A]` outputs, each head's part, and the outputs that were taken."""
+        chosen = _actions.indices(
+            lessons.action, self.action_spec, _graph.dimensions(lessons.valid)
+        )
+        taken, count = _actions.select(outputs, chosen, self._sizes), outputs.shape[0]
+        pairs = zip(tf.unstack(self._wanted(lessons), count), tf.unstack(taken, count))
+        losses = tf.stack([lessons.mean(self._td_errors_loss_fn(*pair)) for pair in pairs])
+        loss = tf.reduce_sum(head_weights * losses)
+        if self._cloning:
+            mask = lessons.mask if self._splitter else None
+            penalties = imitation.conservative(self._leading(outputs), mask, chosen, self._sizes)
+            loss += lessons.mean(lessons.cloning_weight * penalties)
+        return loss, losses, taken

@@ -13,32 +13,36 @@ from tf_agents.utils import common
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
 from tfa_ext.agents._on_policy.rollout import for_each_row
-from tfa_ext.agents._sac import unrolled_critics
+from tfa_ext.agents._sac.unrolled_critics import Scorer
 
-Critics = Sequence[unrolled_critics.UnrolledCritic]
+Critics = Sequence[Scorer]
 
 
 class Expectation(NamedTuple):
-    """Under the policy, for `[B, L]` rows."""
+    """Under the policy, for `[B, L]` rows, in the units that the critics learn in."""
 
-    # The `[K, B, L]` bands of the lower of two critics.
-    bands: Callable[[Critics], tf.Tensor]
-    # Their sum, with a gradient for the actor and none for the critics.
+    # The `[K, B, L]` values of the lower of two critics.
+    values: Callable[[Critics], tf.Tensor]
+    # Those under the longest discount, with a gradient for the actor and none for the critics.
     for_actor: Callable[[Critics], tf.Tensor]
     entropy: tf.Tensor
 
 
-def _exact(bands: Callable[[Critics], tf.Tensor], entropy: tf.Tensor) -> Expectation:
-    return Expectation(bands, lambda critics: tf.reduce_sum(bands(critics), axis=0), entropy)
+def _exact(values: Callable[[Critics], tf.Tensor], entropy: tf.Tensor) -> Expectation:
+    return Expectation(values, lambda critics: values(critics)[-1], entropy)
 
 
-def over_a_sample(
-    distribution: types.Distribution,
-    spec: types.TensorSpec,
-    horizons: MultiDiscountTargets,
-    key: tf.Tensor,
+def expectation(
+    distribution: types.Distribution, spec: types.TensorSpec, key: tf.Tensor
+) -> Expectation:
+    if spec.dtype.is_integer:
+        return _over_all_actions(distribution, spec)
+    return _over_a_sample(distribution, spec, key)
+
+
+def _over_a_sample(
+    distribution: types.Distribution, spec: types.TensorSpec, key: tf.Tensor
 ) -> Expectation:
     """From one draw of float actions for each row."""
     if isinstance(distribution, SquashToSpecNormal):
@@ -49,48 +53,46 @@ def over_a_sample(
         log_probability = common.log_probability(distribution, actions, spec)
     fixed = tf.stop_gradient(actions)
 
-    def bands(critics: Critics) -> tf.Tensor:
-        return unrolled_critics.lower(horizons, *[critic.score(fixed) for critic in critics])
+    def values(critics: Critics) -> tf.Tensor:
+        return tf.minimum(*[critic.score(fixed) for critic in critics])
 
     def for_actor(critics: Critics) -> tf.Tensor:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(fixed)
-            value = tf.reduce_sum(bands(critics), axis=0)
+            value = values(critics)[-1]
         slope = tf.stop_gradient(tape.gradient(value, fixed))
         return tf.stop_gradient(value) + for_each_row(slope * (actions - fixed))
 
-    return Expectation(bands, for_actor, -tf.cast(log_probability, tf.float32))
+    return Expectation(values, for_actor, -tf.cast(log_probability, tf.float32))
 
 
-def over_all_actions(
-    distribution: types.Distribution, spec: types.TensorSpec, horizons: MultiDiscountTargets
-) -> Expectation:
+def _over_all_actions(distribution: types.Distribution, spec: types.TensorSpec) -> Expectation:
     """As exact sums over discrete actions."""
     logits, sizes = _logits(distribution), _actions.sizes(spec)
     if len(sizes) > 1:
-        return _over_all_parts(logits, sizes, horizons)
+        return _over_all_parts(logits, sizes)
     log_policy = tf.nn.log_softmax(logits[:, :, 0] if logits.shape.rank == 4 else logits)
     policy = tf.exp(log_policy)
 
-    def bands_under(critics: Sequence[unrolled_critics.UnrolledCritic]) -> tf.Tensor:
-        values = unrolled_critics.lower(horizons, *[critic.score_all() for critic in critics])
+    def expected(critics: Critics) -> tf.Tensor:
+        values = tf.minimum(*[critic.all for critic in critics])
         return tf.reduce_sum(policy * tf.stop_gradient(values), axis=-1)
 
-    return _exact(bands_under, -tf.reduce_sum(policy * log_policy, axis=-1))
+    return _exact(expected, -tf.reduce_sum(policy * log_policy, axis=-1))
 
 
-def _over_all_parts(logits: tf.Tensor, sizes: Any, horizons: MultiDiscountTargets) -> Expectation:
+def _over_all_parts(logits: tf.Tensor, sizes: Any) -> Expectation:
     """Critics may share a value out among parts differently, so only whole values compare."""
     shape = [*_graph.dimensions(logits)[:2], len(sizes), max(sizes)]
     log_policy = tf.nn.log_softmax(tf.reshape(logits, shape))
     policy = tf.exp(log_policy)
 
-    def expected(critic: unrolled_critics.UnrolledCritic) -> tf.Tensor:
-        values = _actions.by_part(tf.stop_gradient(critic.score_all()), sizes, 0.0)
+    def expected(critic: Scorer) -> tf.Tensor:
+        values = _actions.by_part(tf.stop_gradient(critic.all), sizes, 0.0)
         return tf.reduce_sum(policy * values, axis=[-2, -1]) / len(sizes)
 
     return _exact(
-        lambda critics: unrolled_critics.lower(horizons, *map(expected, critics)),
+        lambda critics: tf.minimum(*map(expected, critics)),
         -tf.reduce_sum(policy * log_policy, axis=[-2, -1]),
     )
 

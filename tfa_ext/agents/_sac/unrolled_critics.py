@@ -1,13 +1,17 @@
 """Runs a critic's memory once over a window, and then scores any actions against it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 from tf_agents.networks import Network
+from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _graph
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext._tf._graph import Nest
+from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.networks import RecurrentCriticNetwork
 from tfa_ext.networks._masked import Splitter
@@ -25,69 +29,49 @@ def check_critic(critic: Network, action_spec: types.NestedTensorSpec) -> None:
         )
 
 
-class UnrolledCritic:
-    """A `RecurrentCriticNetwork` or a feed-forward critic, over the `[B, L]` rows of a window."""
+class Scorer:
+    """Scores actions for `[B, L]` rows, as `[K, B, L]` in the units that the critic learns in."""
 
     def __init__(
-        self,
-        critic: Network,
-        window: LossWindow,
-        action_spec: types.NestedTensorSpec,
-        horizons: MultiDiscountTargets,
-        splitter: Splitter | None,
-        training: bool = False,
+        self, outputs: Callable[[Any], tf.Tensor], spec: types.TensorSpec, horizons: Horizons
     ) -> None:
-        self._critic = critic
-
-        def seen(rows: Any) -> Any:
-            return splitter(rows.observation)[0] if splitter else rows.observation
-
-        self._rows = rows = window.rows._replace(observation=seen(window.rows))
-        self._action_spec = action_spec
-        self._horizons = horizons
-        self._training = training
-        self._features = self._all = None
-        if isinstance(critic, RecurrentCriticNetwork):
-            state = window.warm_up(
-                lambda rows, cold: critic.features(seen(rows), rows.step_type, cold)[1],
-                critic.get_initial_state(tf.shape(window.valid)[0]),
-            )
-            self._features, _ = critic.features(rows.observation, rows.step_type, state, training)
-        if action_spec.dtype.is_integer:
-            self._all = horizons.bands(self._outputs_for_all(), by_action=True)
+        """`outputs` gives the critic's for the rows' actions, or for `None` those of all."""
+        self._outputs, self._spec, self._horizons = outputs, spec, horizons
+        self.all = horizons.by_discount(outputs(None), True) if spec.dtype.is_integer else None
 
     def score(self, actions: tf.Tensor) -> tf.Tensor:
-        """The bands `[K, B, L]`, in learned units."""
-        if self._all is not None:
-            spec, outer = self._action_spec, _graph.dimensions(self._rows.step_type)
-            chosen = _actions.indices(actions, spec, outer)
-            return _actions.select(self._all, chosen, _actions.sizes(spec))
-        return self._horizons.bands(self._outputs(actions), by_action=False)
+        if self.all is None:
+            return self._horizons.by_discount(self._outputs(actions), by_action=False)
+        chosen = _actions.indices(actions, self._spec, _graph.dimensions(actions)[:2])
+        return _actions.select(self.all, chosen, _actions.sizes(self._spec))
 
-    def score_all(self) -> tf.Tensor:
-        """The bands `[K, B, L, A]` of all discrete actions."""
-        return self._all
 
-    def _outputs(self, actions: tf.Tensor) -> tf.Tensor:
-        if self._features is not None:
-            return self._critic.score(self._features, actions)
-        inputs = tf.nest.map_structure(
-            lambda field: tf.reshape(field, [-1, *field.shape[2:]]),
-            (self._rows.observation, actions),
+def unrolled(
+    critic: Network, window: LossWindow, splitter: Splitter | None, spec: Any, training: bool
+) -> Callable[[Any], tf.Tensor]:
+    """A `Scorer`'s `outputs`, for a `RecurrentCriticNetwork` or a feed-forward critic."""
+
+    def seen(rows: Trajectory) -> Nest:
+        return splitter(rows.observation)[0] if splitter else rows.observation
+
+    rows = window.rows
+    if isinstance(critic, RecurrentCriticNetwork):
+        state = window.warm_up(
+            lambda rows, cold: critic.features(seen(rows), rows.step_type, cold)[1],
+            critic.get_initial_state(tf.shape(window.valid)[0]),
         )
-        step_type = tf.reshape(self._rows.step_type, [-1])
-        values, _ = self._critic(inputs, step_type=step_type, training=self._training)
-        outer = [_graph.dimension(self._rows.step_type, axis) for axis in (0, 1)]
-        return tf.reshape(values, [*outer, self._horizons.heads] if self._horizons.heads else outer)
+        features, _ = critic.features(seen(rows), rows.step_type, state, training)
+        return functools.partial(critic.score, features)
 
-    def _outputs_for_all(self) -> tf.Tensor:
-        if self._features is not None:
-            return self._critic.score(self._features)
-        zeros = tf.zeros_like(self._rows.action)
-        count = _actions.count(self._action_spec)
-        return tf.stack([self._outputs(zeros + action) for action in range(count)], axis=-1)
+    def outputs(actions: tf.Tensor | None) -> tf.Tensor:
+        if actions is None:
+            zeros = tf.zeros_like(rows.action)
+            return tf.stack([outputs(zeros + each) for each in range(_actions.count(spec))], -1)
+        inputs = tf.nest.map_structure(
+            lambda field: tf.reshape(field, [-1, *field.shape[2:]]), (seen(rows), actions)
+        )
+        values, _ = critic(inputs, step_type=tf.reshape(rows.step_type, [-1]), training=training)
+        heads = [values.shape[1]] if values.shape.rank > 1 and values.shape[1] > 1 else []
+        return tf.reshape(values, [*_graph.dimensions(rows.step_type), *heads])
 
-
-def lower(horizons: MultiDiscountTargets, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    """Of two critics' bands, those with the lower sum, in plain units."""
-    return horizons.plain(tf.where(horizons.total(first) <= horizons.total(second), first, second))
+    return outputs

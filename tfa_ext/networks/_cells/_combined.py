@@ -24,13 +24,23 @@ class Combined(MemoryCell):
         return tuple(part.state_spec for part in self.parts)
 
     def call(
-        self, inputs: tf.Tensor, first: tf.Tensor, state: Nest, fields: tf.Tensor | None = None
+        self,
+        inputs: tf.Tensor,
+        first: tf.Tensor,
+        state: Nest,
+        fields: tf.Tensor | None = None,
+        gains: tuple[float, float] = (1.0, 1.0),
     ) -> tuple[tf.Tensor, Nest]:
-        """`fields` are the task's own features, before any dense layer has mixed them."""
+        """`fields` are the task's own features, before any dense layer has mixed them.
+
+        `gains` multiply the output of the hybrid part, and those of the others.
+        """
         fields = inputs if fields is None else fields
         seen = {Hybrid: inputs, Delta: tf.concat([fields, inputs], 2), Clock: fields, Tally: fields}
         outputs, states = zip(*(p(seen[type(p)], first, s) for p, s in zip(self.parts, state)))
-        return tf.concat(outputs, axis=2), states
+        return tf.concat(
+            [gains[0] * outputs[0], gains[1] * tf.concat(outputs[1:], 2)], axis=2
+        ), states
 
     def sequence(self, inputs: tf.Tensor, first: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
         return self.call(inputs[..., :-1], first, state)

@@ -113,13 +113,19 @@ class RowSpec:
         return tf.nest.flatten(items)
 
     def _lacks_state(self, items: Nest) -> bool:
-        """Whether the spec is a `StateRecordingPolicy`'s, and the rows are another policy's."""
-        return (
-            self.is_trajectory
-            and isinstance(items, Trajectory)
-            and getattr(self.structure.policy_info, "_fields", ()) == ("policy_state", "info")
-            and not hasattr(items.policy_info, "policy_state")
-        )
+        """Whether the spec is of one of our collect policies, and the rows are another policy's."""
+        if not (self.is_trajectory and isinstance(items, Trajectory)):
+            return False
+        records = getattr(self.structure.policy_info, "_fields", ()) == ("policy_state", "info")
+        lacks_state = records and not hasattr(items.policy_info, "policy_state")
+        return lacks_state or self._lacks_all_info(items)
+
+    def _lacks_all_info(self, items: Trajectory) -> bool:
+        """Our policies give the bounds 0 and 0 to the parts of their info that may be zeros."""
+        specs = tf.nest.flatten(self.structure.policy_info)
+        if tf.nest.flatten(items.policy_info) or not specs:
+            return False
+        return not any(np.any(getattr(s, b, 1)) for s in specs for b in ("minimum", "maximum"))
 
     def _leaves_with_zero_state(self, items: Trajectory) -> list[Any]:
         def zeros(spec: tf.TensorSpec) -> Any:
@@ -131,8 +137,10 @@ class RowSpec:
             return tf.zeros(tf.concat([tf.shape(items.step_type), inner], 0), spec.dtype)
 
         recorded = self.structure.policy_info
-        state = tf.nest.map_structure(zeros, recorded.policy_state)
-        items = items._replace(policy_info=type(recorded)(state, items.policy_info))
+        info = tf.nest.map_structure(zeros, recorded)
+        if not self._lacks_all_info(items):
+            info = info._replace(info=items.policy_info)
+        items = items._replace(policy_info=info)
         leaves = _batching.leaves_for(items, self.structure, exact=True)
         warnings.warn(
             "These rows hold no policy state, so zeros are stored. That suits a warm-up with "

@@ -40,7 +40,6 @@ class TaskAdapter:
       splitter: Splits the mask off an observation of `env`, or is `None`.
       encoder: Makes a network's encoder from the spec that the network sees.
       encoder_is_used: Whether a network has asked for the user's own.
-      convolves: Whether our encoder reads some field as an image.
     """
 
     def __init__(self, batch: Batch, settings: Preset, recodes_actions: bool) -> None:
@@ -84,7 +83,6 @@ class TaskAdapter:
             self._plans = {
                 n: _plans.plan(leaf, settings.embed) for n, leaf in self._fields().items()
             }
-        self.convolves = any(plan.height_axis is not None for plan in self._plans.values())
         self._tell_validator(batch)
 
     @property

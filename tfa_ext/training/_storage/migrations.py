@@ -41,11 +41,39 @@ _OF_AN_AGENT: dict[str, _Values] = {
     **{agent: {"saturation": 0.0} for agent in ("npg", "trpo")},
 }
 
+# The same for a folder of a format before 4, whose recurrent agents learned values as bands.
+_BANDED = {
+    "bands": True,
+    "changes": False,
+    "shortcut": False,
+    "layer_norm": False,
+    "memory_gain": 1.0,
+    "exact_gain": 1.0,
+}
+_OF_A_BANDED_AGENT: dict[str, _Values] = {
+    "recurrent_dqn": {**_BANDED, "choose_discount": False},
+    "recurrent_sac": {**_BANDED, "shared_memory": False},
+}
+_SYMBOL_ENCODERS = ("tfa_ext.networks:SymbolEncoder", "tfa_ext.networks._fields:SymbolEncoder")
+
 
 def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
     """With today's settings. `built_in` names the preset that the run's is, or derives from."""
-    if config.format_version >= 3:
-        return config
+    if config.format_version < 3:
+        config = _to_format_3(config, built_in)
+    return _to_format_4(config, built_in) if config.format_version < 4 else config
+
+
+def _to_format_4(config: StoredConfig, built_in: str | None) -> StoredConfig:
+    values = {**_OF_A_BANDED_AGENT.get(built_in or "", {}), **config.settings}
+    if built_in == "recurrent_dqn":
+        values.pop("advantage_penalty", None)
+    if values.get("encoder") in _SYMBOL_ENCODERS:
+        values["encoder"] = "tfa_ext.networks._fields:FieldEncoder(embed=False, scale_symbols=True)"
+    return dataclasses.replace(config, settings=values)
+
+
+def _to_format_3(config: StoredConfig, built_in: str | None) -> StoredConfig:
     values = {**_BEFORE_A_SETTING, **_OF_AN_AGENT.get(built_in or "", {}), **config.settings}
     unsettled = {"action_mask", "embed"}
     if values["action_mask"] == "q-only":

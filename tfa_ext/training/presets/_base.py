@@ -168,7 +168,7 @@ class Compiled(Preset):
 
     xla: bool | None = setting(
         None,
-        "compile with XLA; by default it does, but not for convolutions on a CPU",
+        "compile with XLA; by default it does",
         may_change=True,
         topic=RUNNING,
     )

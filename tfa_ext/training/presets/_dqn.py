@@ -52,6 +52,8 @@ class _StockDqn(QLearning, Replay):
             n_step_update=n_step,
             stored_state=False,
             normalize_values=False,
+            head_updates=0,
+            longest_hold=1,
             normalize_observations=False,
             train_step_counter=context.updates,
             trim_padding=False,

@@ -63,5 +63,7 @@ class QLearning(ValueLearning):
             output_fc_layer_params=self.hidden_sizes,
             encoder=context.encoder,
             action_record=False,
+            changes=False,
+            shortcut=False,
             **options,
         )

@@ -6,6 +6,7 @@ import math
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from tfa_ext._system import _defaults
+from tfa_ext._system._configs import DqnConfig, RecurrentConfig, SacConfig
 from tfa_ext._system._setting import (
     EXPLORATION,
     LEARNING,
@@ -18,7 +19,7 @@ from tfa_ext._system._setting import (
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import Replay
 from tfa_ext.training.presets._parts import Context, Parts, input_spec, mask_argument
-from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning
+from tfa_ext.training.presets._q_learning import WITH_MEMORY, QLearning, layer_norm_setting
 
 _Self = TypeVar("_Self", bound="_Recurrent")
 _DQN, _SAC = _defaults.RecurrentDqn, _defaults.RecurrentSac
@@ -36,9 +37,10 @@ class _ShortWindows(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Recurrent(Replay, Compiled):
+class _Recurrent(RecurrentConfig, Replay, Compiled):
     normalize_observations: bool = True
     previous_action_reward: bool = True
+    updates_per_step: float = _defaults.Recurrent.updates_per_step
     learning_rate_half_life: int | None = None
     updates_at_once: int | None = setting(  # type: ignore[assignment]
         None,
@@ -46,6 +48,12 @@ class _Recurrent(Replay, Compiled):
         low=1,
         may_change=True,
         topic=LEARNING,
+    )
+    buffer_size: int | None = setting(  # type: ignore[assignment]
+        None,
+        "rows kept, over all environments; by default 200,000, or 8,448 for each if that is more",
+        low=1,
+        topic=REPLAY,
     )
     input_sizes: Sizes = setting(
         _defaults.Memory.input_sizes, "dense layers before the memory", low=1, topic=NETWORK
@@ -71,6 +79,30 @@ class _Recurrent(Replay, Compiled):
         ),
         topic=NETWORK,
     )
+    changes: bool = setting(
+        True,
+        "show the network each float's change since the step before",
+        needs=("rnn_sizes and no encoder of your own", lambda p: p.rnn_sizes and not p.encoder),
+        topic=NETWORK,
+    )
+    shortcut: bool = setting(
+        True, "show the heads the encoder's own features", needs=WITH_MEMORY, topic=NETWORK
+    )
+    memory_gain: float = setting(
+        _DQN.memory_gain,
+        "multiplies the memory's output, or that of the default cell's hybrid part",
+        above=0,
+        needs=WITH_MEMORY,
+        topic=NETWORK,
+    )
+    exact_gain: float = setting(
+        1.0,
+        "multiplies the output of its other parts",
+        above=0,
+        needs=("the default cell", lambda preset: preset.rnn_sizes and preset.cell == "combined"),
+        topic=NETWORK,
+    )
+    layer_norm: bool = layer_norm_setting(_defaults.Recurrent.layer_norm)
     scale_symbols: bool = setting(
         True, "scale one-hot inputs by their rarity", needs=_DEFAULT_ENCODER, topic=NETWORK
     )
@@ -122,61 +154,35 @@ class _Recurrent(Replay, Compiled):
         needs=_WINDOWS,
         topic=REPLAY,
     )
-    n_step: int | None = setting(
-        None, "a number of rewards gives n-step returns", low=1, topic=LEARNING
-    )
-    lambda_: float | None = setting(
-        None,
-        "of lambda-returns; by default the agent's, unless there is an n_step",
-        low=0,
-        high=1,
-        topic=LEARNING,
-    )
-    shorter_gammas: tuple[float, ...] | None = setting(
-        None,
-        "discounts learned beside gamma; by default the agent's that lie below it",
-        low=0,
-        topic=LEARNING,
-    )
-    normalize_values: bool | None = setting(
-        None,
-        "learn values in units of their size; by default, unless reward_scale is not 1",
-        topic=LEARNING,
-    )
-
     agent_normalizes: ClassVar[bool] = True
     _own: ClassVar[type[_defaults.Recurrent]]
     _short: ClassVar[_ShortWindows]
 
     def resolved(self: _Self) -> _Self:
-        if self.n_step is not None and self.lambda_ is not None:
-            raise ValueError("n_step and lambda_ each choose the returns. Give one of them.")
-        own = self._own
         known = (
             super()
             .resolved()
             ._or_else(
+                buffer_size=self._own.capacity(self.num_envs, self._own.most_rows),
                 rnn_sizes=_defaults.Memory.rnn_sizes(self.cell),
                 # Its state is a cache of many steps.
                 stored_state=self.cell != "attention",
                 # A call with the optimiser's variables is dear, unless a worker's step hides it.
                 updates_at_once=1 if self.actors else 4,
-                lambda_=None if self.n_step else own.lambda_,
-                normalize_values=own.normalizes_values(self.reward_scale),
             )
         )
-        shorter = own.gammas_below(self.gamma, bool(known.normalize_values))
-        known = known._or_else(shorter_gammas=shorter, **self._batch_shape())
+        known = known._or_else(**known._batch_shape())
         return known._or_else(longest_sequence=known._longest_sequence())
 
     def _longest_sequence(self) -> int:
-        assert self.batch_size and self.sequence_length is not None
+        assert self.buffer_size and self.batch_size and self.sequence_length is not None
         if not self.packed or self.burn_in:
             return self.sequence_length
         shape = self.batch_size, self.sequence_length + 1, self.buffer_size // self.num_envs
         return self._own.longest_rows(*shape) - 1
 
     def _batch_shape(self) -> dict[str, int]:
+        assert self.buffer_size
         packed = self.packed
         if packed is None:
             lengths = [n for n in (self.sequence_length, self.stride) if n is not None]
@@ -205,26 +211,21 @@ class _Recurrent(Replay, Compiled):
             "cell": self.cell,
             "output_fc_layer_params": self.hidden_sizes,
             "action_record": self.action_record,
+            "changes": self.changes,
+            "shortcut": self.shortcut,
+            "memory_gain": self.memory_gain,
+            "exact_gain": self.exact_gain,
+            "layer_norm": self.layer_norm,
         }
-
-    def _heads(self) -> int | None:
-        return len(self.shorter_gammas) + 1 if self.shorter_gammas else None
 
     def _agent_arguments(self, context: Context) -> dict[str, Any]:
         windows = bool(self.sequence_length)
         return {
             "time_step_spec": context.time_step_spec,
             "action_spec": context.action_spec,
-            "n_step_update": self.n_step,
-            "lambda_": self.lambda_,
             "burn_in": self.burn_in if windows else 0,
             "stored_state": self.stored_state and windows,
             "trim_padding": False if self.packed and windows else None,
-            "target_update_tau": self.target_tau,
-            "gamma": self.gamma,
-            "shorter_gammas": self.shorter_gammas,
-            "normalize_values": self.normalize_values,
-            "reward_scale_factor": self.reward_scale,
             "normalize_observations": self.normalize_observations,
             "train_step_counter": context.updates,
             "diagnostics": context.diagnostics,
@@ -232,9 +233,8 @@ class _Recurrent(Replay, Compiled):
         }
 
     def _parts(self, agent: Any, context: Context, **options: Any) -> Parts:
-        import tensorflow as tf
-
         from tfa_ext.agents._common.recurrent import affordable
+        from tfa_ext.policies._state_recording import RecordedInfo
 
         if not self.sequence_length:
             return self.replay(agent, context, **options)
@@ -252,7 +252,7 @@ class _Recurrent(Replay, Compiled):
             )
             if longest > rows:
                 options.update(sample_shape=(self.batch_size, rows), longest_sample=longest)
-        records_state = bool(tf.nest.flatten(agent.collect_policy.info_spec))
+        records_state = isinstance(agent.collect_policy.info_spec, RecordedInfo)
         return self.replay(
             agent,
             context,
@@ -265,15 +265,12 @@ class _Recurrent(Replay, Compiled):
 
 
 @dataclasses.dataclass(frozen=True)
-class RecurrentDqn(_Recurrent, QLearning):
+class RecurrentDqn(DqnConfig, _Recurrent, QLearning):
     """`--agent=recurrent_dqn`: `agents.RecurrentDqnAgent`, for discrete tasks that need memory."""
 
     num_envs: int = 16
     eval_interval: int = 10_000
-    gamma: float = _DQN.gamma
     learning_rate: float = _DQN.learning_rate
-    target_tau: float = _DQN.target_tau
-    updates_per_step: float = 1 / 32
     epsilon: float = _DQN.epsilon
     epsilon_steps: int | None = None
     epsilon_spread: float = setting(
@@ -284,21 +281,7 @@ class RecurrentDqn(_Recurrent, QLearning):
         topic=EXPLORATION,
     )
     dueling: bool | None = setting(
-        None,
-        "use a duelling head; by default, with shorter_gammas and over ten actions",
-        topic=NETWORK,
-    )
-    advantage_penalty: float | None = setting(
-        None,
-        "weight of a loss on the variance between actions in the later bands; by default 1 with "
-        "over ten actions, and else 0",
-        low=0,
-        absent=0.0,
-        needs=("shorter_gammas", lambda p: p.shorter_gammas or not p.advantage_penalty),
-        topic=LEARNING,
-    )
-    value_rescaling: bool = setting(
-        _DQN.value_rescaling, "learn R2D2's squashed values", topic=LEARNING
+        None, "use a duelling head; by default, with shorter_gammas", topic=NETWORK
     )
 
     _own: ClassVar = _DQN
@@ -307,13 +290,9 @@ class RecurrentDqn(_Recurrent, QLearning):
     # Overlapping windows hold an episode's first steps less often, which are then learned late.
     _short: ClassVar = _ShortWindows(batch_size=32, sequence_length=16, burn_in=4, stride=16)
 
-    def _for_actions(self, action_spec: Any) -> "RecurrentDqn":
-        from tfa_ext._tf import _actions
-
-        shape = self._heads(), _actions.count(action_spec)
-        return self._or_else(
-            dueling=_DQN.duels(*shape), advantage_penalty=_DQN.advantage_penalty(*shape)
-        )
+    def resolved(self) -> "RecurrentDqn":
+        known = super().resolved()
+        return known._or_else(dueling=bool(known.shorter_gammas))
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, networks
@@ -332,22 +311,22 @@ class RecurrentDqn(_Recurrent, QLearning):
             optimizer=self.optimizer(context, gradient_norm=None),
             observation_and_action_constraint_splitter=context.splitter,
             epsilon_greedy=epsilon,
-            value_rescaling=self.value_rescaling,
-            advantage_penalty=self.advantage_penalty,
+            **self._arguments(DqnConfig),
             **self._agent_arguments(context),
         )
         return self._parts(agent, context, metrics={"epsilon": epsilon})
 
 
 @dataclasses.dataclass(frozen=True)
-class RecurrentSac(_Recurrent):
+class RecurrentSac(SacConfig, _Recurrent):
     """`--agent=recurrent_sac`: `agents.RecurrentSacAgent`, for float or discrete actions."""
 
     num_envs: int = 8
-    gamma: float = _SAC.gamma
+    hidden_sizes: Sizes = _SAC.hidden_sizes
+    shared_memory: bool = True
     learning_rate: float = _SAC.learning_rate
-    target_tau: float = _SAC.target_tau
-    updates_per_step: float = 1 / 16
+    memory_gain: float = _SAC.memory_gain
+    exact_gain: float = _SAC.exact_gain
     initial_alpha: float = setting(
         _SAC.initial_alpha, "the temperature at the start", above=0, topic=EXPLORATION
     )
@@ -359,44 +338,43 @@ class RecurrentSac(_Recurrent):
         may_change=True,
         topic=EXPLORATION,
     )
-    minimum_alpha: float = setting(
-        _SAC.minimum_alpha,
-        "the lowest temperature, at most initial_alpha",
-        low=0,
-        topic=EXPLORATION,
-    )
-    entropy_in_targets: bool = setting(
-        _SAC.entropy_in_targets, "count later steps' entropy as reward", topic=EXPLORATION
-    )
 
     _own: ClassVar = _SAC
     _half_life_updates: ClassVar = _SAC.half_life
     _short: ClassVar = _ShortWindows(batch_size=20, sequence_length=12, burn_in=6, stride=2)
 
+    def _for_actions(self, action_spec: Any) -> "RecurrentSac":
+        from tfa_ext._tf import _actions
+
+        return self._for_kind_of_action(_actions.for_actor(action_spec).dtype.is_integer)
+
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, networks
         from tfa_ext._tf import _actions
+        from tfa_ext.agents._common import schedules
 
         target_entropy = None
         if _actions.for_actor(context.action_spec).dtype.is_integer:
             target_entropy = self.entropy_share * _actions.most_entropy(context.action_spec)
         specs = input_spec(context), context.action_spec
-        network = networks.RecurrentCriticNetwork(
-            *specs, heads=self._heads(), **self._layers(context)
-        )
+        if self.shared_memory:
+            rate = self._learning_rate(context)
+            own = {"memory_optimizer": schedules.adam(lambda: _SAC.memory_rate_share * rate())}
+        else:
+            layers = {"heads": self._heads(), **self._layers(context)}
+            own = {"critic_network": networks.RecurrentCriticNetwork(*specs, **layers)}
         agent = self.make_agent(
             agents.RecurrentSacAgent,
-            critic_network=network,
             actor_network=networks.RecurrentActorNetwork(*specs, **self._layers(context)),
             actor_optimizer=self.optimizer(context, gradient_norm=None),
             critic_optimizer=self.optimizer(context, gradient_norm=None),
             alpha_optimizer=self.optimizer(context, gradient_norm=None),
             initial_log_alpha=math.log(self.initial_alpha),
             target_entropy=target_entropy,
-            minimum_alpha=self.minimum_alpha,
-            entropy_in_targets=self.entropy_in_targets,
             seed=context.new_seed(),
+            **own,
             **mask_argument(context),
+            **self._arguments(SacConfig),
             **self._agent_arguments(context),
         )
         return self._parts(agent, context)

@@ -10,14 +10,14 @@ from tf_agents.trajectories import restart, time_step_spec
 
 from tests import rows as R
 from tfa_ext import agents, networks
-from tfa_ext._system import _defaults
-from tfa_ext.agents._common.discounts import MultiDiscountTargets
+from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.policies._state_recording import RecordedInfo
 
 TIME_STEP = time_step_spec(R.SPEC.observation)
 SMALL = {"input_fc_layer_params": (), "cell": "lstm", "rnn_size": 4, "output_fc_layer_params": (8,)}
+SMALL["changes"] = False
 GAMMAS = (0.0, 0.5, 0.9)
-BANDS = {"shorter_gammas": GAMMAS[:2], "gamma": 0.9, "lambda_": 0.7, "normalize_values": True}
+HEADS = {"shorter_gammas": GAMMAS[:2], "gamma": 0.9, "lambda_": 0.7, "normalize_values": True}
 PACKED = R.episode(7)[3:] + R.episode(3, "limit", number=1) + R.episode(9, number=2)[:4]
 START = (tf.fill([1, 4], 0.5),) * 2
 
@@ -28,12 +28,13 @@ def sgd():
 
 @functools.cache
 def shared(name):
-    """An agent after a few updates, so that its heads and sizes have left their start."""
+    """An agent after a few updates, so that its heads and scales have left their start."""
     tf.keras.utils.set_random_seed(0)
     specs = R.SPEC.observation, R.SPEC.action
     if name == "dqn":
         network = networks.RecurrentQNetwork(*specs, dueling=True, heads=3, **SMALL)
-        options = {"q_network": network, "optimizer": sgd(), "value_rescaling": False}
+        options = {"q_network": network, "optimizer": sgd(), "head_updates": 0}
+        options["choose_discount"] = False
         kind = agents.RecurrentDqnAgent
     else:
         options = {
@@ -43,7 +44,7 @@ def shared(name):
         }
         kind = agents.RecurrentSacAgent
     agent = kind(
-        TIME_STEP, specs[1], trim_padding=False, normalize_observations=False, **BANDS, **options
+        TIME_STEP, specs[1], trim_padding=False, normalize_observations=False, **HEADS, **options
     )
     for _ in range(3):
         agent.train(with_state([PACKED]))
@@ -56,8 +57,8 @@ def with_state(rows, state=0.0):
     return data._replace(policy_info=RecordedInfo((states, states), ()))
 
 
-def naive_bands(rows, values, lambda_):
-    """`[K, T - 1]` λ-returns, each less the one before. `values` is `[K, T]`, summed up to k."""
+def naive_returns(rows, values, lambda_):
+    """`[K, T - 1]` λ-returns, from the `[K, T]` values of the rows' states."""
     whole = np.zeros((3, len(rows) - 1))
     for k, gamma in enumerate(GAMMAS):
         for t in reversed(range(len(rows) - 1)):
@@ -65,33 +66,32 @@ def naive_bands(rows, values, lambda_):
             later = values[k, t + 1]
             later += lambda_ * (whole[k, t + 1] - later) if goes_on else 0
             whole[k, t] = rows[t].reward + gamma * rows[t].discount * later
-    return np.diff(whole, axis=0, prepend=0)
+    return whole
 
 
-def test_sizes_errors_and_actions_match_a_naive_loop(eagerly):
+def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     agent, data = shared("dqn"), with_state([PACKED], 0.5)
-    valid = np.array([row.step_type != R.LAST for row in PACKED[:-1]])
-    sums = naive_bands(PACKED, np.zeros((3, len(PACKED))), 1.0)[:, valid]
-    sizes = np.sqrt((sums**2).sum(1) / (sums != 0).sum(1))
-
-    def bands(network, rows=data):
-        raw = network(rows.observation, rows.step_type, START)[0].numpy()[0]
-        mean = raw.mean(-1, keepdims=True)
-        return (mean + np.sqrt([[1], [0.5], [0.1]]) * (raw - mean)) * sizes[:, None]
-
-    online, target = bands(agent._q_network), bands(agent._target_q_network)
-    steps, greedy = np.arange(len(PACKED)), online.sum(1).argmax(1)
-    targets = naive_bands(PACKED, target[steps, :, greedy].T.cumsum(0), 0.7)
-    errors = (targets - online[steps, :, data.action[0]].T[:, :-1]) * valid
+    is_final = np.array([row.step_type == R.LAST for row in PACKED])
+    valid = ~is_final[:-1]
+    sums = naive_returns(PACKED, np.zeros((3, len(PACKED))), 1.0)[:, valid]
+    scales = np.sqrt((sums**2).sum(1) / (sums != 0).sum(1))
+    online, slow = (
+        network(data.observation, data.step_type, START)[0].numpy()[0] * scales[:, None]
+        for network in (agent._q_network, agent._target_q_network)
+    )
+    best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
+    targets = naive_returns(PACKED, np.where(is_final[:, None], slow.mean(2), best).T, 0.7)
+    errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
+    losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
+    typical = agent._weights._typical.numpy() + 1e-3
+    weights = np.average(typical, weights=[1, 0.5, 0.1]) / 3 / typical
 
     loss, extra = agent.loss(data)
-    np.testing.assert_allclose(extra.td_error[0], errors.sum(0), atol=1e-4)
-    expected = np.sum((errors / sizes[:, None]) ** 2) / valid.sum()
-    assert float(loss) == pytest.approx(expected, rel=1e-4)
-    np.testing.assert_allclose(agent.q_values(data)[0], online.sum(1), atol=1e-4)
-    step = restart(data.observation[:, 0], 1)._replace(step_type=tf.constant([R.MID]))
-    acting = agent.policy._q_network(step.observation, step.step_type, START)
-    np.testing.assert_allclose(acting[0][0], online[0].sum(0), atol=1e-5)
+    np.testing.assert_allclose(extra.td_error[0], errors[-1], atol=1e-4)
+    assert float(loss) == pytest.approx(losses @ weights, rel=1e-4)
+    np.testing.assert_allclose(agent.q_values(data)[0], online[:, -1], atol=1e-4)
+    acting, _ = agent.policy._q_network(data.observation[:, 0], step_type=[1], network_state=START)
+    np.testing.assert_allclose(acting[0], online[0, -1], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
@@ -100,12 +100,13 @@ def test_packed_episodes_give_the_loss_and_update_of_padded_ones(name):
     # The first continues from a stored state, and the last is cut by the end of the sequence.
     pieces = [R.episode(7)[3:], R.episode(3, "limit", number=1), R.episode(9, number=2)[:4]]
     padded = with_state([R.padded(piece, 6) for piece in pieces], 0.5)
-    before, results = [variable.numpy() for variable in agent.variables], []
+    variables = [*agent.variables, agent._weights._typical]
+    before, results = [variable.numpy() for variable in variables], []
     for data in (with_state([PACKED], 0.5), padded):
         results.append(
             [agent.train(data).loss, *(variable.numpy() for variable in agent.variables)]
         )
-        for variable, value in zip(agent.variables, before):
+        for variable, value in zip(variables, before):
             variable.assign(value)
     assert any(
         np.abs(new - old).max() > 1e-3 for new, old in zip(results[0][1:], before) if old.ndim
@@ -134,7 +135,7 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
         }
         names = ["actor_optimizer", "critic_optimizer"]
     options |= {name: tf.keras.optimizers.legacy.Adam(0.02) for name in names}
-    agent = kind(TIME_STEP, action_spec, trim_padding=False, **BANDS, **options)
+    agent = kind(TIME_STEP, action_spec, trim_padding=False, **HEADS, **options)
     train = tf.function(agent.train, jit_compile=True, autograph=False)
     fresh = [(variable, variable.numpy()) for variable in agent.variables]
     for scale in (1e-4, 1e4):
@@ -151,32 +152,13 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
         assert np.exp(agent._log_alpha) == pytest.approx(0.35)
 
 
-def sizes_after(rewards):
-    """The first band's size, and the largest reward that the last batch kept."""
-    plain = {"n_step": None, "lambda_": None, "reward_scale": 1.0, "normalize": True}
-    targets = MultiDiscountTargets(_defaults.RecurrentDqn, gamma=0.99, shorter_gammas=None, **plain)
-    observe = tf.function(targets.observe, autograph=False)
-    data = R.to_trajectory([R.episode(rewards.shape[1] - 1)])
-    for update, batch in enumerate(np.float32(rewards)):
-        kept = observe(data._replace(reward=batch[None]), tf.constant(update)).reward
-    return float(targets.unit()), float(np.max(kept))
-
-
-@pytest.mark.parametrize("batch", [0, 50])
-def test_one_huge_reward_hardly_moves_the_sizes(batch):
-    rewards = np.ones((60, 512))
-    rewards[batch, 9] = 1e6
-    assert 1 <= sizes_after(rewards)[0] < 1.1
-
-
-def test_a_rare_prize_that_comes_back_and_a_lasting_change_are_taken_whole():
-    # Once in 2,048 steps, which counts as coming back only after more than 512 updates.
-    rewards = np.ones((1400, 512))
-    rewards[3::4, 9] = 500
-    assert sizes_after(rewards)[1] == 500
-    rewards = rewards[:400]
-    rewards[:100], rewards[100:] = 1, 1e4
-    assert sizes_after(rewards) == (pytest.approx(1e4, rel=0.2), 1e4)
+def test_a_scale_follows_a_lasting_change():
+    horizons, data = Horizons([0.0, 0.9], 1.0, True), R.to_trajectory([R.episode(50)])
+    observe = tf.function(horizons.observe, autograph=False)
+    for reward, batches in ((1e-3, 20), (1e4, 200)):
+        for _ in range(batches):
+            observe(data._replace(reward=np.full_like(data.reward, reward)))
+        assert float(horizons.unit()) == pytest.approx(reward, rel=0.1)
 
 
 def test_discounts_and_heads_that_do_not_fit_are_refused():
@@ -188,14 +170,13 @@ def test_discounts_and_heads_that_do_not_fit_are_refused():
         (agents.RecurrentSacAgent, networks.RecurrentCriticNetwork),
     ):
         with pytest.raises(ValueError, match="build it with heads=3"):
-            kind(TIME_STEP, specs[1], network(*specs, rnn_size=()), **BANDS)
+            kind(TIME_STEP, specs[1], network(*specs, rnn_size=()), **HEADS)
 
 
-def test_the_symbol_encoder_makes_a_rare_symbol_loud_but_only_in_training():
+def test_the_encoder_makes_a_rare_symbol_loud_but_only_in_training():
     spec = {"symbol": BoundedTensorSpec([], tf.int32, 0, 2), "value": tf.TensorSpec([1])}
-    network = networks.RecurrentCriticNetwork(
-        spec, R.SPEC.action, None, (), (), encoder=networks.SymbolEncoder
-    )
+    scaled = functools.partial(networks.FieldEncoder, scale_symbols=True)
+    network = networks.RecurrentCriticNetwork(spec, R.SPEC.action, None, (), (), encoder=scaled)
     network.create_variables()
     rows = {"symbol": np.int32([0] * 9 + [1]), "value": np.full([10, 1], 7, np.float32)}
     first, second, trained, after = (

@@ -1,0 +1,149 @@
+"""The heads' own updates, and the choice of the discount that acts."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
+from tf_agents.trajectories import restart, time_step_spec
+
+from tests import rows as R
+from tfa_ext import _targets, agents, networks
+from tfa_ext.agents._common.rehearsal import Lessons, Rehearsal
+from tfa_ext.agents._q.discount_choice import DiscountChoice
+from tfa_ext.policies._holding import Trial
+
+SPECS = time_step_spec(R.SPEC.observation), R.SPEC.action
+SMALL = {"cell": "lru", "rnn_size": 4, "input_fc_layer_params": (), "output_fc_layer_params": (4,)}
+DATA = R.to_trajectory([R.episode(6)])
+
+
+def test_draws_are_whole_rows_among_the_latest():
+    number = tf.TensorSpec([])
+    spec = Lessons(tf.TensorSpec([2]), tf.TensorSpec([], tf.int64), (), number, (), (), ())
+    ring, drawn, optimizer = Rehearsal(spec, 3, 4000), [], tf.keras.optimizers.legacy.SGD()
+    for start, oldest in ((0, 0), (5000, 10_000 - 8192)):
+        rows = np.arange(start, start + 5000)[None]
+        ring.add(Lessons(np.stack([rows, -rows], 2), rows, (), 2.0 * rows, (), (), ()))
+        drawn.clear()
+        ring.repeat(lambda lessons, _: drawn.append(lessons), tf.Variable(1), [optimizer])
+        features, actions, returns = (
+            np.concatenate([getattr(each, name)[:, 0] for each in drawn])
+            for name in ("features", "action", "returns")
+        )
+        np.testing.assert_equal([features[:, 0], -features[:, 1], returns / 2], [actions] * 3)
+        assert oldest <= actions.min() < oldest + 20 < start + 4980 < actions.max() < start + 5000
+        assert len(set(actions)) > 4000
+
+
+def small(kind, base=None, **options):
+    tf.keras.utils.set_random_seed(0)
+    specs, sgd = (R.SPEC.observation, R.SPEC.action), lambda: tf.keras.optimizers.legacy.SGD(0.1)
+    if kind is agents.RecurrentDqnAgent:
+        network = networks.RecurrentQNetwork(*specs, heads=2, **SMALL)
+        return (base or kind)(*SPECS, network, sgd(), **options), network
+    network = networks.RecurrentActorNetwork(*specs, **SMALL)
+    shared = {"memory_optimizer": sgd(), "shared_memory": True, "seed": 0}
+    return (base or kind)(*SPECS, None, network, sgd(), sgd(), sgd(), **shared, **options), network
+
+
+@pytest.mark.parametrize("kind", [agents.RecurrentDqnAgent, agents.RecurrentSacAgent])
+def test_head_updates_move_the_head_alone_and_no_schedule(kind, eagerly):
+    (few, first), (many, second) = (small(kind, head_updates=count) for count in (2, 6))
+    for agent in (few, many):
+        agent.train(DATA)
+    assert not np.allclose(first._head_variables()[-1], second._head_variables()[-1])
+    np.testing.assert_equal(*([v.numpy() for v in n._memory.variables] for n in (first, second)))
+    optimizers = [each for each in vars(many).values() if hasattr(each, "apply_gradients")]
+    assert {int(each.iterations) for each in optimizers} == {int(many.train_step_counter)} == {1}
+
+
+def test_a_subclass_with_its_own_loss_gets_no_update_without_it(eagerly):
+    class Frozen(agents.RecurrentDqnAgent):
+        def _loss(self, experience, weights, training=False):
+            info = super()._loss(experience, weights, training)
+            return info._replace(loss=0 * info.loss)
+
+    agent, network = small(agents.RecurrentDqnAgent, Frozen)
+    before = [variable.numpy() for variable in network.trainable_variables]
+    agent.train(DATA)
+    np.testing.assert_equal([v.numpy() for v in network.trainable_variables], before)
+
+
+def test_a_shared_memory_learns_from_the_critics_alone(eagerly):
+    agent, actor = small(agents.RecurrentSacAgent)
+    agent.train(DATA)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = agent._loss(tf.nest.map_structure(tf.constant, DATA), None).extra
+    assert tape.gradient(losses.actor_loss, actor.memory_variables[0]) is None
+    assert np.any(tape.gradient(losses.critic_loss, actor.memory_variables[0]))
+    critic = networks.RecurrentCriticNetwork(R.SPEC.observation, R.SPEC.action, **SMALL)
+    with pytest.raises(ValueError, match="Give such an actor and no critic"):
+        agents.RecurrentSacAgent(*SPECS, critic, shared_memory=True)
+
+
+@pytest.mark.parametrize(
+    ("returns", "expected"),
+    [
+        ([[], [], []], 2),
+        ([[-200] * 3, [-200] * 9, [-200]], 2),
+        ([[-5, -6], [-1, -2], []], 1),
+        # One lucky episode does not beat a long record.
+        ([[6], [0, 10] * 20, [1, 2]], 1),
+        ([[6] * 40, [0, 10] * 20, [1, 2]], 0),
+    ],
+)
+def test_the_discount_with_the_best_record_leads(returns, expected):
+    totals = [[sum(np.float64(each) ** power) for each in returns] for power in range(3)]
+    assert _targets.best_discount(*tf.unstack(tf.constant(totals, tf.float64))) == expected
+
+
+def test_whole_and_recent_episodes_choose_the_discount():
+    choice = DiscountChoice(2)
+
+    def observe(head, earned, played_at, now):
+        shape = DATA.reward.shape
+        trial = Trial(*map(tf.fill, [shape] * 3, (head, float(earned), float(played_at))))
+        choice.observe(tf.nest.map_structure(tf.constant, DATA)._replace(policy_info=trial), now)
+        return int(np.argmax(choice.leader))
+
+    assert observe(2, 10, 0, 0) == 1
+    assert observe(0, 99, 0, 0) == 1
+    assert observe(1, 20, 0, 0) == 0
+    assert observe(2, 90, 0, 9000) == 0
+    assert observe(2, 90, 9000, 9000) == 1
+
+
+def collected(agent, steps, size=4000):
+    policy, step = agent.collect_policy, restart(tf.zeros([size, 3]), size)
+    state, results = policy.get_initial_state(size), []
+    for _ in range(steps):
+        results.append(policy.action(step, state))
+        state = results[-1].state
+        step = step._replace(step_type=tf.fill([size], R.MID), reward=tf.ones(size))
+    return results
+
+
+def test_episodes_try_each_discount_and_some_hold_their_random_actions(eagerly):
+    action = BoundedTensorSpec([], tf.int64, 0, 49)
+    network = networks.RecurrentQNetwork(R.SPEC.observation, action, rnn_size=(), heads=4)
+    agent = agents.RecurrentDqnAgent(SPECS[0], action, network, epsilon_greedy=1.0)
+    steps = collected(agent, 6)
+    heads = steps[0].info.head.numpy()
+    np.testing.assert_equal(steps[-1].info.head.numpy(), heads)
+    np.testing.assert_equal(steps[-1].info.earned.numpy(), 5)
+    shares = [0.25, *0.75 * np.array([0.1, 0.1, 0.1, 0.7])]
+    np.testing.assert_allclose(np.bincount(heads) / len(heads), shares, atol=0.025)
+    lasts = np.cumprod([step.action == steps[0].action for step in steps], 0)
+    np.testing.assert_allclose(lasts[:, heads == 0].mean(1), 1 / np.arange(1, 7), atol=0.05)
+    assert lasts[1, heads > 0].mean() < 0.04
+
+
+def test_held_noise_keeps_the_actors_distribution(eagerly):
+    action = BoundedTensorSpec([], tf.float32, -1, 3)
+    actor = networks.RecurrentActorNetwork(R.SPEC.observation, action, rnn_size=())
+    steps = collected(agents.RecurrentSacAgent(SPECS[0], action, None, actor), 6, 20_000)
+    noise = np.arctanh((np.array([step.action for step in steps]) - 1) / 2)
+    np.testing.assert_allclose([noise.mean(1), noise.std(1)], [[0] * 6, [1] * 6], atol=0.03)
+    times = np.geomspace(1, 30, 1000)
+    expected = 0.5 * np.mean((1 - 1 / times) ** 5)
+    assert np.corrcoef(noise[0], noise[5])[0, 1] == pytest.approx(expected, abs=0.025)

@@ -1,0 +1,100 @@
+"""The maths of the recurrent agents' values, as pure functions. `docs/learner.md` has the formula.
+
+Values are in units of reward. Where there is an axis `K` for the discounts, it comes first.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from tf_agents.trajectories import Trajectory
+
+from tfa_ext import returns
+from tfa_ext._tf import _actions
+
+# A head that is exact, as that of a constant reward soon is, must not silence the others.
+_LEAST_LOSS = 1e-3
+_LONGEST_HORIZON = 1000
+
+
+def of_next_row(values: tf.Tensor) -> tf.Tensor:
+    """Shifts the last axis one to the left, and puts 0 at its end."""
+    return tf.concat([values[..., 1:], tf.zeros_like(values[..., :1])], -1)
+
+
+def state_values(
+    online: tf.Tensor,
+    slow: tf.Tensor,
+    mask: tf.Tensor | None,
+    is_last: tf.Tensor,
+    sizes: Sequence[int],
+) -> tf.Tensor:
+    """Double Q-learning's `[K, B, T]` values of states, from two networks' `[K, B, T, A]`.
+
+    No step starts from an episode's final observation, so nothing corrects its values, and their
+    maximum would be that of their errors. There the mean over the legal actions takes its place.
+    `is_last` marks the rows that lead to such an observation.
+    """
+    best = _actions.select(slow, _actions.best(online, mask, sizes), sizes)
+    is_final = tf.pad(is_last[:, :-1], [[0, 0], [1, 0]])
+    return tf.where(is_final, _actions.mean(slow, mask, sizes), best)
+
+
+def whole_returns(
+    rows: Trajectory,
+    valid: tf.Tensor,
+    values: tf.Tensor,
+    gammas: Sequence[float] | np.ndarray,
+    lambda_: float | None,
+    n_step: int | None = None,
+) -> tf.Tensor:
+    """`[K, B, T]` λ-returns, or n-step ones, of `[B, T]` rows under each discount.
+
+    `values` are those of the rows' own states. A return stops before a row that is not `valid`.
+    """
+    discounts = np.array(gammas, np.float32)[:, None, None] * rows.discount
+    rewards = rows.reward * tf.ones_like(discounts)
+    # The last row is valid only as a true end, where what follows counts for nothing.
+    next_values = of_next_row(values)
+    if n_step:
+        each = zip(*(tf.unstack(part, len(gammas)) for part in (rewards, discounts, next_values)))
+        return tf.stack([returns.n_step_returns(r, d, v, n_step, valid) for r, d, v in each])
+    goes_on = of_next_row(tf.cast(valid, tf.float32))
+    return returns.lambda_returns(rewards, discounts, next_values, lambda_ * goes_on)
+
+
+def scales(squares: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Each discount's root mean square. One with no return yet borrows the largest, or has 1."""
+    found = tf.cast(tf.sqrt(tf.math.divide_no_nan(squares, counts)), tf.float32)
+    largest = tf.reduce_max(found)
+    return tf.where(found > 0, found, tf.where(largest > 0, largest, 1.0))
+
+
+def by_horizon(gammas: Sequence[float]) -> np.ndarray:
+    """`[K]` weights with a sum of 1, each inverse to its discount's horizon."""
+    weights = np.maximum(1 - np.array(gammas, np.float32), 1 / _LONGEST_HORIZON)
+    return weights / weights.sum()
+
+
+def balanced(typical_losses: tf.Tensor, other_weights: np.ndarray) -> tf.Tensor:
+    """`[K]` weights under which each discount's loss counts alike.
+
+    The weighted sum is as large as under `other_weights`. The two losses share an optimiser, and
+    Adam would scale the steps of a smaller one down.
+    """
+    losses = typical_losses + _LEAST_LOSS
+    return tf.reduce_mean(other_weights * losses) / losses
+
+
+def best_discount(counts: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
+    """The index with the highest mean return less its standard error. The longest wins a tie.
+
+    The arguments are `[K]` totals over episodes. The error keeps a lucky few from taking over.
+    """
+    means = tf.math.divide_no_nan(sums, counts)
+    variance = tf.math.divide_no_nan(tf.reduce_sum(squares - sums * means), tf.reduce_sum(counts))
+    bounds = means - tf.sqrt(tf.math.divide_no_nan(tf.maximum(variance, 0), counts))
+    bounds = tf.where(counts > 0, tf.cast(bounds, tf.float32), tf.float32.min)
+    best = tf.reduce_max(bounds)
+    is_tied = bounds >= best - 1e-5 * tf.abs(best)
+    return tf.reduce_max(tf.where(is_tied, tf.range(counts.shape[0]), 0))
