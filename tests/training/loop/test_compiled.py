@@ -190,7 +190,8 @@ def test_the_twin_of_a_stock_policy_explores_as_often_and_only_legally():
 
 def recurrent_dqn(time_step, action):
     network = networks.RecurrentQNetwork(time_step.observation, action, cell="lstm", rnn_size=4)
-    return agents.RecurrentDqnAgent(time_step, action, network, burn_in=2)
+    # Only the plain update trims its rows, which changes those that head updates would draw.
+    return agents.RecurrentDqnAgent(time_step, action, network, burn_in=2, head_updates=0)
 
 
 SMALL = {"hidden_sizes": (4,), "seed": 0}
