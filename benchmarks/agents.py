@@ -29,7 +29,7 @@ TASKS = {
 LAYERS = {"input_fc_layer_params": (64,), "output_fc_layer_params": (64,)}
 LSTM = {"cell": "lstm", "rnn_size": 64}
 # Stock does not normalise.
-PLAIN = {"normalize_observations": False, "normalize_values": False}
+PLAIN = {"normalize_observations": False, "normalize_values": False, "head_updates": 0}
 
 
 def build(task: str, ours: bool, env: Any) -> Any:

@@ -30,7 +30,13 @@ def r2d2(cell: str) -> dict[str, Any]:
         "gamma": 0.99,
         "updates_per_step": 1 / 16,
         "updates_at_once": 1,
+        # Plain R2D2, as memorax has it.
         "normalize_values": False,
+        "shorter_gammas": (),
+        "head_updates": 0,
+        "longest_hold": 1,
+        "changes": False,
+        "shortcut": False,
         "previous_action_reward": False,
     }
 
