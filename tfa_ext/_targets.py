@@ -10,16 +10,11 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext import returns
-from tfa_ext._tf import _actions
+from tfa_ext._tf import _actions, _graph
 
 # A head that is exact, as that of a constant reward soon is, must not silence the others.
 _LEAST_LOSS = 1e-3
 _LONGEST_HORIZON = 1000
-
-
-def of_next_row(values: tf.Tensor) -> tf.Tensor:
-    """Shifts the last axis one to the left, and puts 0 at its end."""
-    return tf.concat([values[..., 1:], tf.zeros_like(values[..., :1])], -1)
 
 
 def state_values(
@@ -55,11 +50,11 @@ def whole_returns(
     discounts = np.array(gammas, np.float32)[:, None, None] * rows.discount
     rewards = rows.reward * tf.ones_like(discounts)
     # The last row is valid only as a true end, where what follows counts for nothing.
-    next_values = of_next_row(values)
+    next_values = _graph.of_next_row(values)
     if n_step:
         each = zip(*(tf.unstack(part, len(gammas)) for part in (rewards, discounts, next_values)))
         return tf.stack([returns.n_step_returns(r, d, v, n_step, valid) for r, d, v in each])
-    goes_on = of_next_row(tf.cast(valid, tf.float32))
+    goes_on = _graph.of_next_row(tf.cast(valid, tf.float32))
     return returns.lambda_returns(rewards, discounts, next_values, lambda_ * goes_on)
 
 

@@ -180,10 +180,12 @@ def n_step_returns(
         raise ValueError(f"n must be at least 1, not {n}.")
     rewards = tf.convert_to_tensor(rewards)
     valid = tf.ones_like(rewards, tf.bool) if valid is None else tf.convert_to_tensor(valid)
-    continues = _next_step(valid)
+    continues = _graph.of_next_row(valid)
     returns = rewards + discounts * tf.convert_to_tensor(next_values, rewards.dtype)
     for _ in range(n - 1):
-        returns = rewards + discounts * tf.where(continues, _next_step(returns), next_values)
+        returns = rewards + discounts * tf.where(
+            continues, _graph.of_next_row(returns), next_values
+        )
     return returns
 
 
@@ -289,7 +291,3 @@ def _accumulate(own: tf.Tensor, carried: tf.Tensor) -> tf.Tensor:
 
     start = tf.constant(1), own, tf.ensure_shape(carried, shape)
     return tf.while_loop(lambda reach, *_: reach < tf.shape(own)[-1], double, start)[1]
-
-
-def _next_step(values: tf.Tensor) -> tf.Tensor:
-    return tf.concat([values[:, 1:], tf.zeros_like(values[:, :1])], axis=1)

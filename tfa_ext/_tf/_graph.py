@@ -36,6 +36,11 @@ def check(condition: tf.Tensor, *message: Any) -> tf.Operation:
         return tf.raw_ops.Assert(condition=condition, data=data, summarize=16)
 
 
+def of_next_row(values: tf.Tensor) -> tf.Tensor:
+    """Shifts the last axis one to the left, and puts 0 at its end."""
+    return tf.concat([values[..., 1:], tf.zeros_like(values[..., :1])], -1)
+
+
 def when(condition: tf.Tensor, action: Callable[[], Any]) -> tf.Tensor:
     """Runs `action`, which is rarely needed, for its side effects."""
 

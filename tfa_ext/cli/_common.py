@@ -67,6 +67,11 @@ def run(
         _fail("Error: " + str(error).partition("\n  In call to configurable")[0], 1)
 
 
+def define_baseline(flag_values: flags.FlagValues) -> None:
+    about = "a run, an export, module:Class or random, to draw as a line"
+    flags.DEFINE_string("baseline", None, about, flag_values=flag_values)
+
+
 def define_trust(flag_values: flags.FlagValues) -> None:
     about = "run any code that the folder names, and any op that its export holds"
     flags.DEFINE_bool("trust", False, about, flag_values=flag_values)

@@ -34,12 +34,7 @@ flags.DEFINE_string(
     "steps of each run, as 1e6 or 1e6,reinforce=3e6; a resumed run keeps its own",
     flag_values=_FLAGS,
 )
-flags.DEFINE_string(
-    "baseline",
-    None,
-    "a run, an export, module:Class or random, to draw as a line",
-    flag_values=_FLAGS,
-)
+_common.define_baseline(_FLAGS)
 _common.define_trust(_FLAGS)
 flags.DEFINE_float(
     "stop_at_return", None, "ends a run at an evaluation this good", flag_values=_FLAGS

@@ -33,12 +33,7 @@ flags.DEFINE_string(
     "environment steps in all; a resumed run keeps its own, so raise it to go on",
     flag_values=_FLAGS,
 )
-flags.DEFINE_string(
-    "baseline",
-    None,
-    "a run, an export, module:Class or random, to draw as a line",
-    flag_values=_FLAGS,
-)
+_common.define_baseline(_FLAGS)
 flags.DEFINE_float(
     "stop_at_return", None, "ends the run at an evaluation this good", flag_values=_FLAGS
 )

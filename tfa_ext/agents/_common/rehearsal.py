@@ -73,8 +73,8 @@ class Rehearsal:
 
         def uncount() -> None:
             # A schedule of the learning rate goes by this count, and must not run faster.
-            for optimizer in {id(each): each for each in optimizers}.values():
-                optimizer.iterations.assign_sub(self._updates * optimizers.count(optimizer))
+            for optimizer in optimizers:
+                optimizer.iterations.assign_sub(self._updates)
 
         if _replicas.replica():
             # Replicas cannot exchange gradients inside a loop.

@@ -8,7 +8,7 @@ from tf_agents.networks import Network
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
-from tfa_ext import _targets, returns
+from tfa_ext import returns
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
@@ -146,11 +146,11 @@ class LambdaAgent(QAgent):
         goes_on = valid
         if self._estimator == "watkins":
             goes_on &= self._taken(values, rows) >= best
-        traces = _targets.of_next_row(tf.cast(goes_on, tf.float32))
+        traces = _graph.of_next_row(tf.cast(goes_on, tf.float32))
         steps = (
             self._reward_scale_factor * rows.reward,
             self._gamma * rows.discount,
-            _targets.of_next_row(best),
+            _graph.of_next_row(best),
         )
         if self._lambda == "median":
             return returns.median_lambda_returns(*steps, traces)
