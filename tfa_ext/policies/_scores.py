@@ -95,11 +95,10 @@ class _WithValues(_Scored):
         super().__init__(greedy, {"values": _actions.count(greedy.action_spec)})
 
     def _scores(self, time_step: TimeStep, state: Nest) -> dict[str, tf.Tensor]:
-        greedy, seen = self.inner, time_step.observation
-        splitter = greedy.observation_and_action_constraint_splitter
+        greedy = self.inner
         if isinstance(greedy, QPolicy):
-            seen, mask = splitter(seen) if splitter else (seen, True)
-            values, _ = greedy._q_network(seen, step_type=time_step.step_type, network_state=state)
+            values, mask, _ = greedy._values(time_step, state)
+            mask = True if mask is None else mask
         else:
             # Stock's logits are the values, with the lowest float for what is masked.
             values = greedy.wrapped_policy.distribution(time_step, state).action.logits
