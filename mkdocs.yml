@@ -20,7 +20,11 @@ plugins:
         python:
           options:
             extensions: [docs/scripts/docstrings.py]
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
+              warn_unknown_params: false
             docstring_section_style: list
             filters: ["!^_"]
             inherited_members: true

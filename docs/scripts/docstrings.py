@@ -6,6 +6,7 @@ Some are completed on import, from an agent's config or from a base class.
 import importlib
 import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
@@ -36,6 +37,8 @@ class AsImported(griffe.Extension):
                 if inspect.ismodule(value) or is_preset(value):
                     continue
                 _complete(parsed, value)
+                if inspect.isclass(value) and "__init__" in parsed.all_members:
+                    _fill_defaults(parsed.all_members["__init__"], value.__init__)
                 for member in parsed.all_members.values():
                     if member.is_function and not member.name.startswith("_"):
                         _complete(member, getattr(value, member.name))
@@ -46,6 +49,16 @@ def _complete(parsed: griffe.Object | griffe.Alias, value: object) -> None:
     if text := inspect.getdoc(value):
         text = _settings_as_arguments(text)
         target.docstring = griffe.Docstring(text, parent=target, parser="google")
+    if target.is_function:
+        _fill_defaults(target, value)
+
+
+def _fill_defaults(parsed: griffe.Function | griffe.Alias, function: Callable) -> None:
+    """Shows a default as its value, where the source has the name of a private constant."""
+    for name, parameter in inspect.signature(function).parameters.items():
+        is_plain = isinstance(parameter.default, int | float | str | tuple | None)
+        if is_plain and name in parsed.parameters:
+            parsed.parameters[name].default = repr(parameter.default)
 
 
 def _settings_as_arguments(text: str) -> str:
