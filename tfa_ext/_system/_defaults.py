@@ -3,8 +3,6 @@
 They stand here, below TensorFlow, so that `--help` can show them at once. Schedules count updates.
 """
 
-from typing import Literal
-
 
 class Memory:
     cell = "combined"
@@ -80,16 +78,11 @@ class RecurrentSac(Recurrent):
 
 
 class LambdaDqn:
-    gamma = 0.99
-    lambda_ = 0.8
-    estimator: Literal["peng", "watkins"] = "peng"
-    max_td_error = 0.025
     learning_rate = 1e-3
     half_life = 6250
     epsilon = 0.05
     epsilon_spread = 0.0
     epsilon_updates = 2250
-    gradient_clipping = 10.0
     layer_norm = True
 
 
@@ -107,63 +100,8 @@ class Cache:
 
 
 class Pqn(LambdaDqn):
-    lambda_ = 0.65
     epsilon_updates = 1560
-    num_epochs = 4
-    num_minibatches = 8
 
 
 class OnPolicy:
-    hidden_sizes = (64, 64)
     cell = "lstm"
-    learning_rate = 1e-3
-    learning_rate_steps = 3_000_000
-    gamma = 0.99
-    gae_lambda = 0.95
-    entropy_regularization = 0.0
-    value_loss_weight = 1.0
-    critic_l2 = 0.0
-    normalize_returns = True
-    normalize_advantages = True
-
-
-class Reinforce:
-    gae_lambda = 1.0
-
-
-class A2c:
-    learning_rate = 2e-3
-    learning_rate_steps = 1_000_000
-    value_loss_weight = 0.5
-    gradient_clipping = 0.5
-
-
-class Ppo:
-    learning_rate = 3e-4
-    value_loss_weight = 0.25
-    normalize_advantages = False
-    gradient_clipping = 0.5
-    num_epochs = 10
-    minibatch_size = 64
-    importance_ratio_clipping = 0.2
-    recompute_advantages = True
-
-
-class NaturalGradient:
-    damping = 0.1
-    cg_iterations = 10
-    fisher_ratio = 1.0
-    critic_iterations = 20
-    value_memory = 1
-    shuffle_value_memory = True
-    saturation = 0.01
-
-
-class Npg:
-    step_size = 0.1
-
-
-class Trpo:
-    max_kl = 0.01
-    max_backtracks = 10
-    backtrack_ratio = 0.8

@@ -30,6 +30,14 @@ FIRST, TASK, NETWORK, LEARNING, EXPLORATION, REPLAY, SHOWN, EVALUATION, RUNNING 
 # Up to here, floats and TensorFlow's integers both hold a whole number.
 _LARGEST = 2**53
 _KINDS = "bool, int, float, str, dict, tuple[int, ...], a Literal, or one of these or None"
+# An agent spells these as TF-Agents and our networks do.
+_KEYWORDS = {
+    "n_step": "n_step_update",
+    "reward_scale": "reward_scale_factor",
+    "rnn_sizes": "rnn_size",
+    "target_tau": "target_update_tau",
+    "target_period": "target_update_period",
+}
 
 
 def setting(
@@ -182,6 +190,30 @@ class Settings:
         return dataclasses.replace(
             self, **{k: v for k, v in values.items() if vars(self)[k] is None}
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentConfig(Settings):
+    """How an agent learns. Its constructor takes these fields, and its preset inherits them."""
+
+    gamma: float = setting(0.99, "the discount", low=0, high=1, topic=LEARNING)
+    gradient_clipping: float = setting(
+        0.0,
+        "the global norm to which gradients are clipped; 0 turns clipping off",
+        low=0,
+        convert=lambda norm: norm or 0.0,
+        topic=LEARNING,
+    )
+
+    def _arguments(self, kind: type["AgentConfig"]) -> dict[str, Any]:
+        """The fields of `kind`, as the agent's keywords."""
+        values = {name: vars(self)[rule.name] for name, rule in keywords_of(kind).items()}
+        return {**values, "gradient_clipping": self.gradient_clipping or None}
+
+
+def keywords_of(config: type[AgentConfig]) -> Mapping[str, Setting]:
+    """`settings_of`, under the names that the agent's constructor takes."""
+    return {_KEYWORDS.get(name, name): rule for name, rule in settings_of(config).items()}
 
 
 def settings_of(preset: type) -> Mapping[str, Setting]:

@@ -24,10 +24,10 @@ def test_an_agents_own_defaults_show_hold_and_yield_to_gin():
         return agents.PpoAgent(time_step_spec(R.SPEC.observation), R.SPEC.action, hidden_sizes=())
 
     assert inspect.signature(agents.PpoAgent).parameters["value_loss_weight"].default == 0.25
-    assert built()._value_loss_weight == 0.25
+    assert built()._config.value_loss_weight == 0.25
     gin.bind_parameter("tfa_ext.agents.PpoAgent.value_loss_weight", 2.0)
     try:
-        assert built()._value_loss_weight == 2.0
+        assert built()._config.value_loss_weight == 2.0
     finally:
         gin.clear_config()
 

@@ -1,8 +1,8 @@
 """What the on-policy agents share: normalisation, advantages and the critic's loss."""
 
 import abc
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import gin
 import tensorflow as tf
@@ -13,11 +13,11 @@ from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.typing import types
 
 from tfa_ext import returns, shapes
-from tfa_ext._system._defaults import OnPolicy
+from tfa_ext._system._on_policy_configs import OnPolicyConfig
 from tfa_ext._tf import _actions, _draws, _graph, _replicas, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Moments
-from tfa_ext.agents._common import base, schedules
+from tfa_ext.agents._common import arguments, base, schedules
 from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._on_policy.rollout import Rollout, log_probability, over_action, unsquashed
 from tfa_ext.agents._on_policy.whole_batch import on_whole_batch
@@ -47,6 +47,7 @@ class OnPolicyLossInfo(NamedTuple):
 
 
 @gin.configurable(module="tfa_ext.agents")
+@arguments.listed
 class OnPolicyAgent(base.SequenceAgent):
     """The base of the on-policy agents, which normalises, and computes advantages and targets.
 
@@ -66,24 +67,11 @@ class OnPolicyAgent(base.SequenceAgent):
       actor_network: Any network that gives a distribution, with or without memory.
       critic_network: Any network that gives one value for an observation.
       optimizer: Replaces the default, and with it `learning_rate` and `learning_rate_steps`.
-      hidden_sizes: The tanh layers of the default networks.
-      rnn_size: The sizes of their memory's layers. With `()` they have none.
-      cell: That memory's kind, as for `RecurrentQNetwork`: a name, or a factory of cells.
-      learning_rate: The default optimiser's first rate.
-      learning_rate_steps: The transitions over which that falls in a straight line towards 0.
-        It stops at a sixteenth. With 0 it stays.
-      gamma: The discount.
-      gae_lambda: The λ of advantages and of the critic's targets.
-      entropy_regularization: The weight of the entropy bonus.
-      value_loss_weight: The weight of the critic's squared error.
-      critic_l2: The weight of the squares of the critic's kernels.
-      normalize_observations: Scales float fields by moments that each `train` extends. By default
-        it does, unless an encoder needs them raw.
-      normalize_returns: Has the critic predict returns over their running deviation.
-      normalize_advantages: Gives each batch's advantages mean 0 and deviation 1.
-      jit_compile: Compiles updates with XLA, once for each `[B, T]`. A gain for small networks.
+      learning_rate: The default optimiser's initial learning rate.
+      normalize_observations: Whether float fields are scaled by their running mean and variance.
+        By default they are, unless an encoder needs them raw.
+      jit_compile: Whether XLA compiles updates, once for each `[B, T]`. Small networks gain.
       seed: Seeds the shuffling of batches. By default it follows `tf.random.set_seed`.
-      gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
       encoder: An `Encoder` subclass for the networks that the agent builds itself.
       train_step_counter: Counts calls of `train`. By default, the agent's own int64 variable.
       name: The agent's name.
@@ -96,6 +84,7 @@ class OnPolicyAgent(base.SequenceAgent):
         number is out of its range.
     """
 
+    _CONFIG: ClassVar[type[OnPolicyConfig]] = OnPolicyConfig
     _REPORTS_KL = True
 
     def __init__(
@@ -106,42 +95,27 @@ class OnPolicyAgent(base.SequenceAgent):
         critic_network: Network | None = None,
         optimizer: tf.keras.optimizers.Optimizer | None = None,
         *,
-        hidden_sizes: Sequence[int] = OnPolicy.hidden_sizes,
-        rnn_size: int | Sequence[int] = (),
-        learning_rate: float = OnPolicy.learning_rate,
-        learning_rate_steps: int = OnPolicy.learning_rate_steps,
-        gamma: float = OnPolicy.gamma,
-        gae_lambda: float = OnPolicy.gae_lambda,
-        entropy_regularization: float = OnPolicy.entropy_regularization,
-        value_loss_weight: float = OnPolicy.value_loss_weight,
-        critic_l2: float = OnPolicy.critic_l2,
         normalize_observations: bool | None = None,
-        normalize_returns: bool = OnPolicy.normalize_returns,
-        normalize_advantages: bool = OnPolicy.normalize_advantages,
-        gradient_clipping: float | None = None,
         jit_compile: bool = False,
         train_step_counter: tf.Variable | None = None,
         name: str | None = None,
         encoder: LayerSource | None = None,
-        cell: LayerSource = OnPolicy.cell,
         diagnostics: Diagnostics | None = None,
         debug_summaries: bool = False,
         summarize_grads_and_vars: bool = False,
         observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int | None = None,
+        **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
         base.check_own_loss(self, "Override _update, and call gradient_step there.")
-        base.check_range("gamma", gamma, 0, 1)
-        base.check_range("gae_lambda", gae_lambda, 0, 1)
-        base.check_range("critic_l2", critic_l2, 0)
-        base.check_range("learning_rate_steps", learning_rate_steps, 0)
+        config = self._config = arguments.config_from(self._CONFIG, settings)
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = tf.nest.map_structure(_actions.for_actor, _graph.plain(action_spec))
         spec = _graph.plain(time_step_spec.observation)
         _foreign.check_kind(actor_network=actor_network, critic_network=critic_network)
         base.check_used(encoder, actor_network, critic_network)
-        layers = hidden_sizes, rnn_size, cell, encoder
+        layers = config.hidden_sizes, config.rnn_sizes, config.cell, encoder
         splitter = observation_and_action_constraint_splitter
         seen = splitter(spec)[0] if splitter else spec
         actor = actor_network or PolicyNetwork(seen, action_spec, *layers)
@@ -160,13 +134,6 @@ class OnPolicyAgent(base.SequenceAgent):
             state_spec = ()
 
         self._seed = _graph.pick_seed(seed)
-        self._gamma = gamma
-        self._gae_lambda = gae_lambda
-        self._entropy_weight = entropy_regularization
-        self._value_loss_weight = value_loss_weight
-        self._critic_l2 = critic_l2
-        self._normalize_returns = normalize_returns
-        self._normalize_advantages = normalize_advantages
         # XLA can compile neither the meeting of replicas nor a summary, and it ignores seeds.
         self._jit_compile = jit_compile and not (
             tf.distribute.has_strategy()
@@ -177,16 +144,14 @@ class OnPolicyAgent(base.SequenceAgent):
             normalize_observations, spec, splitter, self._actor, self._critic
         )
         self._return_moments = Moments()
-        self._optimizer = optimizer or self._default_optimizer(
-            self._decaying(learning_rate, learning_rate_steps)
-        )
+        self._optimizer = optimizer or self._default_optimizer(self._learning_rate)
         parts = time_step_spec, action_spec, self._actor, state_spec, self._normalizer
         collecting = CollectingActorPolicy(*parts, self._critic)
         super().__init__(
             GreedyActorPolicy(*parts, exploring=collecting),
             collecting,
             stored_state=False,
-            gradient_clipping=gradient_clipping,
+            gradient_clipping=config.gradient_clipping or None,
             train_step_counter=schedules.counter()
             if train_step_counter is None
             else train_step_counter,
@@ -211,12 +176,10 @@ class OnPolicyAgent(base.SequenceAgent):
         """The transitions trained on, with which the default optimiser's rate falls."""
         return self._return_moments.count
 
-    def _decaying(self, first: float, steps: int) -> Callable[[], tf.Tensor]:
-        def rate() -> tf.Tensor:
-            spent = tf.cast(self.schedule_counter, tf.float32) / (steps or float("inf"))
-            return first * tf.maximum(1 - spent, 1 / 16)
-
-        return rate
+    def _learning_rate(self) -> tf.Tensor:
+        steps = self._config.learning_rate_steps or float("inf")
+        spent = tf.cast(self.schedule_counter, tf.float32) / steps
+        return self._config.learning_rate * tf.maximum(1 - spent, 1 / 16)
 
     def _initialize(self) -> None:
         pass
@@ -297,7 +260,8 @@ class OnPolicyAgent(base.SequenceAgent):
             self._entropy(rollout, actions),
             rollout.advantages,
         )
-        loss = extra.policy_loss + extra.value_loss - self._entropy_weight * extra.entropy
+        bonus = self._config.entropy_regularization * extra.entropy
+        loss = extra.policy_loss + extra.value_loss - bonus
         if training and self._diagnostics:
             rows, values = rollout.unweighted(), values * self._return_scale()
             missed = rows.variance(rows.targets - values)
@@ -309,26 +273,23 @@ class OnPolicyAgent(base.SequenceAgent):
         return rollout, LossInfo(loss, extra)
 
     def _with_advantages(self, rollout: Rollout, values: tf.Tensor) -> Rollout:
-        def following(field: tf.Tensor) -> tf.Tensor:
-            return tf.pad(field[:, 1:], [[0, 0], [0, 1]])
-
         values *= self._return_scale()
         advantages = rollout.valid * returns.generalized_advantages(
             rollout.reward,
-            self._gamma * rollout.discount,
+            self._config.gamma * rollout.discount,
             values,
-            following(values),
-            self._gae_lambda * following(rollout.valid),
+            _graph.of_next_row(values),
+            self._config.gae_lambda * _graph.of_next_row(rollout.valid),
         )
         targets = values + advantages
-        if self._normalize_advantages:
+        if self._config.normalize_advantages:
             unweighted = rollout.unweighted()
             advantages = (advantages - unweighted.mean(advantages)) * rollout.valid
             advantages /= tf.sqrt(unweighted.mean(advantages**2)) + 1e-8
         return rollout._replace(advantages=advantages, targets=targets)
 
     def _return_scale(self) -> Any:
-        if not self._normalize_returns:
+        if not self._config.normalize_returns:
             return 1.0
         deviation = tf.cast(tf.sqrt(self._return_moments.variance), tf.float32)
         # Equal returns have no spread, and must not become infinite targets.
@@ -356,19 +317,21 @@ class OnPolicyAgent(base.SequenceAgent):
 
     def _bonus(self, rows: Rollout, actions: Any) -> Any:
         """What the actor gains besides advantages."""
-        entropy = self._entropy_weight and self._entropy_weight * self._entropy(rows, actions)
+        weight = self._config.entropy_regularization
+        entropy = weight and weight * self._entropy(rows, actions)
         return entropy - base.regularization(self._actor)
 
     def _value_loss(self, rows: Rollout, values: tf.Tensor) -> tf.Tensor:
         errors = values - rows.targets / self._return_scale()
-        if self._normalize_returns:
+        if self._config.normalize_returns:
             # An optimiser would long remember the gradient of one outlier.
             bounded = tf.clip_by_value(errors, -_LARGEST_ERROR, _LARGEST_ERROR)
             errors = tf.stop_gradient(bounded) + (values - tf.stop_gradient(values))
-        loss = self._value_loss_weight * rows.mean(errors**2) + base.regularization(self._critic)
-        for weights in self._critic.trainable_variables if self._critic_l2 else ():
+        loss = self._config.value_loss_weight * rows.mean(errors**2)
+        loss += base.regularization(self._critic)
+        for weights in self._critic.trainable_variables if self._config.critic_l2 else ():
             if weights.shape.rank > 1:
-                loss += self._critic_l2 * tf.reduce_sum(weights**2)
+                loss += self._config.critic_l2 * tf.reduce_sum(weights**2)
         return loss
 
     def gradient_step(self, rows: Rollout, gains: Callable[[tf.Tensor], tf.Tensor]) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import gin
 import tensorflow as tf
 
-from tfa_ext._system import _defaults as defaults
+from tfa_ext._system._on_policy_configs import NaturalGradientConfig, NpgConfig, TrpoConfig
 from tfa_ext._tf import _actions, _draws, _graph, _replicas, _xla
-from tfa_ext.agents._common import base
+from tfa_ext.agents._common import arguments, minibatches
 from tfa_ext.agents._on_policy.base import OnPolicyAgent
-from tfa_ext.agents._on_policy.rollout import Rollout, over_action, repeat, unsquashed, usable_first
+from tfa_ext.agents._on_policy.rollout import Rollout, over_action, unsquashed
 from tfa_ext.agents._on_policy.saturation import Saturation
 from tfa_ext.agents._on_policy.value_memory import ValueMemory
 from tfa_ext.networks import _cells
@@ -41,42 +41,20 @@ def conjugate_gradients(
 
 
 class _NaturalGradientAgent(OnPolicyAgent):
-    """Subclasses supply `_step`. `NpgAgent` describes the arguments."""
+    _config: NaturalGradientConfig
 
-    def __init__(
-        self,
-        *args: Any,
-        damping: float = defaults.NaturalGradient.damping,
-        cg_iterations: int = defaults.NaturalGradient.cg_iterations,
-        fisher_ratio: float = defaults.NaturalGradient.fisher_ratio,
-        critic_iterations: int = defaults.NaturalGradient.critic_iterations,
-        value_memory: int = defaults.NaturalGradient.value_memory,
-        shuffle_value_memory: bool = defaults.NaturalGradient.shuffle_value_memory,
-        saturation: float = defaults.NaturalGradient.saturation,
-        **shared: Any,
-    ) -> None:
-        base.check_range("damping", damping, 0)
-        base.check_range("saturation", saturation, 0, 1)
-        base.check_range("cg_iterations", cg_iterations, 1)
-        base.check_range("fisher_ratio", fisher_ratio, 1e-6, 1)
-        base.check_range("critic_iterations", critic_iterations, 1)
-        base.check_range("value_memory", value_memory, 1)
-        super().__init__(*args, **shared)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         in_critic = {variable.ref() for variable in self._critic.trainable_variables}
         if any(variable.ref() in in_critic for variable in self._actor.trainable_variables):
             raise ValueError(
                 "Fitting the critic would move the actor past its step: give them separate layers."
             )
-        self._damping = damping
-        self._saturation = Saturation(saturation) if saturation else None
-        self._cg_iterations = cg_iterations
-        self._fisher_ratio = fisher_ratio
-        self._critic_iterations = critic_iterations
-        self._shuffle = shuffle_value_memory
+        config, spec = self._config, _graph.plain(self.time_step_spec.observation)
+        self._saturation = Saturation(config.saturation) if config.saturation else None
         self._memory = None
-        if value_memory > 1:
-            spec = _graph.plain(self.time_step_spec.observation)
-            self._memory = ValueMemory(value_memory, spec, self._critic.state_spec)
+        if config.value_memory > 1:
+            self._memory = ValueMemory(config.value_memory, spec, self._critic.state_spec)
 
     @abc.abstractmethod
     def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
@@ -92,12 +70,13 @@ class _NaturalGradientAgent(OnPolicyAgent):
         self._fit_critic(units if keeps_padding else units.take(units.usable()))
 
     def _fisher_sample(self, units: Rollout) -> Rollout:
-        if self._fisher_ratio == 1:
+        ratio = self._config.fisher_ratio
+        if ratio == 1:
             return units
         order, count = _shuffled(units, self._key(0))
 
         def share_of(whole: tf.Tensor) -> tf.Tensor:
-            return tf.cast(tf.math.ceil(self._fisher_ratio * tf.cast(whole, tf.float32)), tf.int32)
+            return tf.cast(tf.math.ceil(ratio * tf.cast(whole, tf.float32)), tf.int32)
 
         size = share_of(tf.size(order) if _xla.is_compiling() else count)
         return units.take(order[:size], tf.range(size) < share_of(count))
@@ -119,13 +98,13 @@ class _NaturalGradientAgent(OnPolicyAgent):
                 with tf.GradientTape() as inner:
                     divergence = _divergence(sample, before, self._actions(sample))
                 slope = _dot(flat_gradient(inner, divergence), vector)
-            return flat_gradient(outer, slope) + self._damping * vector
+            return flat_gradient(outer, slope) + self._config.damping * vector
 
         gradients = _replicas.gradient(tape, gain, variables, unconnected_gradients="zero")
         self._summarize_gradients(gradients, variables)
         if self._diagnostics:
             self._diagnostics.record(actor_gradient_norm=tf.linalg.global_norm(gradients))
-        return conjugate_gradients(fisher_times, _flat(gradients), self._cg_iterations)
+        return conjugate_gradients(fisher_times, _flat(gradients), self._config.cg_iterations)
 
     def _gain(self, rows: Rollout, actions: Any) -> tf.Tensor:
         gain = rows.mean(self._ratios(rows, actions) * rows.advantages) + self._bonus(rows, actions)
@@ -148,98 +127,66 @@ class _NaturalGradientAgent(OnPolicyAgent):
         if self._memory is not None:
             units = self._memory.extended_by(units)
             order = tf.range(tf.shape(units.valid)[0])
-            order = _shuffled(units, self._key(1))[0] if self._shuffle else order
+            if self._config.shuffle_value_memory:
+                order, _ = _shuffled(units, self._key(1))
 
         def step(index: tf.Tensor) -> None:
             rows = units
             if self._memory is not None:
                 # Counting down puts the newest batch last.
-                places = (self._critic_iterations - 1 - index) * size + tf.range(size)
+                places = (self._config.critic_iterations - 1 - index) * size + tf.range(size)
                 rows = units.take(tf.gather(order, places % tf.size(order)))
             with tf.GradientTape() as tape:
                 loss = self._value_loss(rows, self._values(rows))
             gradients = _replicas.gradient(tape, loss, variables)
             self._descend(self._optimizer, gradients, variables, "critic_gradient_norm")
 
-        repeat(self._critic_iterations, step)
+        minibatches.repeat(self._config.critic_iterations, step)
 
 
 @gin.configurable(module="tfa_ext.agents")
+@arguments.listed
 class NpgAgent(_NaturalGradientAgent):
     """A step of fixed size along the natural gradient (Kakade, 2001).
 
     The optimiser serves the critic alone, which must share no layer with the actor.
-
-    Args:
-      *args: As for `OnPolicyAgent`: the two specs, and perhaps the networks and the optimiser.
-      step_size: Multiplies the natural gradient.
-      **shared: The other arguments of `OnPolicyAgent`, and these:
-        damping: Is added to the Fisher matrix's diagonal.
-        cg_iterations: The most conjugate-gradient steps.
-        fisher_ratio: The share of the batch that Fisher products use.
-        critic_iterations: The critic's steps in an update.
-        value_memory: The latest batches that the critic is fitted on.
-        shuffle_value_memory: Whether those batches are mixed, or taken in turn.
-        saturation: A task is saturated once its failures have stopped, if the rewards' deviation is
-          below this share of their mean. The actor then raises its entropy, at most to that of
-          uniform actions, until mistakes show again. With 0 it always follows the advantages.
     """
 
-    def __init__(
-        self, *args: Any, step_size: float = defaults.Npg.step_size, **shared: Any
-    ) -> None:
-        base.check_range("step_size", step_size, 0)
-        super().__init__(*args, **shared)
-        self._step_size = step_size
+    _CONFIG = NpgConfig
+    _config: NpgConfig
 
     def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
-        self._set_actor(_flat(self._actor.trainable_variables) + self._step_size * direction)
+        self._set_actor(_flat(self._actor.trainable_variables) + self._config.step_size * direction)
 
 
 @gin.configurable(module="tfa_ext.agents")
+@arguments.listed
 class TrpoAgent(_NaturalGradientAgent):
     """The longest natural-gradient step that gains within a KL limit (Schulman et al., 2015).
 
-    Args:
-      *args: As for `OnPolicyAgent`: the two specs, and perhaps the networks and the optimiser.
-      max_kl: The highest mean divergence of the new policy from the old.
-      max_backtracks: The steps to try. If none is accepted, the actor stays as it was.
-      backtrack_ratio: Each try's length, as a share of the one before.
-      **shared: The arguments of `NpgAgent`, but for `step_size`.
+    The optimiser serves the critic alone, which must share no layer with the actor.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        max_kl: float = defaults.Trpo.max_kl,
-        max_backtracks: int = defaults.Trpo.max_backtracks,
-        backtrack_ratio: float = defaults.Trpo.backtrack_ratio,
-        **shared: Any,
-    ) -> None:
-        base.check_range("max_kl", max_kl, 0)
-        base.check_range("max_backtracks", max_backtracks, 1)
-        base.check_range("backtrack_ratio", backtrack_ratio, 0, 1)
-        super().__init__(*args, **shared)
-        self._max_kl = max_kl
-        self._max_backtracks = max_backtracks
-        self._backtrack_ratio = backtrack_ratio
+    _CONFIG = TrpoConfig
+    _config: TrpoConfig
 
     def _step(self, rows: Rollout, direction: tf.Tensor, curvature: tf.Tensor) -> None:
         start, before = _flat(self._actor.trainable_variables), self._actions(rows)
-        first_gain = self._gain(rows, before)
+        config, first_gain = self._config, self._gain(rows, before)
 
         def attempt(length: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             self._set_actor(start + length * direction)
             actions = self._actions(rows)
-            within = _divergence(rows, before, actions) <= self._max_kl
-            return length * self._backtrack_ratio, within & (self._gain(rows, actions) > first_gain)
+            within = _divergence(rows, before, actions) <= config.max_kl
+            gains = self._gain(rows, actions) > first_gain
+            return length * config.backtrack_ratio, within & gains
 
         _, accepted = tf.while_loop(
             lambda _, accepted: ~accepted,
             attempt,
-            (tf.sqrt(tf.math.divide_no_nan(2 * self._max_kl, curvature)), tf.constant(False)),
+            (tf.sqrt(tf.math.divide_no_nan(2 * config.max_kl, curvature)), tf.constant(False)),
             parallel_iterations=1,
-            maximum_iterations=self._max_backtracks,
+            maximum_iterations=config.max_backtracks,
         )
         self._set_actor(tf.where(accepted, _flat(self._actor.trainable_variables), start))
 
@@ -260,5 +207,5 @@ def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
 
 
 def _shuffled(units: Rollout, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    order, count = usable_first(units)
+    order, count = minibatches.usable_first(units.valid > 0)
     return _draws.shuffled(order, count, key), count

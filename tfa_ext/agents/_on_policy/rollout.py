@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._graph import Nest
+from tfa_ext.agents._common import minibatches
 
 
 class Rollout(NamedTuple):
@@ -67,10 +68,8 @@ class Rollout(NamedTuple):
 
     def units(self) -> "Rollout":
         """Returns what batches are drawn from: the sequences, or without memory `[B * T, 1]`."""
-        units = self
-        if not tf.nest.flatten((self.actor_state, self.critic_state)):
-            units = tf.nest.map_structure(lambda f: tf.reshape(f, [-1, 1, *f.shape[2:]]), self)
-        return units
+        has_memory = tf.nest.flatten((self.actor_state, self.critic_state))
+        return self if has_memory else minibatches.single_steps(self)
 
     def usable(self) -> tf.Tensor:
         """Returns the indices of the sequences that hold a real transition."""
@@ -101,12 +100,6 @@ def log_probability(actions: Nest, taken: Nest) -> tf.Tensor:
     return over_action(lambda distribution, action: distribution.log_prob(action), actions, taken)
 
 
-def usable_first(rows: Rollout) -> tuple[tf.Tensor, tf.Tensor]:
-    """All sequences' indices, beginning with those that hold a transition, and their count."""
-    unusable = tf.cast(~tf.reduce_any(rows.valid > 0, axis=1), tf.int32)
-    return tf.argsort(unusable, stable=True), tf.size(unusable) - tf.reduce_sum(unusable)
-
-
 def for_each_row(values: tf.Tensor) -> tf.Tensor:
     """Sums what a distribution gives for each part of an action, to `[B, T]`."""
     values = tf.cast(values, tf.float32)
@@ -116,13 +109,3 @@ def for_each_row(values: tf.Tensor) -> tf.Tensor:
 def unsquashed(actions: Any) -> Any:
     """A squashed normal has no closed-form entropy, but the same divergences as its normal."""
     return getattr(actions, "input_distribution", actions)
-
-
-def repeat(count: Any, step: Any) -> None:
-    """Calls `step(index)` for its effects, `count` times inside a graph."""
-
-    def body(index: tf.Tensor) -> list[tf.Tensor]:
-        step(index)
-        return [index + 1]
-
-    tf.while_loop(lambda index: index < count, body, [tf.constant(0)], parallel_iterations=1)

@@ -1,58 +1,111 @@
 """What DQN(λ) and PQN share: their returns, and the regression on them."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
-from tf_agents.trajectories import Trajectory
+from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.typing import types
 
 from tfa_ext import returns
 from tfa_ext._system import _defaults
+from tfa_ext._system._lambda_configs import LambdaConfig
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base, imitation
+from tfa_ext.agents._common import arguments, base, imitation
+from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._common.horizons import Horizons
-from tfa_ext.agents._q.base import QAgent, QLossInfo
+from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
+from tfa_ext.networks._masked import Splitter
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.shapes import _batching
 
-Lambda = float | Literal["median", "bounded"]
-
 
 class LambdaAgent(QAgent):
+    """Q-learning on λ-returns.
+
+    Args:
+      time_step_spec: The environment's time steps.
+      action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
+        own flags in a mask, side by side, and the action's value is the mean of theirs.
+      q_network: Any TF-Agents Q network, with or without memory. By default, one without, whose
+        layer norm does the work of a target network.
+      optimizer: By default Adam, whose learning rate halves four times as the updates go on.
+      observation_and_action_constraint_splitter: Maps an observation to the network's input
+        and a mask of legal actions, which holds in acting and in targets.
+      epsilon_greedy: A number, one for each environment, a function that gives either, or a
+        Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 to
+        0.05 in the first updates.
+      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
+      normalize_observations: Whether training and the policies scale float fields by their running
+        mean and variance. By default they do, unless an encoder needs them raw.
+      encoder: An `Encoder` subclass for the networks that the agent builds itself.
+      train_step_counter: Counts updates. By default, the agent's own int64 variable.
+      name: The agent's name.
+      emit_log_probability: Whether the policies give each action's log probability, which
+        `policy_step.get_log_probability` finds in their info.
+      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
+      debug_summaries: Whether updates write summaries of their errors and values.
+      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
+
+    Raises:
+      ValueError: If the action is not bounded integers, `q_network` does not give a value for
+        each action, or a number is out of its range.
+    """
+
+    _CONFIG: ClassVar[type[LambdaConfig]] = LambdaConfig
+
     def __init__(
         self,
-        *args: Any,
-        lambda_: Lambda,
-        estimator: Literal["peng", "watkins"],
-        max_td_error: float,
-        gamma: float,
-        reward_scale_factor: float,
-        normalize_rewards: bool,
-        name: str | None,
-        cloning: imitation.Cloning = 0.0,
-        **shared: Any,
+        time_step_spec: TimeStep,
+        action_spec: Nest,
+        q_network: Network | None = None,
+        optimizer: tf.keras.optimizers.Optimizer | None = None,
+        *,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+        epsilon_greedy: Epsilon | None = None,
+        td_errors_loss_fn: ErrorLoss | None = None,
+        normalize_observations: bool | None = None,
+        encoder: LayerSource | None = None,
+        train_step_counter: tf.Variable | None = None,
+        name: str | None = None,
+        emit_log_probability: bool = False,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
+        # A subclass gives these.
+        stored_state: bool,
+        target_q_network: Network | None,
+        target_update: tuple[float, int] | None,
+        cloning: imitation.Cloning,
+        **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        if not isinstance(lambda_, str):
-            base.check_range("lambda_", lambda_, 0, 1)
-        elif lambda_ not in ("median", "bounded"):
-            raise ValueError(f"lambda_ must be a number, 'median' or 'bounded', not {lambda_!r}.")
-        if estimator not in ("peng", "watkins"):
-            raise ValueError(f"estimator must be 'peng' or 'watkins', not {estimator!r}.")
-        base.check_range("gamma", gamma, 0, 1)
-        base.check_range("max_td_error", max_td_error, 0)
+        config = self._config = arguments.config_from(self._CONFIG, settings)
         self._cloning = imitation.checked(cloning)
-        self._lambda = lambda_
-        self._estimator = estimator
-        self._max_td_error = max_td_error
-        self._gamma = gamma
-        self._reward_scale_factor = reward_scale_factor
-        self._horizons = Horizons([0.0], reward_scale_factor, normalize_rewards)
-        super().__init__(*args, **shared)
+        self._horizons = Horizons([0.0], config.reward_scale, config.normalize_rewards)
+        super().__init__(
+            time_step_spec,
+            action_spec,
+            q_network,
+            optimizer,
+            splitter=observation_and_action_constraint_splitter,
+            epsilon_greedy=epsilon_greedy,
+            emit_log_probability=emit_log_probability,
+            encoder=encoder,
+            normalize_observations=normalize_observations,
+            target_q_network=target_q_network,
+            target_update=target_update,
+            td_errors_loss_fn=td_errors_loss_fn,
+            stored_state=stored_state,
+            gradient_clipping=config.gradient_clipping or None,
+            train_step_counter=train_step_counter,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
+        )
 
     @_graph.no_autograph
     def compute_returns(self, experience: Trajectory) -> tuple[tf.Tensor, tf.Tensor]:
@@ -143,18 +196,18 @@ class LambdaAgent(QAgent):
         The last row is valid only as a true end, where what follows counts for nothing.
         """
         best = _actions.highest(values, self._mask(rows), self._sizes)
-        goes_on = valid
-        if self._estimator == "watkins":
+        config, goes_on = self._config, valid
+        if config.estimator == "watkins":
             goes_on &= self._taken(values, rows) >= best
         traces = _graph.of_next_row(tf.cast(goes_on, tf.float32))
         steps = (
-            self._reward_scale_factor * rows.reward,
-            self._gamma * rows.discount,
+            config.reward_scale * rows.reward,
+            config.gamma * rows.discount,
             _graph.of_next_row(best),
         )
-        if self._lambda == "median":
+        if config.lambda_ == "median":
             return returns.median_lambda_returns(*steps, traces)
-        if self._lambda == "bounded":
-            limit = self._max_td_error
+        if config.lambda_ == "bounded":
+            limit = config.max_td_error
             return returns.bounded_lambda_returns(*steps, best, limit, traces, valid)
-        return returns.lambda_returns(*steps, self._lambda * traces)
+        return returns.lambda_returns(*steps, float(config.lambda_) * traces)

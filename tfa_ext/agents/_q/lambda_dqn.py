@@ -1,33 +1,29 @@
 """DQN(λ), after Daley and Amato (2019)."""
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
-from tf_agents.trajectories import TimeStep, Trajectory
+from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base, imitation
-from tfa_ext.agents._common.diagnostics import Diagnostics
+from tfa_ext.agents._common import arguments, base, imitation
 from tfa_ext.agents._common.loss_window import LossWindow
-from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QLossInfo
-from tfa_ext.agents._q.lambda_base import Lambda, LambdaAgent
-from tfa_ext.networks._masked import Splitter
-from tfa_ext.networks._parts import LayerSource
+from tfa_ext.agents._q.base import QLossInfo
+from tfa_ext.agents._q.lambda_base import LambdaAgent
 from tfa_ext.replay_buffers import LambdaReturnCache, SequenceReplayBuffer
 from tfa_ext.replay_buffers._core.storage import positive_int
 from tfa_ext.replay_buffers._sequence.cached import CachedBuffer, CachedReturns, with_returns
 
-_OWN = _defaults.LambdaDqn
-
 
 @gin.configurable(module="tfa_ext.agents")
+@arguments.listed
 class LambdaDqnAgent(LambdaAgent):
     """Q-learning on λ-returns. With no arguments it is `--agent=lambda_dqn`.
 
@@ -36,111 +32,33 @@ class LambdaDqnAgent(LambdaAgent):
     of episodes from any buffer, and then bootstrap from the target network.
 
     Args:
-      time_step_spec: The environment's time steps.
-      action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
-        own flags in a mask, side by side, and the action's value is the mean of theirs.
-      q_network: Any TF-Agents Q network, with or without memory. By default, one without, whose
-        layer norm does the work of a target network.
-      optimizer: By default Adam, whose rate halves four times as the updates go on.
-      lambda_: A number from 0 to 1; `'median'`, each step's median return over 21 values of λ;
-        or `'bounded'`, the largest λ that keeps a sequence within `max_td_error`.
-      estimator: `'peng'` follows every action. `'watkins'` stops before one that is not greedy.
-      max_td_error: For `lambda_='bounded'`, the highest mean squared distance of a sequence's
-        returns from the highest values of its states.
-      observation_and_action_constraint_splitter: Maps an observation to the network's input
-        and a mask of legal actions, which holds in acting and in targets.
-      epsilon_greedy: A number, one for each environment, a function that gives either, or a
-        Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 in the
-        first updates, to 0.05.
       stored_state: Whether the collect policy records its state for windows to start from.
       target_q_network: By default, a copy of `q_network`.
       target_update_tau: How far a target network moves towards its online one.
       target_update_period: The updates between those moves.
-      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
-      gamma: The discount.
-      reward_scale_factor: Multiplies rewards.
-      normalize_rewards: Whether values are learned in units of a typical reward, which is measured
-        on batches of several steps. Small rewards are otherwise lost in the network's own noise.
-      gradient_clipping: The highest global norm of a gradient, or `None` for no limit.
       cloning: The weight of a loss that raises the values of the data's actions over the others,
         for learning from demonstrations. A function maps the batch size to `[B]` weights.
-      normalize_observations: Scales float fields by their moments in the batches that were trained
-        on. By default it does, unless an encoder needs them raw. The policies do the
-        same, and `_loss` gets the scaled rows.
-      encoder: An `Encoder` subclass for the networks that the agent builds itself.
-      train_step_counter: Counts updates. By default, the agent's own int64 variable.
-      name: The agent's name.
-      emit_log_probability: Whether the policies give each action's log probability, which
-        `policy_step.get_log_probability` finds in their info.
-      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
-      debug_summaries: Whether updates write summaries of their errors and values.
-      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
-
-    Raises:
-      ValueError: If the action is not bounded integers, `q_network` does not give a value for
-        each action, or a number is out of its range.
     """
 
-    _DEFAULTS = _OWN
+    _DEFAULTS = _defaults.LambdaDqn
 
     def __init__(
         self,
-        time_step_spec: TimeStep,
-        action_spec: Nest,
-        q_network: Network | None = None,
-        optimizer: tf.keras.optimizers.Optimizer | None = None,
-        *,
-        lambda_: Lambda = _OWN.lambda_,
-        estimator: Literal["peng", "watkins"] = _OWN.estimator,
-        max_td_error: float = _OWN.max_td_error,
-        observation_and_action_constraint_splitter: Splitter | None = None,
-        epsilon_greedy: Epsilon | None = None,
+        *args: Any,
         stored_state: bool = True,
-        target_q_network: Any = None,
+        target_q_network: Network | None = None,
         target_update_tau: float = 0.02,
         target_update_period: int = 1,
-        td_errors_loss_fn: ErrorLoss | None = None,
-        gamma: float = _OWN.gamma,
-        reward_scale_factor: float = 1.0,
-        gradient_clipping: float | None = _OWN.gradient_clipping,
-        train_step_counter: tf.Variable | None = None,
-        name: str | None = None,
-        encoder: LayerSource | None = None,
-        normalize_observations: bool | None = None,
-        diagnostics: Diagnostics | None = None,
-        debug_summaries: bool = False,
-        summarize_grads_and_vars: bool = False,
         cloning: imitation.Cloning = 0.0,
-        normalize_rewards: bool = False,
-        emit_log_probability: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(
-            time_step_spec,
-            action_spec,
-            q_network,
-            optimizer,
-            cloning=cloning,
-            lambda_=lambda_,
-            estimator=estimator,
-            max_td_error=max_td_error,
-            gamma=gamma,
-            reward_scale_factor=reward_scale_factor,
-            normalize_rewards=normalize_rewards,
-            name=name,
-            splitter=observation_and_action_constraint_splitter,
-            epsilon_greedy=epsilon_greedy,
-            emit_log_probability=emit_log_probability,
-            encoder=encoder,
-            normalize_observations=normalize_observations,
+            *args,
+            stored_state=stored_state,
             target_q_network=target_q_network,
             target_update=(target_update_tau, target_update_period),
-            td_errors_loss_fn=td_errors_loss_fn,
-            stored_state=stored_state,
-            gradient_clipping=gradient_clipping,
-            train_step_counter=train_step_counter,
-            diagnostics=diagnostics,
-            debug_summaries=debug_summaries,
-            summarize_grads_and_vars=summarize_grads_and_vars,
+            cloning=cloning,
+            **kwargs,
         )
 
     def make_buffer(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 from tfa_ext._system import _defaults, _memory
+from tfa_ext._system._lambda_configs import LambdaConfig, PqnConfig
 from tfa_ext._system._setting import LEARNING, NETWORK, REPLAY, Code, Sizes, setting
 from tfa_ext.training.presets import _limits
 from tfa_ext.training.presets._base import Compiled
@@ -19,10 +20,8 @@ from tfa_ext.training.presets._q_learning import (
     memory_setting,
 )
 
-_OWN, _CACHE, _PQN = _defaults.LambdaDqn, _defaults.Cache, _defaults.Pqn
+_OWN, _CACHE = _defaults.LambdaDqn, _defaults.Cache
 _MEDIAN = "priorities=median", lambda preset: preset.priorities == "median"
-_RULES = ("median", "bounded")
-_LAMBDA = "a number from 0 to 1, median or bounded"
 # A step's place, return, error and weight, in the cache and again while it is refreshed.
 _BYTES_A_CACHED_STEP = 64
 _MEMORY = {
@@ -46,50 +45,24 @@ _CACHE_WITH_MEMORY = {
 _PQN_WITH_MEMORY = {**_MEMORY, "num_envs": 16, "rollout_length": 128, "num_minibatches": 4}
 
 
-def _lambda_as_text(value: Any) -> str:
-    try:
-        return value if value in _RULES else str(float(value))
-    except (TypeError, ValueError):
-        raise ValueError(f"lambda_ must be {_LAMBDA}, not {value!r}.") from None
-
-
 @dataclasses.dataclass(frozen=True)
-class _LambdaReturns(QLearning, Compiled):
+class _LambdaReturns(LambdaConfig, QLearning, Compiled):
     normalize_observations: bool = True
-    gamma: float = _OWN.gamma
     learning_rate: float = _OWN.learning_rate
     learning_rate_half_life: int | None = None
     epsilon_steps: int | None = None
-    rnn_sizes: Sizes = setting((), "recurrent layers; empty gives no memory", low=1, topic=NETWORK)
+    rnn_sizes: Sizes = setting(
+        (), "sizes of the recurrent layers; empty gives no memory", low=1, topic=NETWORK
+    )
     cell: Code = setting(
-        "lstm", "their kind, by name or as module:Class", needs=WITH_MEMORY, topic=NETWORK
+        "lstm", "the recurrent cell, by name or as module:Class", needs=WITH_MEMORY, topic=NETWORK
     )
     layer_norm: bool = layer_norm_setting(_OWN.layer_norm)
-    lambda_: str = setting(str(_OWN.lambda_), _LAMBDA, convert=_lambda_as_text, topic=LEARNING)
-    estimator: Literal["peng", "watkins"] = setting(
-        _OWN.estimator, "watkins stops at exploration", topic=LEARNING
-    )
-    max_td_error: float = setting(
-        _OWN.max_td_error,
-        "the mean squared TD error that a bounded lambda allows",
-        low=0,
-        needs=("lambda_=bounded", lambda preset: preset.lambda_ == "bounded"),
-        topic=LEARNING,
-    )
-    normalize_rewards: bool = setting(
-        False,
-        "learn values in units of a typical reward",
-        needs=("batches of several steps", lambda preset: vars(preset).get("entry_length") != 1),
-        topic=LEARNING,
-    )
-    gradient_clipping: float = setting(
-        _OWN.gradient_clipping, "the highest norm of a gradient; 0 for none", low=0, topic=LEARNING
-    )
 
     agent_normalizes: ClassVar[bool] = True
     _half_life_updates: ClassVar[int] = _OWN.half_life
 
-    def _agent(self, kind: type, context: Context, **arguments: Any) -> Any:
+    def _agent(self, kind: Any, context: Context, **arguments: Any) -> Any:
         layers = {"cell": self.cell, "layer_norm": self.layer_norm}
         return self.make_agent(
             kind,
@@ -97,18 +70,12 @@ class _LambdaReturns(QLearning, Compiled):
             action_spec=context.action_spec,
             q_network=self._q_network(context, self.rnn_sizes, **layers),
             optimizer=self.optimizer(context, gradient_norm=None),
-            lambda_=self.lambda_ if self.lambda_ in _RULES else float(self.lambda_),
-            estimator=self.estimator,
-            max_td_error=self.max_td_error,
             observation_and_action_constraint_splitter=context.splitter,
             epsilon_greedy=self._epsilon(context),
-            gamma=self.gamma,
-            reward_scale_factor=self.reward_scale,
-            normalize_rewards=self.normalize_rewards,
-            gradient_clipping=self.gradient_clipping or None,
             normalize_observations=self.normalize_observations,
             train_step_counter=context.updates,
             diagnostics=context.diagnostics,
+            **self._arguments(kind._CONFIG),
             **arguments,
         )
 
@@ -215,35 +182,22 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
 
 
 @dataclasses.dataclass(frozen=True)
-class Pqn(_LambdaReturns, Rollouts):
+class Pqn(PqnConfig, _LambdaReturns, Rollouts):
     """`--agent=pqn`: `agents.PqnAgent`, Q(λ) on fresh rollouts, with no replay."""
 
     num_envs: int = 32
     rollout_length: int = 32
     eval_interval: int = 50_000
     normalize_observations: bool = True
-    lambda_: str = str(_PQN.lambda_)
-    num_epochs: int = setting(
-        _PQN.num_epochs, "passes over a rollout", low=1, may_change=True, topic=LEARNING
-    )
-    num_minibatches: int = setting(
-        _PQN.num_minibatches, "gradient steps in a pass", low=1, may_change=True, topic=LEARNING
-    )
     memory: bool = memory_setting(_PQN_WITH_MEMORY)
 
     with_memory: ClassVar = _PQN_WITH_MEMORY
-    _epsilon_updates: ClassVar[int] = _PQN.epsilon_updates
+    _epsilon_updates: ClassVar[int] = _defaults.Pqn.epsilon_updates
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents
 
-        agent = self._agent(
-            agents.PqnAgent,
-            context,
-            num_epochs=self.num_epochs,
-            num_minibatches=self.num_minibatches,
-            seed=context.new_seed(),
-        )
+        agent = self._agent(agents.PqnAgent, context, seed=context.new_seed())
         metrics = {"learning_rate": self._learning_rate(context), "epsilon": self._epsilon(context)}
         parts = self.rollouts(agent, context, jit_compile=bool(self.xla))
         return dataclasses.replace(parts, metrics=metrics)
