@@ -39,7 +39,8 @@ def test_train_is_quiet_and_eval_scores_and_films_its_export(tmp_path):
         "  action: one of 2",
         "  mask: none",
     ]
-    compiled, *progress = progress.splitlines()
+    compiling, compiled, *progress = progress.splitlines()
+    assert compiling == "step 0/400, compiling, which can take a minute"
     assert compiled == "XLA compiles all but the environment, which is written in Python."
     assert all(line.startswith("step ") for line in progress), result.stderr
 

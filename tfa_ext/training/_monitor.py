@@ -1,6 +1,6 @@
 """Shows a run's progress, on the terminal and in TensorBoard."""
 
-import math
+import collections
 import shutil
 import sys
 import time
@@ -25,6 +25,8 @@ _SECONDS_BETWEEN_LINES = 30
 # Below this, sending a step to a worker costs about what it saves.
 _SLOW_STEP_SECONDS = 1e-4
 _SECONDS_BEFORE_ADVICE = 3
+_CHUNKS_IN_THE_RATE = 10
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]"
 
 
 class TensorBoard(Callback):
@@ -82,13 +84,15 @@ class Terminal(Callback):
     """A bar on a terminal, and plain lines elsewhere. The first ones describe any `components`."""
 
     def __init__(self, steps: int, loop: Loop, components: RunComponents | None) -> None:
-        self._stop, self._components = steps, components
+        self._stop, self._loop, self._components = steps, loop, components
         self._unannounced: Loop | None = loop
         self._unadvised: Loop | None = loop
         self._spent = 0.0
         self._waited = loop.seconds_in_turn
         self._returns: dict[str, str] = {}
-        self._rate = math.nan
+        # The steps and seconds of the latest chunks in which nothing compiled.
+        self._chunks = collections.deque[tuple[int, float]](maxlen=_CHUNKS_IN_THE_RATE)
+        self._is_compiling = self._has_updated = False
         self._bar = tqdm.tqdm(disable=True)
 
     def on_start(self, run: "Run") -> None:
@@ -100,19 +104,21 @@ class Terminal(Callback):
         self._bar = tqdm.tqdm(
             total=self._stop,
             initial=self._step,
-            unit=" steps",
+            bar_format=_BAR,
             unit_scale=True,
             dynamic_ncols=True,
             disable=not sys.stderr.isatty(),
         )
         self._lines = self._bar.disable
         self._last_line = time.monotonic()
+        self._loop._on_compile = self._on_compile
+        if self._components:
+            self._on_compile()
 
     def on_progress(self, run: "Run", metrics: Mapping[str, float]) -> None:
         loop, self._unannounced = self._unannounced, None
         if loop and (compiles := loop.compiles):
             self._bar.write(f"XLA compiles {compiles}.", sys.stderr)
-        self._rate = metrics["steps_per_second"]
         if "pretrain_updates" in metrics:
             self._returns["pretrain updates"] = f"{metrics['pretrain_updates']:.0f}"
         if "reward" in metrics and "train return" not in self._returns:
@@ -121,8 +127,8 @@ class Terminal(Callback):
             self._returns.pop("reward a step", None)
             self._returns["train return"] = f"{metrics['return']:.4g}"
         before, self._step = self._step, min(run.steps, self._stop)
-        self._advise(self._step - before)
-        self._bar.set_postfix(self._returns, refresh=False)
+        self._time(self._step - before, metrics)
+        self._bar.set_postfix_str(self._status(), refresh=False)
         self._bar.update(self._step - before)
         if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._print_line()
@@ -133,18 +139,38 @@ class Terminal(Callback):
             self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
         if evaluation.attempt_returns:
             self._returns["by attempt"] = " ".join(f"{r:.3g}" for r in evaluation.attempt_returns)
-        self._bar.set_postfix(self._returns)
+        self._bar.set_postfix_str(self._status())
         self._print_line()
 
     def on_end(self, run: "Run") -> None:
+        self._loop._on_compile = None
         self._bar.close()
 
-    def _advise(self, steps: int) -> None:
+    def _on_compile(self) -> None:
+        if not self._is_compiling:
+            self._is_compiling, self._has_updated = True, False
+            self._bar.set_postfix_str(self._status())
+            self._print_line()
+
+    def _time(self, steps: int, metrics: Mapping[str, float]) -> None:
+        # Some loops compile their update only when the first one is due.
+        has_compiled = self._is_compiling or ("loss" in metrics and not self._has_updated)
+        self._is_compiling = False
+        self._has_updated |= "loss" in metrics
+        if has_compiled:
+            self._chunks.clear()
+        if steps > 0:
+            seconds = steps / metrics["steps_per_second"]
+            self._advise(steps, seconds)
+            if not has_compiled:
+                self._chunks.append((steps, seconds))
+
+    def _advise(self, steps: int, seconds: float) -> None:
         """Once, when a chunk has spent most of its time in slow environments."""
-        if not (loop := self._unadvised) or not (steps > 0 and self._rate > 0):
+        if not (loop := self._unadvised):
             return
         waited, self._waited = loop.seconds_in_turn - self._waited, loop.seconds_in_turn
-        share = waited * self._rate / steps
+        share = waited / seconds
         self._spent = (
             self._spent + waited if share > 0.5 and waited / steps > _SLOW_STEP_SECONDS else 0
         )
@@ -156,13 +182,18 @@ class Terminal(Callback):
                 sys.stderr,
             )
 
+    def _status(self) -> str:
+        parts = [f"{name} {value}" for name, value in self._returns.items()]
+        if self._is_compiling:
+            parts.append("compiling, which can take a minute")
+        elif self._chunks:
+            steps, seconds = map(sum, zip(*self._chunks))
+            left = tqdm.tqdm.format_interval((self._stop - self._step) * seconds / steps)
+            parts += [f"{steps / seconds:.0f} steps/s", f"{left} left"]
+        return ", ".join(parts)
+
     def _print_line(self) -> None:
         self._last_line = time.monotonic()
-        if not self._lines:
-            return
-        parts = [f"step {self._step}/{self._stop}"]
-        parts += [f"{name} {value}" for name, value in self._returns.items()]
-        if self._rate > 0:
-            left = tqdm.tqdm.format_interval((self._stop - self._step) / self._rate)
-            parts += [f"{self._rate:.0f} steps/s", f"{left} left"]
-        print(", ".join(parts), file=sys.stderr, flush=True)
+        if self._lines:
+            parts = f"step {self._step}/{self._stop}", self._status()
+            print(", ".join(filter(None, parts)), file=sys.stderr, flush=True)

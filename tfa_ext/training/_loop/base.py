@@ -33,6 +33,7 @@ class Loop(tf.Module):
         super().__init__()
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False) if steps is None else steps
         self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._on_compile: Callable[[], None] | None = None
 
     @property
     def compiles(self) -> str | None:
@@ -174,6 +175,8 @@ class SteppingLoop(Loop):
             memo.carry or self._step.first_carry(bridge.reset(), bridge.batch_size),
             None,
         )
+        if self._on_compile and not memo.has_run:
+            self._on_compile()
         try:
             with tf.device(self._device):
                 carry, tally = bridge.call(
