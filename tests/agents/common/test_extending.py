@@ -76,6 +76,13 @@ def test_q_values_are_in_the_units_of_the_environments_reward(eagerly):
     np.testing.assert_allclose(*values, rtol=1e-5)
 
 
+def test_q_values_name_the_fields_that_the_rows_lack():
+    spec = {"level": tf.TensorSpec([2]), "previous_reward": tf.TensorSpec([])}
+    agent = agents.LambdaDqnAgent(SPECS[0]._replace(observation=spec), SPECS[1])
+    with pytest.raises(ValueError, match=r"`observation` has .* \['level', 'previous_reward'\]"):
+        agent.q_values(DATA)
+
+
 def test_batch_norm_follows_the_data_under_an_on_policy_agent(eagerly):
     class Normed(networks.Encoder):
         def __init__(self, spec):

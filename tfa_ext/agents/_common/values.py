@@ -18,6 +18,7 @@ from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common.base import SequenceAgent
 from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.policies._normalizing import normalizing
+from tfa_ext.shapes import _batching
 
 # The agent whose `_train` or `_loss` is running, and whose rows are thus normalised already.
 _UPDATING: contextvars.ContextVar[SequenceAgent | None] = contextvars.ContextVar(
@@ -71,6 +72,9 @@ class ValueAgent(SequenceAgent):
 
     def _as_seen(self, experience: Trajectory) -> Trajectory:
         """For a public method, which a subclass's `_loss` may call with the rows that it got."""
+        spec = _graph.plain(self.time_step_spec.observation)
+        fields = _batching.leaves_for(experience.observation, spec, exact=False, path="observation")
+        experience = experience._replace(observation=tf.nest.pack_sequence_as(spec, fields))
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
         return experience if _UPDATING.get() is self else self._normalizer.apply(experience)
 
