@@ -61,3 +61,21 @@ def test_a_compiled_encoder_takes_the_product():
     compiled = tf.function(encoder, jit_compile=True, autograph=False)
     np.testing.assert_allclose(compiled(images), expected, atol=1e-5)
     assert " convolution(" not in compiled.experimental_get_compiler_ir(images)("hlo")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": (3, 4), "strides": (2, 3), "padding": "same"},
+        {"kernel_size": 2, "padding": "same"},
+        {"kernel_size": 3, "dilation_rate": 2},
+    ],
+)
+def test_our_convolution_is_that_of_keras(options):
+    ours, theirs = networks.Conv2D(3, **options), tf.keras.layers.Conv2D(3, **options)
+    images = tf.random.normal([2, 8, 7, 2])
+    ours.build(images.shape)
+    expected = theirs(images)
+    ours.set_weights(theirs.get_weights())
+    compiled = tf.function(ours, jit_compile=True, autograph=False)
+    np.testing.assert_allclose(compiled(images), expected, atol=1e-5)

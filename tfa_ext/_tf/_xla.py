@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,11 @@ _OBSTACLES = {
     ),
 }
 _CHECKS = {"makes checks, which XLA drops": ("Assert", "CheckNumerics", "CheckNumericsV2")}
+_SLOW_IN_A_LOOP = {
+    "Conv2DBackpropFilter",
+    "Conv3DBackpropFilterV2",
+    "DepthwiseConv2dNativeBackpropFilter",
+}
 _IS_WANTED = contextvars.ContextVar("is_wanted", default=True)
 
 
@@ -55,13 +61,37 @@ def is_compiling() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def is_compiling_for_cpu() -> bool:
+    return is_compiling() and _is_for_cpu()
+
+
+def _is_for_cpu() -> bool:
+    return not tf.config.list_logical_devices("GPU")
+
+
 def obstacle(function: Any, keep_checks: bool = True) -> str | None:
     """Why a concrete function must not be compiled, as the end of a sentence, or `None`."""
-    graph = function.graph.as_graph_def()
-    bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
-    found = {node.op for body in bodies for node in body}
+    found = _kinds_of_op(function)
     obstacles = _OBSTACLES | (_CHECKS if keep_checks else {})
     return next((why for why, kinds in obstacles.items() if found.intersection(kinds)), None)
+
+
+def warn_of_slow_convolutions(update: Any) -> None:
+    """For a concrete function that XLA will compile inside a loop."""
+    if _is_for_cpu() and _kinds_of_op(update) & _SLOW_IN_A_LOOP:
+        warnings.warn(
+            "A network has a convolution that XLA trains slowly on a CPU. Use "
+            "tfa_ext.networks.Conv2D, without groups or dilation, in place of Keras' Conv2D: it "
+            "has the same weights, and is several times as fast. For any other convolution, see "
+            "whether xla=False (--noxla) is faster.",
+            stacklevel=2,
+        )
+
+
+def _kinds_of_op(function: Any) -> set[str]:
+    graph = function.graph.as_graph_def()
+    bodies = [graph.node, *(inner.node_def for inner in graph.library.function)]
+    return {node.op for body in bodies for node in body}
 
 
 def spans_devices(*functions: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from tfa_ext.networks._actor import RecurrentActorNetwork
 from tfa_ext.networks._cells import AttentionCell, LinearCell, MemoryCell, twice_differentiable
+from tfa_ext.networks._convolution import Conv2D
 from tfa_ext.networks._critic import RecurrentCriticNetwork
 from tfa_ext.networks._encoder import Encoder
 from tfa_ext.networks._fields import FieldEncoder
@@ -9,6 +10,7 @@ from tfa_ext.networks._q import RecurrentQNetwork
 
 __all__ = [
     "AttentionCell",
+    "Conv2D",
     "Encoder",
     "FieldEncoder",
     "LinearCell",

@@ -2,23 +2,53 @@
 
 import itertools
 import math
+from typing import Any
 
+import gin
 import tensorflow as tf
 
 from tfa_ext._tf import _xla
 
 
+@gin.configurable(module="tfa_ext.networks")
 class Conv2D(tf.keras.layers.Conv2D):
-    """Under XLA on a CPU, this is one matrix product with the shifted copies of the input.
+    """Keras' `Conv2D`, with the same variables and results, which trains faster under XLA on a CPU.
 
-    Inside a loop XLA hands no filter's gradient to Eigen, and its own scalar code takes several
-    times as long as the rest of an update.
+    There it is one matrix product with the shifted copies of the input. Inside a loop XLA hands no
+    filter's gradient to Eigen, and its own code takes several times as long as all else.
+    With `groups`, `dilation_rate` or `'channels_first'`, it computes as Keras' layer does.
+
+    Args:
+      *args: Those of `tf.keras.layers.Conv2D`.
+      **kwargs: Likewise.
     """
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if not _xla.is_compiling() or tf.config.list_logical_devices("GPU"):
+        """Convolves, without the bias and the activation.
+
+        Args:
+          inputs: Images.
+          kernel: `[height, width, channels, filters]`.
+
+        Returns:
+          The sums.
+        """
+        form = self.groups, self.dilation_rate, self.data_format, inputs.shape.rank
+        is_plain = form == (1, (1, 1), "channels_last", 4) and inputs.shape[1:].is_fully_defined()
+        if not (is_plain and _xla.is_compiling_for_cpu()):
             return super().convolution_op(inputs, kernel)
+        if self.padding == "same":
+            margins = map(_margins, inputs.shape[1:3], kernel.shape[:2], self.strides)
+            inputs = tf.pad(inputs, [(0, 0), *margins, (0, 0)])
         return as_product(inputs, kernel, self.strides)
+
+
+def _margins(size: int, kernel: int, stride: int) -> tuple[int, int]:
+    both = max(kernel - (size % stride or stride), 0)
+    return both // 2, both - both // 2
 
 
 def as_product(inputs: tf.Tensor, kernel: tf.Tensor, strides: tuple[int, int]) -> tf.Tensor:

@@ -279,3 +279,14 @@ def test_every_op_of_acting_and_updating_has_a_gpu_kernel(build):
     )
     # Constants without one are the messages of assertions, which stay on the host.
     assert {node.op for node in kernels.without_gpu_kernel(function)} <= {"Const"}
+
+
+@pytest.mark.parametrize(("kind", "said"), [(tf.keras.layers.Conv2D, 1), (networks.Conv2D, 0)])
+def test_a_slow_convolution_is_named_with_its_cure(kind, said, recwarn):
+    def encoder(spec):
+        layers = tf.keras.layers
+        return tf.keras.Sequential([layers.Reshape([2, 2, 1]), kind(2, 2), layers.Flatten()])
+
+    with Run("dqn", "CartPole-v1", encoder=encoder, verbose=False) as run:
+        run._trainer.loop.build()
+    assert sum("networks.Conv2D" in str(warning.message) for warning in recwarn) == said

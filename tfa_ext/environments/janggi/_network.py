@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext.networks import Encoder
+from tfa_ext.networks import Conv2D, Encoder
 
 _PAIRING_SIZE = 8
 
@@ -78,9 +78,7 @@ class _PairingHead(tf.keras.layers.Layer):
     def __init__(self, board_shape: tf.TensorShape, filters: Sequence[int]) -> None:
         super().__init__()
         self._board_shape = board_shape
-        self.trunk = [
-            tf.keras.layers.Conv2D(count, 3, padding="same", activation="relu") for count in filters
-        ]
+        self.trunk = [Conv2D(count, 3, padding="same", activation="relu") for count in filters]
         small = {"kernel_initializer": tf.keras.initializers.VarianceScaling(0.05)}
         self.squares = tf.keras.layers.Dense(2 * _PAIRING_SIZE + 3, **small)
         # It gets variables only where there is something besides the board.

@@ -55,6 +55,7 @@ def compile_loop(bridge: Bridge, step: LoopStep) -> "CompiledLoop | PlainLoop":
     acting, learning = trace(act, carry, tally.steps), trace(step.learn, tally, carry.time_step)
     if why := _xla.obstacle(learning, keep_checks=False):
         return PlainLoop(bridge, step, f"nothing, since an update {why}")
+    _xla.warn_of_slow_convolutions(learning)
 
     def updates_alone(why: str) -> PlainLoop:
         step.learner.compile_updates()
