@@ -82,7 +82,7 @@ def test_a_dead_worker_is_replaced_and_its_episodes_are_cut():
     env.reset()
     before = env.step(ZEROS + 1)
     workers_of(env)[0].kill()
-    with pytest.warns(UserWarning, match="status -9.*episodes are cut"):
+    with pytest.warns(UserWarning, match="status -9.*episodes are truncated"):
         cut = env.step(ZEROS + 1)
     assert cut.step_type.tolist() == [LAST, LAST, MID, MID]
     assert cut.reward.tolist() == [0, 0, 1, 1] and cut.discount.all()

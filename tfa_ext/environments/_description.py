@@ -30,7 +30,7 @@ class Task:
         players. Under `self_play`, they share the games that the run's past policies do not take.
 
     Raises:
-      TypeError: If an argument is of another type, or `settings` is no mapping of mappings.
+      TypeError: If an argument is of another type, or `settings` is not a mapping of mappings.
     """
 
     settings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)

@@ -115,7 +115,7 @@ def open_batch(name: str | Callable[..., Any], options: Mapping[str, Any], asked
                 continue
             batch = batch_of(name, first, make, asked)
         if failures:
-            choice = f"Using {library}/{env_id}, which is also the name that ends this warning."
+            choice = f"Using {library}/{env_id}, whose name you can pass to avoid this warning."
             checks.warn_once(said, "library", f"{choice} {'; '.join(failures)}")
         return batch
     hint = "" if importlib.util.find_spec("envpool") else f" {_versions.how_to_install('envpool')}"

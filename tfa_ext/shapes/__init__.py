@@ -44,7 +44,7 @@ def pad_and_stack(episodes: Sequence[Trajectory]) -> Trajectory:
 
     Raises:
       ValueError: If the list is empty, or an episode has no row or not one outer dimension.
-      TypeError: If an episode is no `Trajectory`.
+      TypeError: If an episode is not a `Trajectory`.
     """
     return _batching.pad_and_stack(episodes)
 
@@ -85,7 +85,7 @@ def accept_any_outer_dims(agent: TFAgent) -> TFAgent:
       The same agent.
 
     Raises:
-      TypeError: If `agent` is no `TFAgent`.
+      TypeError: If `agent` is not a `TFAgent`.
     """
     if not isinstance(agent, TFAgent):
         raise TypeError(f"accept_any_outer_dims needs a TFAgent, not {type(agent).__name__}.")

@@ -20,7 +20,7 @@ def episode_breaks(step_type: Any, following: Any, true_end: Any = None) -> Any:
       step_type: The rows' step types.
       following: The step types of the rows after them.
       true_end: The rows' `is_true_end`. A true end needs no successor, so with this a FIRST
-        row after one is no break, and the result marks the rows that are no transition.
+        row after one is not a break, and the result marks the rows that are not transitions.
     """
     # `==` compares tensors by identity in a TF1 graph, and `tf.equal` would not give NumPy.
     cut_off = following <= FIRST

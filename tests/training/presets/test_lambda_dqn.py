@@ -71,7 +71,7 @@ def test_a_person_plays_the_saved_policy(janggi, shipped):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    for text in ("is no move", "a1a9 is not legal", " a1a3 ", "The opponent played"):
+    for text in ("is not a move", "a1a9 is not legal", " a1a3 ", "The opponent played"):
         assert text in result.stdout
 
 

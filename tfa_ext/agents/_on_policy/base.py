@@ -37,7 +37,7 @@ class OnPolicyLossInfo(NamedTuple):
       policy_loss: A scalar, minus the mean of log probability times advantage.
       value_loss: A scalar, the critic's weighted squared error and its regularisation.
       entropy: A scalar, the policy's mean entropy.
-      advantages: `[B, T]`, and 0 where a row is no transition.
+      advantages: `[B, T]`, and 0 where a row is not a transition.
     """
 
     policy_loss: tf.Tensor

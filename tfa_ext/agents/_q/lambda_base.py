@@ -115,7 +115,7 @@ class LambdaAgent(QAgent):
           experience: `[B, T]` consecutive rows, which may span episodes.
 
         Returns:
-          The returns and their TD errors, both `[B, T - 1]`. A row that is no transition has
+          The returns and their TD errors, both `[B, T - 1]`. A row that is not a transition has
           the error 0.
         """
         # A cache calls this from its buffer's device.

@@ -78,7 +78,7 @@ class LambdaDqnAgent(LambdaAgent):
           A buffer whose `can_sample()`, `sample()` and `as_dataset()` need no argument.
 
         Raises:
-          ValueError: If a size is no positive whole number, or free memory cannot hold the rows.
+          ValueError: If a size is not a positive whole number, or free memory cannot hold the rows.
         """
         length = math.ceil(positive_int("capacity", capacity) / positive_int("num_envs", num_envs))
         if length <= _defaults.Cache.block_size:

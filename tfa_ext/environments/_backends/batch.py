@@ -22,7 +22,7 @@ class Batch:
       team: What steps them, unless a library steps the whole batch.
       task: The `Task` that a member has as its attribute.
       time_limit: The most steps in an episode, where that is known.
-      has_own_bounds: Whether the declared bounds are the user's to mend.
+      has_own_bounds: Whether the declared bounds are the user's to fix.
       frame_stack: The frames in an observation, if each step is sure to bring one new frame.
       code_grids: The highest code of each field that is declared as pixels, but holds codes.
       action_space: gym's or gymnasium's, whose float64 bounds float32 may round outwards.

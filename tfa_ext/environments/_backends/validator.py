@@ -96,7 +96,7 @@ class StepValidator:
                 raise ValueError(
                     f"compute_reward or compute_terminated reads info[{key!r}], and a step gave "
                     "it. Hindsight replay keeps no info, so relabelled steps would be wrong. Put "
-                    "it into the goals, or do without her."
+                    "it into the goals, or turn off `her`."
                 )
 
     def flush(self) -> None:
@@ -142,9 +142,9 @@ class StepValidator:
         )
         if refuses:
             raise ValueError(
-                f"{message} It is read as a category, which would be lost. Widen them."
+                f"{message} It is read as a category, which would be lost. Widen the bounds."
             )
-        warn_once(self.said, name, f"{message} It is kept as it is. Widen them, if it is right.")
+        warn_once(self.said, name, f"{message} It is kept. If it is right, widen the bounds.")
 
     def _look_at_pictures(self, observation: Nest) -> None:
         for name, leaf in zip(self._names, tf.nest.flatten(observation)):

@@ -175,7 +175,7 @@ class JanggiEnv(gym.Env):
             return _view.turned(general * SQUARES + general, self._viewer)
         match = re.fullmatch(rf"{_SQUARE}[ -]?{_SQUARE}", name.strip().lower())
         if not match:
-            raise ValueError(f"{name!r} is no move. Write two squares, such as b1c3, or pass.")
+            raise ValueError(f"{name!r} is not a move. Write two squares, such as b1c3, or pass.")
         source, target = (
             (int(match[at + 1]) - 1) * FILES + ord(match[at]) - ord("a") for at in (1, 3)
         )

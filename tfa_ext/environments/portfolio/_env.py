@@ -143,7 +143,7 @@ class PortfolioEnv(gym.Env):
           that marks an end as a time limit.
 
         Raises:
-          ValueError: If no episode is running, or `action` is no such vector.
+          ValueError: If no episode is running, or `action` is not such a vector.
         """
         if not self._steps_left:
             raise ValueError("No episode is running. Call reset().")

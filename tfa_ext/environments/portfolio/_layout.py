@@ -36,7 +36,9 @@ def find(cells: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame, pd.Series]:
     if short := list(body.index[widths[body.index] < widths[body.index].mode().max()]):
         body = body.drop(short if short == [body.index[-1]] else [])
         outcome = "ends in gaps" if short[0] in body.index else "is left out"
-        warnings.warn(f"Price line {short[0]} is short, as if cut, and {outcome}.", stacklevel=1)
+        warnings.warn(
+            f"Price line {short[0]} is short, as if truncated, and {outcome}.", stacklevel=1
+        )
     roles = pd.Series({c: "date" if c == dated else _role(header[c], body[c]) for c in body})
     for column in roles.index[roles == "time"][:1]:
         body.loc[:, dated] += " " + body[column]

@@ -87,7 +87,7 @@ class Buffer(Checkpointed):
           `(experience, info)`. The experience is `[B, T, ...]`; the class describes the info.
 
         Raises:
-          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          ValueError: If a size is not a positive whole number, or can never be drawn or held.
           tf.errors.InvalidArgumentError: If the buffer does not yet hold such a sequence.
         """
         batch_size, num_steps = self._check_request(*self._or_own_shape(batch_size, num_steps))
@@ -111,7 +111,7 @@ class Buffer(Checkpointed):
           A bool scalar.
 
         Raises:
-          ValueError: If `num_steps` is no positive whole number.
+          ValueError: If `num_steps` is not a positive whole number.
         """
         _, num_steps = self._check_sizes(*self._or_own_shape(None, num_steps))
         return self._access.run(
@@ -136,7 +136,7 @@ class Buffer(Checkpointed):
         Raises:
           ValueError: If an episode does not fit the spec or the buffer. Those before it stay.
             Also if running episodes are in the way.
-          TypeError: If the spec is no `Trajectory`.
+          TypeError: If the spec is not a `Trajectory`.
         """
         return self._add_episodes(episodes, end_running)
 
@@ -150,7 +150,7 @@ class Buffer(Checkpointed):
 
         Raises:
           RuntimeError: If adds overwrite rows that it has yet to read.
-          TypeError: If the spec is no `Trajectory`.
+          TypeError: If the spec is not a `Trajectory`.
         """
         require_trajectories(self._rows)
         return self._episodes()
@@ -172,7 +172,7 @@ class Buffer(Checkpointed):
           `(experience, info)`, where the experience is `[B, T, ...]`.
 
         Raises:
-          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          ValueError: If a size is not a positive whole number, or can never be drawn or held.
           tf.errors.InvalidArgumentError: If the buffer does not yet hold such a sequence.
         """
         return self._get_next(sample_batch_size, num_steps, time_stacked)
@@ -221,7 +221,7 @@ class Buffer(Checkpointed):
           A dataset whose elements hold `[B, T, ...]` experience, laid out as the stock buffer's.
 
         Raises:
-          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          ValueError: If a size is not a positive whole number, or can never be drawn or held.
           NotImplementedError: If `sequence_preprocess_fn` is a function.
         """
         if isinstance(sequence_preprocess_fn, int | np.bool_):

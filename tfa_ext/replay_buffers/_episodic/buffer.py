@@ -59,7 +59,7 @@ class EpisodicReplayBuffer(base.Buffer):
         size. So the default is to do so only with `max_frames`.
 
     Raises:
-      ValueError: If a size is no positive whole number or exceeds free memory, or if
+      ValueError: If a size is not a positive whole number or exceeds free memory, or if
         `episode_ends` is unknown, or is `'pad'` where nothing can be padded.
       TypeError: If `begin_episode_fn` or `end_episode_fn` is not callable.
     """
@@ -154,7 +154,7 @@ class EpisodicReplayBuffer(base.Buffer):
           An int64 tensor, `[num_episodes]` or a scalar.
 
         Raises:
-          ValueError: If `num_episodes` is no scalar, or exceeds `capacity`.
+          ValueError: If `num_episodes` is not a scalar, or exceeds `capacity`.
         """
         if tf.is_tensor(num_episodes):
             if num_episodes.shape.rank != 0:
@@ -182,7 +182,7 @@ class EpisodicReplayBuffer(base.Buffer):
         Raises:
           ValueError: If the rows do not fit the spec, the ids do not fit the rows, B exceeds
             `capacity`, or B differs from that of earlier adds without ids.
-          TypeError: If the spec is no `Trajectory`, and no functions mark its episodes.
+          TypeError: If the spec is not a `Trajectory`, and no functions mark its episodes.
           tf.errors.InvalidArgumentError: If an id is stale or repeated, or the running episodes
             exceed `capacity` or `max_frames`. The buffer is then unchanged.
         """
@@ -222,7 +222,7 @@ class EpisodicReplayBuffer(base.Buffer):
         Raises:
           ValueError: If the rows do not fit the spec, `episode_id` is not one integer, or they are
             a whole episode that pays on a last step with no known outcome.
-          TypeError: If the spec is no `Trajectory`, and no functions mark its episodes.
+          TypeError: If the spec is not a `Trajectory`, and no functions mark its episodes.
           tf.errors.InvalidArgumentError: If there is no row, the rows span two episodes, the id
             is stale, or the running episodes exceed `capacity` or `max_frames`.
         """
@@ -256,7 +256,7 @@ class EpisodicReplayBuffer(base.Buffer):
           `[B, T, ...]` experience, and `BufferInfo(ids)` with each row's episode, `[B, T]`.
 
         Raises:
-          ValueError: If the spec is no `Trajectory`, a size is missing or exceeds free memory,
+          ValueError: If the spec is not a `Trajectory`, a size is missing or exceeds free memory,
             or `num_steps` is below 2.
           tf.errors.InvalidArgumentError: If the buffer holds no transition yet.
         """
@@ -283,7 +283,7 @@ class EpisodicReplayBuffer(base.Buffer):
           A dataset of `[B, T, ...]` experience and each row's episode id, `[B, T]`.
 
         Raises:
-          ValueError: If the spec is no `Trajectory`, a size is missing or exceeds free memory,
+          ValueError: If the spec is not a `Trajectory`, a size is missing or exceeds free memory,
             or `num_steps` is below 2.
         """
         sizes = self._check_packed(sample_batch_size, num_steps)
@@ -416,7 +416,7 @@ class EpisodicReplayBuffer(base.Buffer):
     def _check_packed(self, batch_size: types.Int, num_steps: types.Int) -> tuple[Any, Any]:
         batch_size, num_steps = super()._check_request(batch_size, num_steps)
         if not self._rows.is_trajectory:
-            raise ValueError("Packing needs a Trajectory spec, whose step types part the episodes.")
+            raise ValueError("Packing needs a Trajectory spec, whose step types mark episodes.")
         if batch_size is None or (num_steps or 0) < 2:
             raise ValueError(
                 "A packed sample needs a batch size, and num_steps of at least 2, but got "

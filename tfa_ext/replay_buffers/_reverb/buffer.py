@@ -96,7 +96,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
           A `reverb.Table`.
 
         Raises:
-          ValueError: If `max_size` is no positive whole number, or a spec has no fixed shape.
+          ValueError: If `max_size` is not a positive whole number, or a spec has no fixed shape.
           ImportError: If Reverb is not installed.
         """
         reverb = _versions.require_reverb()

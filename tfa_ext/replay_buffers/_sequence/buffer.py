@@ -70,7 +70,7 @@ class SequenceReplayBuffer(base.Buffer):
         stays as it was when the graph was traced.
 
     Raises:
-      ValueError: If a size is no positive whole number, free memory cannot hold the rows, a spec
+      ValueError: If a size is not a positive whole number, free memory cannot hold the rows, a spec
         has no fixed shape, or an option has a value that is not listed here.
     """
 
@@ -180,7 +180,7 @@ class SequenceReplayBuffer(base.Buffer):
           `(experience, info)`. The experience is `[B, T, ...]`; the class describes the info.
 
         Raises:
-          ValueError: If a size is no positive whole number, or can never be drawn or held.
+          ValueError: If a size is not a positive whole number, or can never be drawn or held.
           tf.errors.InvalidArgumentError: If the buffer does not yet hold such a window.
         """
         draw = functools.partial(super().sample, batch_size)

@@ -11,7 +11,7 @@ GoalFunction = Callable[[Any, Any, Any], Any]
 def refuse_info(what: str) -> NoReturn:
     raise ValueError(
         f"compute_reward or compute_terminated reads {what}, which hindsight replay does not keep, "
-        "so relabelled steps would be wrong. Put what it needs into the goals, or do without her."
+        "so relabelled steps would be wrong. Put what it needs into the goals, or turn off `her`."
     )
 
 

@@ -45,7 +45,7 @@ class HindsightReplayBuffer(SequenceReplayBuffer):
         `jit_compile` has no effect, since XLA cannot call `compute_reward`.
 
     Raises:
-      ValueError: If a size is no positive whole number, free memory cannot hold the rows, a goal
+      ValueError: If a size is not a positive whole number, free memory cannot hold the rows, a goal
         field is missing, `compute_reward` takes no batch, or an option is out of its range.
     """
 

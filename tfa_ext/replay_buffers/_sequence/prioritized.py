@@ -82,8 +82,8 @@ class PrioritizedSequenceReplayBuffer(SequenceReplayBuffer):
         `jit_compile` has no effect.
 
     Raises:
-      ValueError: If a size is no positive whole number, free memory cannot hold the rows, the
-        spec is no `Trajectory` of fixed shapes, or an option is out of its range.
+      ValueError: If a size is not a positive whole number, free memory cannot hold the rows, the
+        spec is not a `Trajectory` of fixed shapes, or an option is out of its range.
     """
 
     def __init__(

@@ -45,7 +45,7 @@ class TFUniformReplayBuffer(SequenceReplayBuffer):
         second for each new sample shape.
 
     Raises:
-      ValueError: If a size is no positive whole number, free memory cannot hold the rows, a spec
+      ValueError: If a size is not a positive whole number, free memory cannot hold the rows, a spec
         has no fixed shape, or an option has a value that is not listed here.
     """
 

@@ -101,12 +101,18 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
     refresh_period: int = setting(
         _CACHE.refresh_period, "steps or episodes between refreshes", low=1, topic=REPLAY
     )
-    refresh_unit: Literal["steps", "episodes"] = setting("steps", "what that counts", topic=REPLAY)
+    refresh_unit: Literal["steps", "episodes"] = setting(
+        "steps", "the unit of refresh_period", topic=REPLAY
+    )
     updates_per_refresh: int = setting(
-        0, "0 draws cache_size steps in all", low=0, may_change=True, topic=LEARNING
+        0,
+        "updates after each refresh; 0 makes as many as sample cache_size steps",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
     )
     priorities: Literal["uniform", "median", "proportional"] = setting(
-        "uniform", "how entries are drawn", topic=REPLAY
+        "uniform", "how the cache's entries are sampled", topic=REPLAY
     )
     priority_strength: float = setting(
         _CACHE.priority_strength,
@@ -116,7 +122,11 @@ class LambdaDqn(_LambdaReturns, OffPolicy):
         topic=REPLAY,
     )
     priority_steps: int = setting(
-        0, "steps in which that falls to 0; 0 keeps it", low=0, needs=_MEDIAN, topic=REPLAY
+        0,
+        "steps over which priority_strength decays to 0; 0 keeps it constant",
+        low=0,
+        needs=_MEDIAN,
+        topic=REPLAY,
     )
     memory: bool = memory_setting(_CACHE_WITH_MEMORY)
 

@@ -158,7 +158,9 @@ class Workers(Team[_Remote]):
                 f"{death}, for the {len(deaths)}th time in a minute. Try the environment with "
                 "actors=0 to see why."
             )
-        warnings.warn(f"{death}. Another takes its place, and its episodes are cut.", stacklevel=1)
+        warnings.warn(
+            f"{death}. Another takes its place, and its episodes are truncated.", stacklevel=1
+        )
         members = self.members[self._shares[number]]
         for member in members:
             if member.next_seed is None and self._spare_seeds:
