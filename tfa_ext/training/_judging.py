@@ -19,7 +19,7 @@ from tfa_ext.training._evaluation.scores import Comparison, Evaluation
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._run import Run
 from tfa_ext.training._storage import checkpoints, export, files, records
-from tfa_ext.training._storage.store import RunStore
+from tfa_ext.training._store import RunStore
 from tfa_ext.training._trust import Unconfirmed
 from tfa_ext.training.presets import Preset
 

@@ -30,7 +30,7 @@ from tfa_ext.training._loop.progress import Progress
 from tfa_ext.training._reading import trial
 from tfa_ext.training._rounds import ENDLESS_STEPS
 from tfa_ext.training._storage import records
-from tfa_ext.training._storage.store import RunStore
+from tfa_ext.training._store import RunStore
 from tfa_ext.training.presets import Preset, _limits
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from tfa_ext.training._storage.files import StoredConfig
 
 if TYPE_CHECKING:
+    from tf_agents.policies import TFPolicy
+
     from tfa_ext.environments._backends.batch import Batch
-    from tfa_ext.training._components import RunComponents
     from tfa_ext.training._storage.export import BestWeights
 
 _Values = dict[str, Any]
@@ -162,12 +163,12 @@ def under_old_names(agent: Any, prefix: str) -> Iterator[None]:
                 network._delete_tracking(name)
 
 
-def after_reading(version: int, components: "RunComponents", best: "BestWeights") -> None:
+def after_reading(version: int, policy: "TFPolicy", best: "BestWeights") -> None:
     """Before format 3, 1e-8 was added to every variance. The networks have learned with it."""
     from tfa_ext._tf._moments import Moments
 
     def widen() -> None:
-        for module in components.policy.submodules:
+        for module in policy.submodules:
             if isinstance(module, Moments):
                 module.variance.assign_add(0 * module.variance + 1e-8)
 

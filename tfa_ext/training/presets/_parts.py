@@ -89,7 +89,7 @@ class Parts:
     Attributes:
       agent: Any `TFAgent`.
       buffer: One of our buffers, or `None` with actors.
-      loop_options: A `LoopOptions`, or a dict of its fields.
+      loop_options: How the loop feeds the agent.
       cache: A `LambdaReturnCache` to train from, in place of the buffer.
       policy: What is evaluated and exported. By default, `agent.policy`.
       collect_policy: What explores. By default, `agent.collect_policy`.
@@ -116,10 +116,6 @@ class Parts:
     schedules: Sequence["tf.Variable"] = ()
     new_buffer: Callable[[int, int], "Buffer"] | None = None
     new_cache: Callable[["Buffer"], "LambdaReturnCache"] | None = None
-
-    def __post_init__(self) -> None:
-        if isinstance(self.loop_options, Mapping):
-            object.__setattr__(self, "loop_options", LoopOptions(**self.loop_options))
 
 
 def input_spec(context: Context) -> Any:

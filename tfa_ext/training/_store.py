@@ -109,7 +109,8 @@ class RunStore:
         return self._best_step
 
     def _take_state(self, state: dict[str, Any]) -> None:
-        migrations.after_reading(migrations.checkpoint_version(state), self._components, self._best)
+        version = migrations.checkpoint_version(state)
+        migrations.after_reading(version, self._components.policy, self._best)
         self.has_seen_an_end, self.seconds = state.get("has_seen_an_end", True), state["seconds"]
         self.rows[:] = [EvalRow(*row) for row in state["evaluations"]]
         if self.rows:
@@ -130,7 +131,7 @@ class RunStore:
         for variable, value in zip(variables, values):
             variable.assign(value)
         config = files.read_config(folder)
-        migrations.after_reading(config.format_version, self._components, self._best)
+        migrations.after_reading(config.format_version, self._components.policy, self._best)
         self._components.parts.agent.initialize()
         self.rows[:] = records.read_evaluations(folder)
         self._loop.steps.assign(self.evaluated_until)
