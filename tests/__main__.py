@@ -1,7 +1,7 @@
 """Runs each test file in a process of its own: python -m tests [pytest's options]
 
 TensorFlow never frees what it has traced and compiled, so one long process would grow past 5 GB.
-On Linux the processes are forked after TensorFlow is imported, and so start at once. As many run
+On Linux the processes are forked after the package is imported, and so start at once. As many run
 at a time as the usable cores and the free memory allow.
 """
 
@@ -19,8 +19,8 @@ import tests.tensorflow_setup  # noqa: F401
 
 # isort: split
 import pytest
-import tf_agents  # noqa: F401
 
+import tfa_ext.training._run  # noqa: F401
 from tests.one_file import run_file
 from tfa_ext._system import _memory, _threads
 
