@@ -1,11 +1,14 @@
 """Users' own losses, updates and encoders."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from tf_agents.trajectories import time_step_spec
 
 from tests import rows as R
+from tests.commands import ROOT
 from tfa_ext import agents, networks, shapes
 
 SPECS = time_step_spec(R.SPEC.observation), R.SPEC.action
@@ -34,6 +37,32 @@ def test_train_descends_an_overridden_loss():
     agent.train(DATA)
     # Every reward is positive, so the plain loss would raise them.
     assert np.mean(agent.q_values(DATA)) < before
+
+
+def from_the_docs(name):
+    """The agent class of that name, as a page defines it."""
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    (source,) = re.findall(rf"^class {name}\(agents.*\n(?:(?:    .*)?\n)+", text, re.M)
+    exec(source, names := {"agents": agents, "shapes": shapes, "tf": tf})
+    return names[name]
+
+
+def test_the_docs_cautious_agent_pays_for_the_actions_that_were_not_taken(eagerly):
+    kind = from_the_docs("Cautious")
+
+    class WithoutPenalty(kind):
+        def _loss(self, *args, **kwargs):
+            return super(kind, self)._loss(*args, **kwargs)
+
+    cautious, plain = (each(*SPECS).train(DATA).loss for each in (kind, WithoutPenalty))
+    # All values start at 0, so each gap is the logarithm of the number of actions.
+    assert float(cautious - plain) == pytest.approx(0.1 * np.log(2), abs=1e-4)
+
+
+def test_the_docs_predicting_agent_trains_its_head_towards_the_reward(eagerly):
+    agent = from_the_docs("Predicting")(*SPECS)
+    agent.train(DATA._replace(reward=100 * DATA.reward))
+    assert agent.head.bias[0] > 0
 
 
 def with_a_head(kind):
@@ -99,11 +128,7 @@ def test_batch_norm_follows_the_data_under_an_on_policy_agent(eagerly):
 
 
 def test_an_on_policy_subclass_needs_only_its_update():
-    class Imitator(agents.OnPolicyAgent):
-        def _update(self, rollout):
-            self.gradient_step(rollout, tf.math.log)
-
-    agent = Imitator(*SPECS, hidden_sizes=(), learning_rate=0.1)
+    agent = from_the_docs("Imitator")(*SPECS, hidden_sizes=(), learning_rate=0.1)
     data = DATA._replace(action=np.ones_like(DATA.action))
     first, second = (agent.train(data).extra.entropy for _ in range(2))
     assert second < first - 0.005

@@ -1,5 +1,6 @@
 """An agent that is built from its specs alone is the one that its preset trains."""
 
+import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tf_agents.trajectories import Trajectory, restart
 from tests import rows as R
 from tfa_ext import agents, environments
 from tfa_ext._tf import _draws
+from tfa_ext.networks._record import ActionRecord
 from tfa_ext.training import _config
 from tfa_ext.training._components import RunComponents
 
@@ -26,9 +28,17 @@ KINDS = {
 }
 
 
-def both(name):
-    settings = {"previous_action_reward": False, "xla": False}
-    parts = RunComponents(_config.choose(name, "CartPole-P", settings)).parts
+class Dial(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (3,))
+    action_space = gymnasium.spaces.Discrete(12)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(3, np.float32), {}
+
+
+def both(name, env="CartPole-P", previous_action_reward=False):
+    settings = {"previous_action_reward": previous_action_reward, "xla": False}
+    parts = RunComponents(_config.choose(name, env, settings)).parts
     bare = KINDS[name](parts.agent.time_step_spec, parts.agent.action_spec)
     for ours, theirs in zip(state_of(bare), state_of(parts.agent), strict=True):
         ours.assign(theirs)
@@ -46,13 +56,31 @@ def test_an_update_late_in_training_is_the_same(name, eagerly):
     # One transition, since the two shuffle by seeds of their own.
     data = R.to_trajectory([R.episode(9)[: 2 if name == "pqn" else 10]])
     data = data._replace(observation=np.sin(data.observation[..., 1:] + 1), reward=data.reward * 7)
+    check_same_update(bare, parts.agent, data, 2e-4 if name in ("npg", "trpo") else 2e-5)
+
+
+@pytest.mark.parametrize("name", ["recurrent_dqn", "recurrent_sac"])
+def test_an_update_with_twelve_actions_and_their_record_is_the_same(name, eagerly):
+    bare, parts = both(name, Dial, previous_action_reward=True)
+    assert any(isinstance(part, ActionRecord) for part in bare.submodules)
+    data = R.to_trajectory([R.episode(9)])
+    action = np.arange(10)[None] * 5 % 12
+    seen = {
+        "observation": np.sin(data.observation + 1),
+        "previous_action": np.roll(action, 1),
+        "previous_reward": np.roll(data.reward, 1),
+    }
+    check_same_update(bare, parts.agent, data._replace(observation=seen, action=action), 2e-5)
+
+
+def check_same_update(bare, of_preset, data, tolerance):
     before = [variable.numpy() for variable in state_of(bare)]
-    for agent in (bare, parts.agent):
+    for agent in (bare, of_preset):
         agent.train_step_counter.assign(4000)
         agent.train(data)
     assert any(np.any(old != new) for old, new in zip(before, state_of(bare)) if new.trainable)
-    for ours, theirs in zip(state_of(bare), state_of(parts.agent), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=2e-4 if name in ("npg", "trpo") else 2e-5)
+    for ours, theirs in zip(state_of(bare), state_of(of_preset), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", ["recurrent_dqn", "lambda_dqn", "pqn"])
