@@ -203,7 +203,7 @@ def n_step_transitions(experience: Trajectory, gamma: float) -> Trajectory:
 
     Returns:
       A `[B, 2, ...]` trajectory. Row 0 has the summed reward and the remaining discount, and
-      row 1 the observation to bootstrap from. Where a window's first row is no real transition,
+      row 1 the observation to bootstrap from. Where a window's first row is not a real transition,
       row 0 is a boundary row.
 
     Raises:

@@ -105,7 +105,7 @@ def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_done(tmp_path):
     ("command", "message"),
     [
         (["train", "--gama=1"], "gamma"),
-        (["sweep", "--agents=dqn", "--envs=dnq=CartPole-v1"], "is no agent"),
+        (["sweep", "--agents=dqn", "--envs=dnq=CartPole-v1"], "is not an agent"),
         (["sweep", "--agents=dqn", "--envs=ppo=CartPole-v1"], "not in --agents"),
         (["train", "--agent=dqn", "--burn_in=3"], "dqn has no setting burn_in"),
         (["train", "--steps=many"], "--steps must be a whole number"),

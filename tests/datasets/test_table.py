@@ -112,7 +112,7 @@ def test_gzip_and_parquet_with_arrays_in_cells(read):
         (LOG, {"reward": "gain"}, "no column named 'gain'.*'profit'"),
         (LOG.replace("done", "stock"), {"terminated": None}, "several columns named 'stock'"),
         (LOG.replace("21.25", ""), {}, "line 3, column température: a blank is no observation"),
-        (LOG.replace("21.25", "#DIV/0!"), {}, "line 3, column température: .* no number"),
+        (LOG.replace("21.25", "#DIV/0!"), {}, "line 3, column température: .* not a number"),
         (LOG.replace("21.25", "inf"), {}, "line 3, column température: .* infinite"),
         (LOG.replace("21.25", "21,25"), {}, "line 3 has more cells"),
         (LOG.replace("0,1.5", ",1.5"), {}, "line 3, column order: a blank is no action"),

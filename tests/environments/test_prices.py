@@ -87,7 +87,7 @@ def test_every_form_gives_the_same_table(read, form):
         (long() + "\n2024-01-15,B,5", "line 8, column 1: .*repeats line 5"),
         (WIDE.replace("99.1", "0"), "line 3, column 2: '0' is not a positive"),
         (WIDE.replace("1225", "(1225)"), "line 4, column 3: .* not a positive"),
-        (WIDE.replace("99.1", "#DIV/0!"), "line 3, column 2: .* no number"),
+        (WIDE.replace("99.1", "#DIV/0!"), "line 3, column 2: .* not a number"),
         (WIDE.replace("1210.5", "1,210.5"), "line 1, column 4: .*quote"),
         (WIDE.replace("CAFÉ", "B"), "line 1, column 3: .*two columns"),
         ('"two\nlines"\n' + WIDE.replace("97", "-1"), "line 6, column 2"),

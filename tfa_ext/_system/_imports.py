@@ -35,7 +35,7 @@ def _find(name: str) -> Any:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     if not all(part.isidentifier() for part in name.rstrip(":").replace(":", ".").split(".")):
-        raise ImportError("that is no name to import")
+        raise ImportError("that is not an importable name")
     return pkgutil.resolve_name(name)
 
 
@@ -82,7 +82,7 @@ def rebuild(code: Any, what: str) -> Any:
         raise ValueError(f"The arguments in {what}={code!r} must be plain values.") from None
     if "<" in name or ... in [*positional, *keywords.values()]:
         raise ValueError(
-            f"{code} cannot be built again from its name, so give it anew: Run.load(folder, "
+            f"{code} cannot be rebuilt from its name, so pass it again: Run.load(folder, "
             f"{what}=...). Commands need a class or function at the top of a module."
         )
     found = resolve(name, what)

@@ -68,7 +68,7 @@ def run(
 
 
 def define_baseline(flag_values: flags.FlagValues) -> None:
-    about = "a run, an export, module:Class or random, to draw as a line"
+    about = "a controller to compare the curve with: a run, an export, module:Class or random"
     flags.DEFINE_string("baseline", None, about, flag_values=flag_values)
 
 

@@ -15,7 +15,10 @@ flags.DEFINE_string(
     "root_dir", None, "a folder of runs; it may also be given without a flag", flag_values=_FLAGS
 )
 flags.DEFINE_string(
-    "output_dir", None, "by default, report/ in the first folder", flag_values=_FLAGS
+    "output_dir",
+    None,
+    "where to write the report; by default, report/ in the first folder",
+    flag_values=_FLAGS,
 )
 flags.DEFINE_integer(
     "smooth", 1, "evaluations in a curve's moving average", lower_bound=1, flag_values=_FLAGS

@@ -27,7 +27,7 @@ flags.DEFINE_list(
     "agents", [], f"any of {', '.join(_config.BUILT_IN)}, or module:Class", flag_values=_FLAGS
 )
 flags.DEFINE_list("envs", [], "environment ids; AGENT=ID is for one agent", flag_values=_FLAGS)
-flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds", flag_values=_FLAGS)
+flags.DEFINE_list("seeds", ["0", "1", "2"], "the seeds to run", flag_values=_FLAGS)
 flags.DEFINE_string(
     "steps",
     "20000",
@@ -37,7 +37,10 @@ flags.DEFINE_string(
 _common.define_baseline(_FLAGS)
 _common.define_trust(_FLAGS)
 flags.DEFINE_float(
-    "stop_at_return", None, "ends a run at an evaluation this good", flag_values=_FLAGS
+    "stop_at_return",
+    None,
+    "stop a run once an evaluation reaches this mean return",
+    flag_values=_FLAGS,
 )
 flags.DEFINE_multi_string(
     "vary",
@@ -45,9 +48,11 @@ flags.DEFINE_multi_string(
     "values to try, as gamma=0.9,0.99 or rnn_sizes=32/32,32; repeatable",
     flag_values=_FLAGS,
 )
-flags.DEFINE_string("root_dir", "runs", "holds ENV/AGENT/seed-N", flag_values=_FLAGS)
+flags.DEFINE_string(
+    "root_dir", "runs", "the folder for the runs, each in ENV/AGENT/seed-N", flag_values=_FLAGS
+)
 flags.DEFINE_integer(
-    "jobs", None, "runs at a time; by default one a usable CPU", lower_bound=1, flag_values=_FLAGS
+    "jobs", None, "parallel runs; by default one per usable CPU", lower_bound=1, flag_values=_FLAGS
 )
 _OWN_FLAGS = list(_FLAGS)
 _SETTINGS = _setting_flags.SettingFlags(_FLAGS, skip=("env", "seed"))
@@ -77,7 +82,7 @@ def _steps() -> dict[str, int]:
     steps = dict.fromkeys(_FLAGS.agents, _setting_flags.steps(usual))
     for agent, _, value in (text.partition("=") for text in exceptions):
         if agent not in [*_config.BUILT_IN, *_FLAGS.agents]:
-            raise ValueError(f"--steps takes N or N,AGENT=N, but {agent!r} is no agent.")
+            raise ValueError(f"--steps takes N or N,AGENT=N, but {agent!r} is not an agent.")
         steps[agent] = _setting_flags.steps(value)
     return steps
 
@@ -87,7 +92,7 @@ def _pairs() -> Iterator[tuple[str, str]]:
     for text in _FLAGS.envs:
         agent, equals, env = text.rpartition("=")
         if equals and agent not in [*_config.BUILT_IN, *_FLAGS.agents]:
-            raise ValueError(f"--envs takes ID or AGENT=ID, but {agent!r} is no agent.")
+            raise ValueError(f"--envs takes ID or AGENT=ID, but {agent!r} is not an agent.")
         yield from ((env, each) for each in _FLAGS.agents if agent in ("", each))
 
 

@@ -27,7 +27,7 @@ def write_report(roots: _Path | Sequence[_Path], output_dir: _Path, smooth: int 
       The text of `report.md`.
 
     Raises:
-      FileNotFoundError: If one of `roots` is no folder.
+      FileNotFoundError: If one of `roots` is not a folder.
       ValueError: If they hold no readable run with an evaluation, or `smooth` is below 1.
       ImportError: If the `reports` extra is not installed.
     """

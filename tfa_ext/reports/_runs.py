@@ -138,7 +138,7 @@ def _parse(folder: Path, config: dict[str, Any], rows: list[EvalRow]) -> Run:
     for change in reversed(config.get("changes", [])):
         for name, pair in change["settings"].items():
             if len(pair) != 2:
-                raise TypeError(f"the change of {name} is no pair of values")
+                raise TypeError(f"the change of {name} is not a pair of values")
             old, new = map(_text, pair)
             changes.insert(0, f"{name} from {old} to {new} at step {change['step']}")
             # So it shares no curve with runs that had the new value all along.
@@ -200,7 +200,7 @@ def _notes(group: Group) -> list[str]:
             notes.append(
                 f"Cut episodes: {name}, seed {run.seed}, has {len(cut)} of {len(run.rows)} "
                 f"evaluations that are not of whole episodes, the last at step {cut[-1].step}. "
-                "Best and kept count only those that were cut as the final one was."
+                "Best and kept count only evaluations with the same step limit as the final one."
             )
         if run.changes:
             notes.append(f"Changed on resuming: {name}, seed {run.seed}: {'; '.join(run.changes)}.")

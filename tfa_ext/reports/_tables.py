@@ -44,7 +44,7 @@ def markdown(groups: Sequence[Group], notes: Sequence[str]) -> str:
         lines.append(_row(*names, len(group.scored), length, *scores, f"{kept:.0%}", interval))
     lines += [
         "",
-        "Mean ± deviation over seeds. Best is each run's highest evaluation, so it flatters.",
+        "Mean ± deviation over seeds. Best is each run's highest evaluation, and so optimistic.",
         "Kept is the last return as a share of it or, for costs, the best as a share of the last.",
         "The interval is of the mean final return, by Student's t over the seeds.",
     ]

@@ -25,5 +25,5 @@ def whole_round(batch: Batch, play: Callable[[], Sequence[_Played]], count: int)
             return [whole[member] for member in range(count)]
     raise RuntimeError(
         f"A worker died in each of {_TRIES} tries at one evaluation episode, so there is no score. "
-        "Mend the environment, or see its error with actors=0."
+        "Fix the environment, or see its error with actors=0."
     )

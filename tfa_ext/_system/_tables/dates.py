@@ -40,7 +40,7 @@ def read(cells: pd.Series, date_format: str | None) -> pd.Series:
         certain = certain.fillna(pd.to_datetime(days, format=order, errors="coerce"))
     readings = [certain.fillna(pd.to_datetime(days, format=f, errors="coerce")) for f in _ORDERS]
     best = max(readings, key=pd.Series.count)
-    require(best.notna(), cells, "is no date, or has another order than the other dates.")
+    require(best.notna(), cells, "is not a date, or its order differs from the other dates'.")
     rivals = [dates for dates in readings if dates.notna().all() and not dates.equals(best)]
     # A year-first reading of two-digit years nearly always parses, and nearly never is in order.
     if len(rivals) == 1 and rivals[0] is readings[-1] and _in_order(best) != _in_order(rivals[0]):

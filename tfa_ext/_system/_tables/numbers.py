@@ -33,7 +33,7 @@ def evident_mark(cells: pd.Series) -> str | None:
 def read(cells: pd.Series, decimal: str | None, any_scale: bool = False) -> pd.Series:
     """With `any_scale`, it does not matter if a whole column is a thousand times too large."""
     numbers, *others = readings(cells, decimal)
-    require(numbers.notna(), cells, "is no number, or has another decimal mark than the others.")
+    require(numbers.notna(), cells, "is not a number, or has a different decimal mark.")
     if others and others[0].notna().all():
         ratios = (numbers / others[0]).round(6)
         is_even = ratios.groupby(level=1).transform("nunique") == 1

@@ -43,7 +43,7 @@ class Diagnostics:
           **scalars: Numbers or scalar tensors, by name. One call for several costs less.
 
         Raises:
-          ValueError: If a value is no scalar, or with more than 64 names in all.
+          ValueError: If a value is not a scalar, or with more than 64 names in all.
         """
         values = [tf.cast(value, tf.float32) for value in scalars.values()]
         for name, value in zip(scalars, values):
@@ -53,7 +53,7 @@ class Diagnostics:
             _add(self._totals, self._start(tuple(scalars)), tf.stack([*values, 1.0]))
 
     def take(self) -> dict[str, float]:
-        """Reads the means, and starts them anew. Call it from Python, between updates.
+        """Reads the means, and resets them. Call it from Python, between updates.
 
         Returns:
           The mean of each name that was recorded since the last call.

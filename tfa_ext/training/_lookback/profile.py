@@ -92,7 +92,7 @@ def measure(
     copies = Copies(policy, env.time_step_spec(), sees_actions)
     trials = Forgetting(copies, env, episodes, seed, max_steps or ENDLESS_STEPS)
     if max_steps is None and trials.whole.is_cut.any():
-        say(f"Episodes outlast {ENDLESS_STEPS:,} steps. Set eval_max_steps to choose their length.")
+        say(f"Episodes exceed {ENDLESS_STEPS:,} steps. Set eval_max_steps to choose their length.")
         trials = Forgetting(copies, env, episodes, seed, _ENDLESS_STEPS_MEASURED)
     needed = trials.needed(say)
     steps, returns = zip(*sorted(trials.returns.items()))

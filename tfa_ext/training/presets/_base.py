@@ -30,27 +30,36 @@ class Preset(Settings):
     """
 
     env: str = setting("Alternation-v0", "an environment id, or module:function", topic=FIRST)
-    seed: int = setting(0, "seeds everything", low=0, topic=FIRST)
-    num_envs: int = setting(1, "environments that step together", low=1, topic=TASK)
+    seed: int = setting(0, "the seed of all random numbers", low=0, topic=FIRST)
+    num_envs: int = setting(1, "the number of parallel environments", low=1, topic=TASK)
     actors: int = setting(
         0,
-        "processes that share slow environments; by default num_envs is at least as many",
+        "worker processes for slow environments; by default num_envs is raised to match",
         low=0,
         needs=("no self_play", lambda preset: not preset.self_play),
         may_change=True,
         topic=RUNNING,
     )
     max_episode_steps: int = setting(
-        0, "the time limit; 0 keeps the environment's own", low=0, high=2**31 - 1, topic=TASK
+        0,
+        "the time limit, in steps; 0 keeps the environment's own",
+        low=0,
+        high=2**31 - 1,
+        topic=TASK,
     )
     attempts: int = setting(
-        1, "episodes of one task that are joined, with the memory kept", low=1, topic=TASK
+        1,
+        "for meta-learning, episodes of one task to join without resetting the memory",
+        low=1,
+        topic=TASK,
     )
     env_options: dict[str, Any] = setting({}, "the environment's arguments, as JSON", topic=TASK)
     normalize_observations: bool = setting(
-        False, "scale observations by their running moments", topic=TASK
+        False, "normalise observations by their running mean and standard deviation", topic=TASK
     )
-    previous_action_reward: bool = setting(False, "add both to the observation", topic=TASK)
+    previous_action_reward: bool = setting(
+        False, "add the previous action and reward to the observation", topic=TASK
+    )
     encoder: Code = setting(
         "",
         "your own networks.Encoder, as module:Class",
@@ -59,29 +68,30 @@ class Preset(Settings):
     )
     embed: bool = setting(
         True,
-        "embed category codes, and find images' channels",
+        "embed categorical integers, and detect the channel axis of images",
         needs=("no encoder of your own", lambda preset: not preset.encoder),
         topic=NETWORK,
     )
     action_mask: str = setting(
         "auto",
-        "auto obeys a field or info entry called action_mask, and mask one called mask",
+        "where the legal actions are: auto reads a field or info entry called action_mask, "
+        "mask reads one called mask, and none turns masking off",
         choices=("auto", "mask", "none"),
         topic=TASK,
     )
     most_joint_actions: int = setting(
         256,
-        "several integers with more combinations get a head each",
+        "a multi-discrete action with more combinations than this gets a head for each integer",
         low=1,
         high=2**24,
         topic=TASK,
     )
     init_from: str = setting(
-        "", "another run's folder, whose weights to start from", convert=absolute, topic=RUNNING
+        "", "the folder of a run whose weights to start from", convert=absolute, topic=RUNNING
     )
     self_play: float = setting(
         0.0,
-        "the share of a two-player task's games that past policies oppose",
+        "the fraction of a two-player task's games in which a past policy is the opponent",
         low=0,
         high=1,
         topic=SHOWN,
@@ -90,13 +100,13 @@ class Preset(Settings):
         10, "past policies to keep", low=1, high=1000, needs=_SELF_PLAY, topic=SHOWN
     )
     self_play_interval: int = setting(
-        20_000, "steps between two of them", low=1, needs=_SELF_PLAY, topic=SHOWN
+        20_000, "steps between snapshots of the policy", low=1, needs=_SELF_PLAY, topic=SHOWN
     )
     eval_interval: int = setting(
         5000, "steps between evaluations", low=1, may_change=True, topic=EVALUATION
     )
     eval_episodes: int = setting(
-        10, "episodes in each", low=1, high=10**6, may_change=True, topic=EVALUATION
+        10, "episodes in each evaluation", low=1, high=10**6, may_change=True, topic=EVALUATION
     )
     eval_seed: int | None = setting(
         None,
@@ -108,24 +118,24 @@ class Preset(Settings):
     )
     eval_env_options: dict[str, Any] = setting(
         {},
-        "arguments, or a max_episode_steps, that differ in evaluation, as JSON",
+        "the environment's arguments, or max_episode_steps, to override in evaluation, as JSON",
         may_change=True,
         topic=EVALUATION,
     )
     eval_max_steps: int = setting(
         27_000,
-        "cuts an evaluation episode; by default at 1,000 while no training episode has ended",
+        "the step limit of an evaluation episode; by default 1,000 until a training episode ends",
         low=1,
         high=2**31 - 1,
         may_change=True,
         topic=EVALUATION,
     )
     checkpoint_seconds: float = setting(
-        60.0, "the least time between checkpoints", low=0, may_change=True, topic=RUNNING
+        60.0, "the minimum time between checkpoints", low=0, may_change=True, topic=RUNNING
     )
-    gamma: float = setting(0.99, "the discount", low=0, high=1, topic=LEARNING)
+    gamma: float = setting(0.99, "the discount factor", low=0, high=1, topic=LEARNING)
     learning_rate: float = setting(
-        1e-3, "of the optimiser", above=0, may_change=True, topic=LEARNING
+        1e-3, "the optimiser's initial learning rate", above=0, may_change=True, topic=LEARNING
     )
 
     with_memory: ClassVar[Mapping[str, Any]] = {}
@@ -168,7 +178,7 @@ class Compiled(Preset):
 
     xla: bool | None = setting(
         None,
-        "compile with XLA; by default it does",
+        "compile with XLA; on by default",
         may_change=True,
         topic=RUNNING,
     )

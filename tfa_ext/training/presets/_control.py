@@ -21,8 +21,8 @@ class _Control(Replay):
     hidden_sizes: Sizes = (256, 256)
     updates_per_step: float = 1.0
     target_tau: float = 0.005
-    n_step: int = setting(1, "rewards in a return", low=1, topic=LEARNING)
-    layer_norm: bool = setting(False, "normalise the critics' dense layers", topic=NETWORK)
+    n_step: int = setting(1, "the n of n-step returns", low=1, topic=LEARNING)
+    layer_norm: bool = setting(False, "use layer norm in the critics", topic=NETWORK)
 
     def _agent_arguments(self, context: Context) -> dict[str, Any]:
         from tfa_ext._tf import _actions
@@ -69,7 +69,7 @@ class Ddpg(_Control):
 
     exploration_noise: float = setting(
         0.1,
-        "the deviation of action noise, as a share of half the range",
+        "the standard deviation of action noise, as a fraction of half the action's range",
         low=0,
         may_change=True,
         topic=EXPLORATION,
@@ -98,12 +98,17 @@ class Td3(Ddpg):
     # Targets move in every second update, so this is the pace that DDPG's and SAC's have.
     target_tau: float = 0.01
     layer_norm: bool = True
-    target_noise: float = setting(0.2, "the same, for the target's action", low=0, topic=LEARNING)
+    target_noise: float = setting(
+        0.2,
+        "the standard deviation of the noise on target actions, in the same unit",
+        low=0,
+        topic=LEARNING,
+    )
     target_noise_clip: float = setting(
-        0.5, "the most that this noise may be", low=0, topic=LEARNING
+        0.5, "the noise on target actions is clipped at this", low=0, topic=LEARNING
     )
     actor_update_period: int = setting(
-        2, "the critics' updates for one of the actor and the targets", low=1, topic=LEARNING
+        2, "critic updates per actor and target update", low=1, topic=LEARNING
     )
 
     def build(self, context: Context) -> Parts:
@@ -128,9 +133,13 @@ class Sac(_Control):
     """`--agent=sac`: stock SAC. Actions are uniformly random during `warmup_steps`."""
 
     warmup_steps: int = 10_000
-    initial_alpha: float = setting(0.2, "the temperature at the start", above=0, topic=EXPLORATION)
+    initial_alpha: float = setting(
+        0.2, "the initial entropy temperature", above=0, topic=EXPLORATION
+    )
     tune_alpha: bool = setting(
-        False, "tune it towards an entropy of -1 for each action", topic=EXPLORATION
+        False,
+        "learn the temperature, for a target entropy of -1 per action dimension",
+        topic=EXPLORATION,
     )
 
     def build(self, context: Context) -> Parts:

@@ -73,7 +73,7 @@ class Dqn(_StockDqn, Compiled):
     normalize_observations: bool = True
     learning_rate_half_life: int = 15_000
     updates_at_once: int = 8
-    n_step: int = setting(3, "rewards in a return", low=1, topic=LEARNING)
+    n_step: int = setting(3, "the n of n-step returns", low=1, topic=LEARNING)
     layer_norm: bool = layer_norm_setting(False)
 
     def _xla_obstacle(self) -> str | None:
@@ -112,8 +112,10 @@ class DqnRnn(_StockDqn):
     updates_per_step: float = 0.02
     target_tau: float = 0.1
     hidden_sizes: Sizes = (32,)
-    input_sizes: Sizes = setting((32,), "dense layers before the memory", low=1, topic=NETWORK)
-    rnn_sizes: Sizes = setting((32,), "LSTM layers", low=1, topic=NETWORK)
+    input_sizes: Sizes = setting(
+        (32,), "sizes of the dense layers before the memory", low=1, topic=NETWORK
+    )
+    rnn_sizes: Sizes = setting((32,), "sizes of the LSTM layers", low=1, topic=NETWORK)
     sequence_length: int = setting(
         0, "transitions in a window; 0 trains on whole episodes", low=0, topic=REPLAY
     )

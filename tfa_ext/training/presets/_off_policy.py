@@ -28,18 +28,23 @@ def _without_info(function: Any, env: Any) -> Any:
 @dataclasses.dataclass(frozen=True)
 class OffPolicy(ValueLearning):
     buffer_size: int = setting(
-        _defaults.Replay.capacity, "rows kept, over all environments", low=1, topic=REPLAY
+        _defaults.Replay.capacity,
+        "the replay buffer's capacity, in steps over all environments",
+        low=1,
+        topic=REPLAY,
     )
-    frame_stacks: bool = setting(True, "store each frame of a stack once", topic=REPLAY)
+    frame_stacks: bool = setting(
+        True, "save memory by storing each frame of a frame stack only once", topic=REPLAY
+    )
     checkpoint_buffer: bool = setting(
         True,
-        "save the buffer; without it, a resumed run warms up again",
+        "include the replay buffer in checkpoints; without it, a resumed run warms up again",
         may_change=True,
         topic=RUNNING,
     )
     buffer_device: str = setting(
         "cpu:*",
-        "where its rows live; beside the networks, the whole loop compiles",
+        "the replay buffer's device; on the networks' device, the whole loop can compile",
         may_change=True,
         topic=RUNNING,
     )
@@ -51,24 +56,34 @@ class OffPolicy(ValueLearning):
     )
     demonstrations: str = setting(
         "",
-        "a Minari dataset's folder, to learn from too",
+        "the folder of a Minari dataset of demonstrations",
         may_change=True,
         convert=absolute,
         topic=SHOWN,
     )
     demonstration_share: float = setting(
-        0.25, "their share of each batch", low=0, high=1, needs=_SHOWN, may_change=True, topic=SHOWN
+        0.25,
+        "the fraction of each batch that is demonstrations",
+        low=0,
+        high=1,
+        needs=_SHOWN,
+        may_change=True,
+        topic=SHOWN,
     )
     cloning: float = setting(
         1.0,
-        "the weight of the loss that imitates their actions",
+        "the weight of the behaviour cloning loss on demonstrations",
         low=0,
         needs=_SHOWN,
         may_change=True,
         topic=SHOWN,
     )
     pretrain_updates: int = setting(
-        0, "updates on them alone, before the first step", low=0, needs=_SHOWN, topic=SHOWN
+        0,
+        "updates on demonstrations alone, before the first step",
+        low=0,
+        needs=_SHOWN,
+        topic=SHOWN,
     )
 
     inner_names: ClassVar[Mapping[str, str]] = {
@@ -117,28 +132,32 @@ class Replay(OffPolicy):
     """
 
     updates_per_step: float = setting(
-        0.5, "updates for each environment step", above=0, may_change=True, topic=LEARNING
+        0.5, "gradient updates per environment step", above=0, may_change=True, topic=LEARNING
     )
     updates_at_once: int = setting(
-        1, "updates wait until this many are due", low=1, may_change=True, topic=LEARNING
+        1, "run updates in groups of this many", low=1, may_change=True, topic=LEARNING
     )
     target_tau: float = setting(
-        0.02, "how far targets move in an update", low=0, high=1, topic=LEARNING
+        0.02, "the Polyak rate of the target networks", low=0, high=1, topic=LEARNING
     )
     priority_exponent: float = setting(
-        0.0, "for windows; 0 samples them uniformly", low=0, high=1, topic=REPLAY
+        0.0, "the exponent of prioritized replay; 0 samples uniformly", low=0, high=1, topic=REPLAY
     )
     importance_exponent: float = setting(
         0.6,
-        "1 corrects prioritized sampling in full",
+        "the exponent of the importance weights; 1 removes the bias of prioritized replay",
         low=0,
         high=1,
         needs=_PRIORITIES,
         topic=REPLAY,
     )
-    her: bool = setting(False, "relabel goals in hindsight", topic=SHOWN)
+    her: bool = setting(False, "use hindsight experience replay", topic=SHOWN)
     her_strategy: str = setting(
-        "future", "the goals", choices=("future", "final", "episode"), needs=_HER, topic=SHOWN
+        "future",
+        "which achieved goals hindsight replay substitutes",
+        choices=("future", "final", "episode"),
+        needs=_HER,
+        topic=SHOWN,
     )
     her_goals: int = setting(
         4, "relabelled windows for each real one", low=0, needs=_HER, topic=SHOWN

@@ -21,14 +21,14 @@ def memory_setting(defaults: Mapping[str, Any]) -> Any:
 
 
 def layer_norm_setting(default: bool) -> Any:
-    return setting(default, "normalise the sums of the dense layers", topic=NETWORK)
+    return setting(default, "use layer norm in the dense layers", topic=NETWORK)
 
 
 @dataclasses.dataclass(frozen=True)
 class QLearning(ValueLearning):
     epsilon: float = setting(
         _defaults.LambdaDqn.epsilon,
-        "the final rate of random actions",
+        "the final probability of a random action",
         low=0,
         high=1,
         may_change=True,
@@ -36,7 +36,7 @@ class QLearning(ValueLearning):
     )
     epsilon_steps: int | None = setting(
         10_000,
-        "steps in which that rate falls from 1; none takes the agent's own count of updates",
+        "steps over which epsilon decays from 1; none uses the agent's own schedule, in updates",
         low=0,
         may_change=True,
         topic=EXPLORATION,

@@ -14,7 +14,8 @@ from tfa_ext.training.presets._parts import Context
 class ValueLearning(Preset):
     learning_rate_half_life: int | None = setting(
         0,
-        "steps in which it halves, or 0 for never; none takes the agent's own count of updates",
+        "steps in which the learning rate halves; 0 keeps it constant, and none uses the agent's "
+        "own schedule, in updates",
         low=0,
         may_change=True,
         topic=LEARNING,
@@ -22,7 +23,7 @@ class ValueLearning(Preset):
     reward_scale: float = setting(1.0, "multiplies rewards", low=0, topic=TASK)
     hidden_sizes: Sizes = setting(
         _defaults.Memory.hidden_sizes,
-        "dense layers (after the memory, if any)",
+        "sizes of the dense layers, which follow any memory",
         low=1,
         topic=NETWORK,
     )
