@@ -189,6 +189,11 @@ def test_the_readme_shows_a_trained_agent_with_no_training():
     assert float(output_of("evaluate", *words[1:]).split()[1]) > 450
 
 
+def test_the_readmes_picture_can_be_drawn_from_the_stored_runs(tmp_path):
+    runpy.run_path(str(ROOT / "docs/scripts/overview.py"))["draw"](tmp_path / "overview.png")
+    assert (tmp_path / "overview.png").stat().st_size > 10_000
+
+
 def test_the_reference_lists_exactly_the_public_names():
     text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     listed = {

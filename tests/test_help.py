@@ -6,6 +6,8 @@ import re
 import typing
 
 import tfa_ext
+from tfa_ext._system._setting import settings_of
+from tfa_ext.training import _config
 
 PACKAGES = [
     "environments.janggi",
@@ -45,6 +47,16 @@ def test_every_argument_is_described():
         and not re.search(rf"^ +\**{parameter}\b[\w, ]*:", inspect.getdoc(thing) or "", re.M)
     ]
     assert not missing, "\n".join(missing)
+
+
+def test_every_setting_has_help():
+    missing = [
+        f"{agent} --{name}"
+        for agent, preset in _config.BUILT_IN.items()
+        for name, rule in settings_of(preset).items()
+        if not rule.help
+    ]
+    assert not missing
 
 
 def test_what_is_returned_has_a_public_name():

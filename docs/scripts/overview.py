@@ -19,7 +19,7 @@ def returns(folder: str) -> pd.DataFrame:
     return pd.concat([pd.read_csv(path, index_col="step").return_mean for path in paths], axis=1)
 
 
-def main() -> None:
+def draw(path: Path) -> None:
     seeing_all = returns("off-policy/halfcheetah/sac").iloc[-1].mean()
     tasks = [
         ("presets/shell-game", "Follow a ball through 30 swaps", "ShellGame-30", 1, "perfect"),
@@ -48,8 +48,8 @@ def main() -> None:
         panel.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(4))
         panel.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("return")
-    figure.savefig(ROOT / "docs/images/overview.png", dpi=110)
+    figure.savefig(path, dpi=110)
 
 
 if __name__ == "__main__":
-    main()
+    draw(ROOT / "docs/images/overview.png")
