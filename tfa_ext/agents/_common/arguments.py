@@ -3,19 +3,30 @@
 import dataclasses
 import functools
 import inspect
-import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from tfa_ext._system import _docstrings
 from tfa_ext._system._setting import AgentConfig, keywords_of
 from tfa_ext.agents._common.base import SequenceAgent
 
 _Config = TypeVar("_Config", bound=AgentConfig)
 _Agent = TypeVar("_Agent", bound=Any)
-_DESCRIPTION = re.compile(r"^  (\w+): (.*(?:\n    .*)*)", re.M)
+_OF_EVERY_AGENT = {
+    "time_step_spec": "The environment's time steps.",
+    "normalize_observations": (
+        "Whether training and the policies scale float fields by their running mean and variance. "
+        "By default they do, unless an encoder needs them raw."
+    ),
+    "encoder": "An `Encoder` subclass for the networks that the agent builds itself.",
+    "train_step_counter": "Counts updates. By default, the agent's own int64 variable.",
+    "name": "The agent's name.",
+    "diagnostics": "A `Diagnostics` that each update reports to. `None` costs nothing.",
+    "debug_summaries": "Whether updates write summaries of their errors and values.",
+    "summarize_grads_and_vars": "Whether updates write each variable's and gradient's histogram.",
+}
 
 
 def config_from(kind: type[_Config], keywords: Mapping[str, Any]) -> _Config:
@@ -35,25 +46,23 @@ def listed(agent: _Agent) -> _Agent:
 
     They are those that its own docstring or a base's describes, and the fields of its `_CONFIG`.
     """
-    parameters, texts, errors = {}, dict[str, str](), ""
-    for kind in (kind for kind in reversed(agent.__mro__) if issubclass(kind, SequenceAgent)):
-        rest, _, own_errors = inspect.cleandoc(kind.__doc__ or "").partition("\n\nRaises:\n")
-        summary, _, described = rest.partition("\n\nArgs:\n")
-        texts.update(_DESCRIPTION.findall(described))
-        errors = own_errors or errors
-        found = inspect.signature(kind.__init__).parameters
-        parameters.update({name: found[name] for name in found if name in {"self", *texts}})
+    kinds = [kind for kind in agent.__mro__ if issubclass(kind, SequenceAgent)]
+    public = {"self", *_OF_EVERY_AGENT}.union(*map(_docstrings.descriptions, kinds))
+    parameters, texts = dict[str, inspect.Parameter](), dict(_OF_EVERY_AGENT)
     rules = keywords_of(agent._CONFIG)
+    for kind in kinds:
+        for name, parameter in inspect.signature(kind.__init__).parameters.items():
+            if name in public and name not in rules:
+                parameters.setdefault(name, parameter)
     for name, default in agent._CONFIG()._arguments(agent._CONFIG).items():
         parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
         about = rules[name].about()
-        texts.setdefault(name, f"{about[:1].upper()}{about[1:]}.")
+        texts[name] = f"{about[:1].upper()}{about[1:]}."
 
-    wrap = textwrap.TextWrapper(96, initial_indent="  ", subsequent_indent="    ").fill
-    lines = [wrap(f"{name}: {' '.join(texts[name].split())}") for name in list(parameters)[1:]]
-    agent.__doc__ = "\n".join([summary, "\nArgs:", *lines, "\nRaises:", errors])
     # The constructor may be a base's, which keeps its own signature.
     init = agent.__init__
     agent.__init__ = functools.wraps(init)(lambda *args, **kwargs: init(*args, **kwargs))
-    agent.__init__.__signature__ = inspect.Signature(list(parameters.values()))
+    positional_first = sorted(parameters.values(), key=lambda parameter: parameter.kind)
+    agent.__init__.__signature__ = inspect.Signature(positional_first)
+    _docstrings.complete(agent, kinds, texts)
     return agent

@@ -59,7 +59,6 @@ class OnPolicyAgent(base.SequenceAgent):
     episodes. It learns from the rows that `shapes.valid_mask` marks.
 
     Args:
-      time_step_spec: The environment's time steps.
       action_spec: Floats within finite bounds, integers that count from 0, or a nest of both.
       observation_and_action_constraint_splitter: Maps an observation to the networks' input and
         a mask of legal actions, with the flags of several integers side by side. Illegal actions
@@ -68,16 +67,9 @@ class OnPolicyAgent(base.SequenceAgent):
       critic_network: Any network that gives one value for an observation.
       optimizer: Replaces the default, and with it `learning_rate` and `learning_rate_steps`.
       learning_rate: The default optimiser's initial learning rate.
-      normalize_observations: Whether float fields are scaled by their running mean and variance.
-        By default they are, unless an encoder needs them raw.
       jit_compile: Whether XLA compiles updates, once for each `[B, T]`. Small networks gain.
       seed: Seeds the shuffling of batches. By default it follows `tf.random.set_seed`.
-      encoder: An `Encoder` subclass for the networks that the agent builds itself.
       train_step_counter: Counts calls of `train`. By default, the agent's own int64 variable.
-      name: The agent's name.
-      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
-      debug_summaries: Whether updates write summaries of their errors and values.
-      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
 
     Raises:
       ValueError: If the action spec is of another kind, a network gives the wrong output, or a

@@ -27,7 +27,6 @@ class LambdaAgent(QAgent):
     """Q-learning on λ-returns.
 
     Args:
-      time_step_spec: The environment's time steps.
       action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
         own flags in a mask, side by side, and the action's value is the mean of theirs.
       q_network: Any TF-Agents Q network, with or without memory. By default, one without, whose
@@ -39,16 +38,8 @@ class LambdaAgent(QAgent):
         Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 to
         0.05 in the first updates.
       td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
-      normalize_observations: Whether training and the policies scale float fields by their running
-        mean and variance. By default they do, unless an encoder needs them raw.
-      encoder: An `Encoder` subclass for the networks that the agent builds itself.
-      train_step_counter: Counts updates. By default, the agent's own int64 variable.
-      name: The agent's name.
       emit_log_probability: Whether the policies give each action's log probability, which
         `policy_step.get_log_probability` finds in their info.
-      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
-      debug_summaries: Whether updates write summaries of their errors and values.
-      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
 
     Raises:
       ValueError: If the action is not bounded integers, `q_network` does not give a value for

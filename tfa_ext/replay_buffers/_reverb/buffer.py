@@ -12,6 +12,7 @@ from tf_agents.replay_buffers.tf_uniform_replay_buffer import BufferInfo
 from tf_agents.typing import types
 
 from tfa_ext._system import _versions
+from tfa_ext._system._docstrings import described_like
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.replay_buffers._core import datasets, stock_gin, storage
@@ -23,6 +24,7 @@ from tfa_ext.replay_buffers._sequence import prioritized
 
 # The stock class, whose arguments differ, has the short name in gin.
 @gin.configurable("ExtReverbReplayBuffer", module=stock_gin.MODULE)
+@described_like(ReverbObserver)
 class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
     """Samples what `ReverbObserver`s wrote, eagerly or in a graph, as the local buffers do.
 
@@ -31,20 +33,8 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
     `ConnectionError` if the server is down. The rows are in the server's checkpoints, not ours.
 
     Args:
-      data_spec: A `Trajectory` of specs.
-      table_name: The table, as from `make_table`.
-      sequence_length: The rows in a window, or `None` for whole episodes.
-      server_address: `host:port`.
-      stride: The windows that `add_batch` writes start at multiples of this, counted from an
-        episode's first row.
-      episode_ends: `'pad'` stops a window at its episode's end. `'pack'` goes on through the
-        episodes that follow, and writes the window once it is full.
       importance_exponent: 1 corrects a prioritized table's bias in full. To anneal it, pass a
         variable or a function that returns a tensor.
-
-    Raises:
-      ValueError: If a size is out of its range, or the server has no such table for this spec.
-      ConnectionError: If the server does not answer.
     """
 
     def __init__(
