@@ -218,6 +218,16 @@ def keywords_of(config: type[AgentConfig]) -> Mapping[str, Setting]:
 
 def settings_of(preset: type) -> Mapping[str, Setting]:
     """Each field of a preset's class. One that only changes a default keeps its parent's rule."""
+    rules = dict(_declared(preset))
+    for name, rule in rules.items():
+        if rule.kind is dict:
+            # A run keeps this default, and its user may change it.
+            rules[name] = dataclasses.replace(rule, default=copy.deepcopy(rule.default))
+    return rules
+
+
+@functools.cache
+def _declared(preset: type) -> Mapping[str, Setting]:
     rules: dict[str, Setting] = {}
     for ancestor in reversed(preset.__mro__):
         _check_declared(ancestor, rules)

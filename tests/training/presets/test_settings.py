@@ -122,6 +122,11 @@ def test_a_setting_that_a_folder_lacks_gives_the_old_behaviour(tmp_path):
     assert (choice.settings.layer_norm, choice.changes_from(stored)) == (False, {})
 
 
+def test_runs_share_no_default_that_can_be_changed():
+    settings("dqn").eval_env_options["length"] = 9
+    assert settings("dqn").eval_env_options == {}
+
+
 @pytest.mark.parametrize("env", ["CartPole-v1", "Janggi-v0", "Pong-v5", "FetchReach-v4"])
 @pytest.mark.parametrize("agent", _config.BUILT_IN)
 def test_naming_a_default_changes_nothing(agent, env):
