@@ -1,6 +1,7 @@
 """tfa-eval: scores a controller, alone or against another.
 
 Usage: tfa-eval CONTROLLER [--against=CONTROLLER]
+       tfa-eval RUN --logs=FILE
 
 A controller is a run's folder, an export's folder, random, or your own module:Class, which is built
 anew for each episode and called with each observation. Without a run, give --env.
@@ -29,6 +30,15 @@ flags.DEFINE_string(
 )
 flags.DEFINE_string(
     "against", None, "another controller, which plays the same episodes", flag_values=_FLAGS
+)
+flags.DEFINE_string(
+    "logs",
+    None,
+    "a table or a dataset from which to estimate a run's return, into estimate.json",
+    flag_values=_FLAGS,
+)
+flags.DEFINE_string(
+    "columns", "{}", "with --logs, as in tfa-train; by default, the run's own", flag_values=_FLAGS
 )
 flags.DEFINE_enum(
     "policy",
@@ -102,6 +112,10 @@ flags.DEFINE_bool(
     flag_values=_FLAGS,
 )
 _common.define_trust(_FLAGS)
+_PLAYING = (
+    *("against", "env_options", "action_mask", "episodes", "max_episode_steps", "eval_max_steps"),
+    *("gif", "record", "overwrite", "trace", "memory"),
+)
 
 
 def _main(rest: list[str]) -> None:
@@ -112,6 +126,11 @@ def _main(rest: list[str]) -> None:
         raise flags.Error("--memory and --export take the most likely actions, so drop --sample")
     if _FLAGS.previous_action and not _FLAGS.export:
         raise flags.Error("--previous_action needs --export")
+    if _FLAGS.logs is not None:
+        _estimate(named[0])
+        return
+    if _FLAGS["columns"].present:
+        raise flags.Error("--columns needs --logs")
     rule = settings_of(presets.Preset)["env_options"]
     options = rule.checked(_setting_flags.parse(rule, _FLAGS.env_options))
     if _FLAGS.max_episode_steps:
@@ -122,6 +141,7 @@ def _main(rest: list[str]) -> None:
     _common.import_tensorflow(env_may_call_it=True)
     from tfa_ext.training import _judging
     from tfa_ext.training._evaluation.controllers import Trained
+    from tfa_ext.training._logs import spaces
     from tfa_ext.training._lookback import profile
 
     stored, max_steps = _judging.run_of(named[0]), _FLAGS.eval_max_steps
@@ -144,6 +164,7 @@ def _main(rest: list[str]) -> None:
         teaches=bool(_FLAGS.record),
         # An older export cannot be told its previous action.
         needs_agent=_FLAGS.trace or _FLAGS.previous_action,
+        plays=not _FLAGS.export or any(_FLAGS[name].present for name in _PLAYING),
     )
     named += [_FLAGS.against] if _FLAGS.against else []
     usual = _judging.PAIRS if _FLAGS.against else _judging.EPISODES
@@ -151,22 +172,58 @@ def _main(rest: list[str]) -> None:
     with _judging.playbacks([*named], choices) as (playback, *others):
         if _FLAGS.export and not isinstance(playback.controller, Trained):
             raise ValueError(f"--export converts a trained policy, which {named[0]} is not.")
-        result = _score(playback, episodes)
-        for other in others:
-            _compare(playback, result, other)
-        if _FLAGS.gif:
-            frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
-            print(f"Saved {frames} frames to {_FLAGS.gif}")
-        if _FLAGS.trace:
-            _trace(playback, stored, episodes)
-        if _FLAGS.memory and stored:
-            _measure_memory(playback, stored, result)
+        if not isinstance(playback.env, spaces.StandIn):
+            _play(playback, others, stored, episodes)
         if _FLAGS.export:
             path = Path(_FLAGS.export).expanduser()
             checked = playback.convert(path, _FLAGS.seed, _FLAGS.previous_action)
             print(
                 f"Saved {_FLAGS.export}, and checked {checked} of its actions against the policy's"
             )
+
+
+def _play(
+    playback: "Playback", others: list["Playback"], stored: files.StoredConfig | None, episodes: int
+) -> None:
+    result = _score(playback, episodes)
+    for other in others:
+        _compare(playback, result, other)
+    if _FLAGS.gif:
+        frames = playback.save_gif(Path(_FLAGS.gif).expanduser(), _FLAGS.seed)
+        print(f"Saved {frames} frames to {_FLAGS.gif}")
+    if _FLAGS.trace:
+        _trace(playback, stored, episodes)
+    if _FLAGS.memory and stored:
+        _measure_memory(playback, stored, result)
+
+
+def _estimate(folder: str) -> None:
+    for name in (*_PLAYING, "env", "export"):
+        if _FLAGS[name].present:
+            raise flags.Error(f"--logs only estimates, and plays no episodes, so drop --{name}")
+    rule = settings_of(presets.Offline)["columns"]
+    columns = rule.checked(_setting_flags.parse(rule, _FLAGS.columns))
+    _common.import_tensorflow(env_may_call_it=True)
+    _common.start_xla_quietly()
+    from tfa_ext.training import _judging
+
+    found = _judging.estimate(
+        folder,
+        _FLAGS.logs,
+        columns,
+        policy=_FLAGS.policy,
+        deterministic=not _FLAGS.sample,
+        seed=_FLAGS.seed,
+        trust=_FLAGS.trust,
+    )
+    estimate = _intervals.in_words(found.estimate, (found.low, found.high))
+    print(f"Estimated return {estimate} from {found.episodes} held-out episodes")
+    print(f"Logged return {found.logged:.5g}")
+    gain = _intervals.in_words(sum(found.difference) / 2, found.difference)
+    print(f"Difference {gain}\n{found}")
+    path = Path(folder).expanduser() / "estimate.json"
+    records.write_versioned(path, {**found._asdict(), "policy": _FLAGS.policy, "logs": _FLAGS.logs})
+    print(f"Saved {path}")
 
 
 def _score(playback: "Playback", episodes: int) -> scores.Evaluation:

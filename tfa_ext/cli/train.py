@@ -1,4 +1,4 @@
-"""tfa-train: trains one agent on one environment. The same command again resumes it."""
+"""tfa-train: trains one agent on an environment or on logs. The same command again resumes it."""
 
 import math
 import sys
@@ -30,7 +30,8 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "steps",
     "20000",
-    "environment steps in all; a resumed run keeps its own, so raise it to go on",
+    f"environment steps in all; with --logs, updates, by default {presets.Offline.default_steps}; "
+    "a resumed run keeps its own, so raise it to go on",
     flag_values=_FLAGS,
 )
 _common.define_baseline(_FLAGS)
@@ -97,11 +98,11 @@ def _preset() -> type[presets.Preset]:
     agent, stored = _agent(), _named_run()
     if ":" in (agent or (stored.agent if stored and _FLAGS.trust else "")):
         _import_tensorflow(runs_users_code=True)
-    return _config.find_preset(agent, stored, _FLAGS.trust)
+    return _config.find_preset(agent, stored, _FLAGS.trust, has_logs="logs" in _SETTINGS.texts())
 
 
 def _define_settings() -> None:
-    _SETTINGS.define([_preset()])
+    _SETTINGS.define([_preset(), presets.Offline])
 
 
 def _import_tensorflow(runs_users_code: bool) -> None:
@@ -113,6 +114,7 @@ def choose() -> tuple[_config.RunConfig, Path]:
     """The run's settings, from the flags and its folder, and that folder."""
     kind, texts, stored = _preset(), _SETTINGS.texts(), _named_run()
     agent = _agent() or (stored.agent if stored else "")
+    agent = _config.OFFLINE if kind is presets.Offline else agent
     _config.check_names(agent, kind, texts)
     given = _SETTINGS.values(kind, texts)
     env = given.pop("env", None)
@@ -120,7 +122,9 @@ def choose() -> tuple[_config.RunConfig, Path]:
         folder = Path(_FLAGS.root_dir).expanduser()
     else:
         seed = settings_of(kind)["seed"].checked(given.get("seed", kind.seed))
-        folder = Path("runs", *map(_common.folder_name, (env or kind.env, agent, f"seed-{seed}")))
+        logs = given.get("logs") if issubclass(kind, presets.Offline) else None
+        task = Path(logs).stem if logs else env or kind.env
+        folder = Path("runs", *map(_common.folder_name, (task, agent, f"seed-{seed}")))
         stored = _stored(folder)
     if ":" in (env or (stored.settings["env"] if stored else kind.env)):
         _import_tensorflow(runs_users_code=True)
@@ -143,7 +147,15 @@ def _describe() -> str:
         topic: _common.flag_rows(_FLAGS, _OWN_FLAGS.get(topic, [])) for topic in _setting.TOPICS
     }
     values = config.as_json()
-    for name, rule in settings_of(type(config.settings)).items():
+    rules = settings_of(type(config.settings))
+    if isinstance(config.settings, presets.Offline):
+        rules = {
+            n: rule for n, rule in rules.items() if n not in ("spaces", *config.settings.unused)
+        }
+    elif "logs" not in rules:
+        about = "a table or a dataset to learn from with no environment; see --agent=offline --help"
+        topics[_setting.FIRST]["logs"] = "", about
+    for name, rule in rules.items():
         row = values[name], "* " * rule.may_change + rule.about()
         topics.setdefault(rule.topic or "This preset's own", {})[name] = row
     return "\n\n".join(
@@ -158,6 +170,8 @@ def _describe() -> str:
 def _check_flags(settings: presets.Preset) -> None:
     if not math.isfinite(_FLAGS.stop_at_return or 0):
         raise flags.Error("--stop_at_return must be a finite number")
+    if _FLAGS.baseline and isinstance(settings, presets.Offline):
+        raise flags.Error("--baseline needs an environment. The logs' own return is drawn anyway")
     if bool(_FLAGS.role) != bool(_FLAGS.address):
         raise flags.Error("--role and --address go together")
     host, _, port = (_FLAGS.address or "").rpartition(":")
@@ -185,7 +199,11 @@ def _check_flags(settings: presets.Preset) -> None:
 def _steps(config: _config.RunConfig, folder: Path) -> int:
     """Without the flag, those that the folder plans. One that was only saved plans none."""
     stored = None if _FLAGS["steps"].present else files.find_config(folder)
-    wanted = stored.steps if stored and (stored.steps or not config.least_steps) else _FLAGS.steps
+    wanted = _FLAGS.steps
+    if stored and (stored.steps or not config.least_steps):
+        wanted = stored.steps
+    elif isinstance(config.settings, presets.Offline) and not _FLAGS["steps"].present:
+        wanted = config.settings.default_steps
     return _setting_flags.steps(wanted, config.least_steps)
 
 
@@ -239,11 +257,15 @@ def _learn(trainer: "Trainer", folder: Path, steps: int) -> None:
         raise
     rows = records.read_evaluations(folder)
     episodes = run.settings.eval_episodes
-    print(f"Return {rows[-1].in_words(episodes)} at step {rows[-1].step}")
+    is_offline = isinstance(run.settings, presets.Offline)
+    word = "Estimated return" if is_offline else "Return"
+    print(f"{word} {rows[-1].in_words(episodes)} at step {rows[-1].step}")
     if baseline := records.read_baseline(folder):
         print(f"The baseline, {baseline.name}, scores {baseline}")
     best = _kept.clearly_better(rows, episodes)
-    if best and not trainer.components.task.hides_data:
+    if is_offline:
+        print(f"`tfa-eval {folder} --logs=FILE` says whether it is better, and can be relied on.")
+    elif best and not trainer.components.task.hides_data:
         print(
             f"That keeps {_kept.kept_share(rows):.0%} of the best, {best.in_words(episodes)} at "
             f"step {best.step}. Prefer {folder / files.EXPORTS['best']}."

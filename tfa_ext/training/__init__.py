@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from tfa_ext.training._baseline import Baseline
     from tfa_ext.training._callbacks import Callback, StopAtReturn
     from tfa_ext.training._evaluation.scores import Comparison, Evaluation
-    from tfa_ext.training._judging import compare, evaluate
+    from tfa_ext.training._judging import compare, estimate, evaluate
+    from tfa_ext.training._logs.estimates import Estimate
     from tfa_ext.training._lookback.profile import MemoryProfile
     from tfa_ext.training._loop.fused import FusedLoop
     from tfa_ext.training._loop.progress import Progress
@@ -24,6 +25,7 @@ __all__ = [
     "Baseline",
     "Callback",
     "Comparison",
+    "Estimate",
     "EvalRow",
     "Evaluation",
     "FusedLoop",
@@ -32,6 +34,7 @@ __all__ = [
     "Run",
     "StopAtReturn",
     "compare",
+    "estimate",
     "evaluate",
     "presets",
 ]
@@ -42,7 +45,8 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "_baseline": ["Baseline"],
         "_callbacks": ["Callback", "StopAtReturn"],
         "_evaluation.scores": ["Comparison", "Evaluation"],
-        "_judging": ["compare", "evaluate"],
+        "_judging": ["compare", "estimate", "evaluate"],
+        "_logs.estimates": ["Estimate"],
         "_lookback.profile": ["MemoryProfile"],
         "_loop.fused": ["FusedLoop"],
         "_loop.progress": ["Progress"],

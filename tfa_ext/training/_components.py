@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -26,6 +27,8 @@ from tfa_ext.policies._normalizing import normalizing
 from tfa_ext.training import _demonstrations as demonstrations
 from tfa_ext.training import _randomness, _self_play, presets
 from tfa_ext.training._config import RunConfig
+from tfa_ext.training._logs import spaces
+from tfa_ext.training._logs.episodes import Logs, Split
 from tfa_ext.training._reading.adapter import Environment, TaskAdapter
 from tfa_ext.training._storage import migrations
 from tfa_ext.training.presets import _limits
@@ -46,10 +49,14 @@ class RunComponents:
       parts: What the preset built.
       normalizer: The one that checkpoints hold beside the agent.
       collect_policy: Acts in `adapter.env`.
+      greedy_policy: Likewise, and does not explore.
       policy: Acts in `adapter.bare_env`.
     """
 
     def __init__(self, config: RunConfig) -> None:
+        self._logs: Logs | None = None
+        if isinstance(config.settings, presets.Offline):
+            config = self._with_spaces(config, config.settings)
         self.config, self.settings = config, config.settings
         _limits.check_layers(self.settings)
         self.task = _registry.describe(config.env)
@@ -75,7 +82,8 @@ class RunComponents:
         own = self._own_normalizer
         exploring = keyed_twin(parts.collect_policy or parts.agent.collect_policy)
         self.collect_policy = normalizing(exploring, own)
-        self.policy = adapter.on_bare_env(normalizing(parts.policy or parts.agent.policy, own))
+        self.greedy_policy = normalizing(parts.policy or parts.agent.policy, own)
+        self.policy = adapter.on_bare_env(self.greedy_policy)
         self.demonstrations = shown and demonstrations.Demonstrations(shown, parts, drawn, own)
         self.opponents = None
         if isinstance(adapter.batch, two_players.TwoPlayerBatch):
@@ -86,6 +94,25 @@ class RunComponents:
         """Another batch like `adapter.bare_env`, with some other options."""
         with self.randomness.in_use():
             return self.adapter.another(self._load(num_envs, **options))
+
+    @functools.cached_property
+    def own_logs(self) -> Split:
+        """Those of an offline run, which reads them only to learn or to estimate."""
+        logs, self._logs = self._logs, None
+        return self.split(logs or self.open_logs(self.config.logs))
+
+    def open_logs(self, source: Any, columns: Mapping[str, Any] | None = None) -> Logs:
+        """With this run's actions and, by default, with any logs and columns of its own."""
+        action_spec, settings = self.adapter.code.outer_spec, self.settings
+        if not isinstance(settings, presets.Offline):
+            return Logs("" if source is None else source, columns or {}, action_spec)
+        source = settings.logs if source is None else source
+        return Logs(source, columns or settings.columns, action_spec, settings.spaces["categories"])
+
+    def split(self, logs: Logs) -> Split:
+        settings = self.settings
+        cuts = settings.spaces["cuts"] if isinstance(settings, presets.Offline) else None
+        return logs.split(self.adapter, cuts)
 
     def prepare(self, experience: Trajectory) -> Trajectory:
         """What the agent trains on. For an agent that does not normalise, the run does so here."""
@@ -118,6 +145,16 @@ class RunComponents:
         for name, measure in self.parts.metrics.items():
             found[name] = float(np.mean(measure()))
         return {**found, **self.diagnostics.take()}
+
+    def _with_spaces(self, config: RunConfig, settings: presets.Offline) -> RunConfig:
+        """A new run takes them from its logs. They are all that it has of a task."""
+        if not settings.spaces:
+            source = settings.logs if config.logs is None else config.logs
+            self._logs = Logs(source, settings.columns)
+            found = self._logs.spaces(settings.held_out)
+            reported = self._logs.count_from(found["cuts"][1])
+            settings = dataclasses.replace(settings, spaces=found, eval_episodes=reported)
+        return dataclasses.replace(config, settings=settings, env=spaces.StandIn(settings.spaces))
 
     def _read_task(self) -> TaskAdapter:
         """Loads it, and takes the decisions that depend on it."""

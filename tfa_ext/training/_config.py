@@ -7,6 +7,7 @@ From weakest to strongest, a value comes from the preset, the task, the run's fo
 import dataclasses
 import difflib
 import json
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from tfa_ext.training._storage.files import StoredConfig
 from tfa_ext.training._trust import Unconfirmed
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
+from tfa_ext.training.presets._offline import IN_MEMORY
 
 DEFAULT_AGENT = "recurrent_dqn"
 BUILT_IN: dict[str, type[presets.Preset]] = {
@@ -39,7 +41,10 @@ BUILT_IN: dict[str, type[presets.Preset]] = {
     "td3": presets.Td3,
     "sac": presets.Sac,
 }
-_NAMES: dict[type, str] = {kind: name for name, kind in BUILT_IN.items()}
+"""The presets that act in an environment."""
+OFFLINE = "offline"
+_BY_NAME = {**BUILT_IN, OFFLINE: presets.Offline}
+_NAMES: dict[type, str] = {kind: name for name, kind in _BY_NAME.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +59,7 @@ class RunConfig:
       stored: What the run's folder said, in today's settings, if it had been begun.
       changed: The settings to which the user gave another value than they would have had.
       unresolved: The settings' values before any followed from others.
+      logs: The caller's own table or dataset, if the logs are no file.
       unconfirmed: What only an untrusted folder says. Build the run's parts under its `guard`.
     """
 
@@ -65,6 +71,7 @@ class RunConfig:
     changed: frozenset[str] = frozenset()
     unresolved: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     unconfirmed: Unconfirmed = dataclasses.field(default_factory=Unconfirmed)
+    logs: Any = None
 
     def with_num_envs(self, num_envs: int) -> "RunConfig":
         values = {**self.unresolved, "num_envs": num_envs}
@@ -138,12 +145,12 @@ class RunConfig:
 def preset_class(agent: Any) -> type[presets.Preset]:
     """From a name, `'module:Class'`, a class or an instance."""
     if isinstance(agent, str) and ":" not in agent:
-        if agent not in BUILT_IN:
+        if agent not in _BY_NAME:
             raise ValueError(
                 f"There is no agent {agent!r}. Choose one of: {', '.join(BUILT_IN)}, or give your "
                 "own preset as module:Class."
             )
-        return BUILT_IN[agent]
+        return _BY_NAME[agent]
     kind = type(agent) if isinstance(agent, presets.Preset) else _imports.rebuild(agent, "agent")
     if not (isinstance(kind, type) and issubclass(kind, presets.Preset)):
         raise ValueError(
@@ -163,7 +170,12 @@ def choose(
     trust: bool = False,
 ) -> RunConfig:
     """`agent`, `env` and `has_server` may be `None`, for the stored run's or the default ones."""
-    kind = find_preset(agent, stored, trust)
+    logs = given.get("logs")
+    kind = find_preset(agent, stored, trust, has_logs=logs is not None)
+    if isinstance(logs, str | os.PathLike | None) or not issubclass(kind, presets.Offline):
+        logs = None
+    else:
+        given = {**given, "logs": IN_MEMORY}
     name, rules = _NAMES.get(kind) or _imports.reference(kind), settings_of(kind)
     if stored:
         _check_same_agent(stored, name)
@@ -172,6 +184,8 @@ def choose(
         own = {key: value for key, value in vars(agent).items() if value != rules[key].default}
         env, given = env or own.pop("env", None), {**own, **given}
     check_names(name, kind, given)
+    if issubclass(kind, presets.Offline):
+        _check_offline({**given, "env": env or kind.env}, stored)
     unconfirmed = _unconfirmed(stored, kind, env, given) if stored and not trust else Unconfirmed()
     unconfirmed.check(["env", *(key for key, rule in rules.items() if rule.is_code)])
     with unconfirmed.guard():
@@ -190,20 +204,45 @@ def choose(
                 f"{key} has no effect here: it needs {words}. Leave it out, or set that."
             )
     has_server = bool(stored and stored.actors) if has_server is None else has_server
-    config = RunConfig(name, settings, env, has_server, stored, changed, values, unconfirmed)
+    config = RunConfig(name, settings, env, has_server, stored, changed, values, unconfirmed, logs)
     config.changes_from(stored)
     return config
 
 
-def find_preset(agent: Any, stored: StoredConfig | None, trust: bool) -> type[presets.Preset]:
-    """The caller's, or else the stored run's, or else the default."""
+def find_preset(
+    agent: Any, stored: StoredConfig | None, trust: bool, has_logs: bool = False
+) -> type[presets.Preset]:
+    """The caller's, or else the stored run's, or else the default.
+
+    On logs, `offline` is the agent with memory, so both recurrent agents' names stand for it.
+    """
     if agent or not stored:
-        return preset_class(agent or DEFAULT_AGENT)
+        kind = preset_class(agent or DEFAULT_AGENT)
+        is_offline = has_logs or (stored and stored.agent == OFFLINE)
+        if is_offline and kind in (presets.RecurrentDqn, presets.RecurrentSac):
+            return presets.Offline
+        if has_logs and "logs" not in settings_of(kind):
+            raise ValueError(
+                f"The agent {_NAMES.get(kind, kind.__name__)} needs an environment, so it cannot "
+                "learn from logs. Leave agent out, or give it an env and demonstrations."
+            )
+        return kind
     said = Unconfirmed(stored.folder, {} if trust else {"agent": stored.agent, **stored.settings})
-    if stored.agent not in BUILT_IN:
+    if stored.agent not in _BY_NAME:
         said.check(["agent", "env", "encoder", "cell"])
     with said.guard():
         return preset_class(stored.agent)
+
+
+def _check_offline(given: Mapping[str, Any], stored: StoredConfig | None) -> None:
+    for name in presets.Offline.unused:
+        usual = settings_of(presets.Offline)[name].default
+        if given.get(name, usual) not in (usual, stored.settings.get(name) if stored else usual):
+            raise ValueError(
+                f"{name} has no effect on a run that learns from logs, which has no environment. "
+                "Leave it out. `tfa-eval RUN --env=ID` plays the result in one, and "
+                "--demonstrations learns from both."
+            )
 
 
 def _built(kind: type[presets.Preset], values: dict[str, Any]) -> presets.Preset:

@@ -14,14 +14,17 @@ from tfa_ext.training import _config
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation import scores
 from tfa_ext.training._evaluation.controllers import Chance, Controller, Rule, Trained
+from tfa_ext.training._evaluation.log_judge import NO_ENVIRONMENT, LogJudge
 from tfa_ext.training._evaluation.playback import Playback
 from tfa_ext.training._evaluation.scores import Comparison, Evaluation
+from tfa_ext.training._logs import spaces
+from tfa_ext.training._logs.estimates import Estimate
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._run import Run
 from tfa_ext.training._storage import checkpoints, export, files, records
 from tfa_ext.training._store import RunStore
 from tfa_ext.training._trust import Unconfirmed
-from tfa_ext.training.presets import Preset
+from tfa_ext.training.presets import Offline, Preset
 
 Named: TypeAlias = str | os.PathLike[str] | Run | Callable[[], Any]
 Env: TypeAlias = str | Callable[..., Any] | None
@@ -117,12 +120,64 @@ def compare(
         return scores.paired(names, first.evaluate(episodes, seed), second.evaluate(episodes, seed))
 
 
+def estimate(
+    run: str | os.PathLike[str] | Run,
+    logs: Any = None,
+    columns: Mapping[str, Any] | None = None,
+    *,
+    policy: str = "final",
+    deterministic: bool = True,
+    seed: int = 0,
+    trust: bool = False,
+) -> Estimate:
+    """Estimates the return of a run's policy from logged episodes, without playing it.
+
+    Args:
+      run: An open `Run`, or a run's folder. It may have learned in an environment.
+      logs: A CSV or Parquet file, a data frame, a `datasets.Table`, or a dataset or its folder. By
+        default, those that the run learned from. No episode that it learned from is scored.
+      columns: For a table, the keywords of `datasets.from_table`. By default, the run's own.
+      policy: As for `evaluate`.
+      deterministic: Likewise.
+      seed: Of the actions that are drawn, if any are.
+      trust: As for `evaluate`.
+
+    Returns:
+      The estimate with its interval, the logged return, the verdict, and whether the logs cover
+      what the policy does.
+
+    Raises:
+      FileNotFoundError: If there is no such run, or no such logs.
+      ValueError: If the logs cannot be read, are too few, or do not fit the run's spaces.
+    """
+    folder = None if isinstance(run, Run) else _folder(run)
+    if not (isinstance(run, Run) or (folder and not (folder / "saved_model.pb").exists())):
+        raise ValueError(f"Only a run can be estimated from logs. Give its folder, not {run}.")
+    choices = Choices(policy=policy, trust=trust, needs_agent=True)
+    with _opened(run, choices) as trained:
+        assert isinstance(trained, Trained)
+        components = trained.components
+        assert components is not None
+        if (
+            isinstance(run, Run)
+            and isinstance(run._live.judge, LogJudge)
+            and logs is columns is None
+        ):
+            judge = run._live.judge
+        else:
+            source = components.config.logs if logs is None else logs
+            split = components.split(components.open_logs(source, columns))
+            judge = LogJudge(components, lambda: split)
+        return judge.estimate(seed, deterministic)
+
+
 class Choices(NamedTuple):
     """The arguments of `evaluate`, and those that only the command has.
 
     Attributes:
       teaches: Whether the episodes may become demonstrations, and so must show no held-out data.
       needs_agent: Whether a run must be built again, though its export is current.
+      plays: Whether episodes are scored. If not, a run that learned from logs needs no `env`.
     """
 
     env: Env = None
@@ -134,13 +189,12 @@ class Choices(NamedTuple):
     action_mask: str | None = None
     teaches: bool = False
     needs_agent: bool = False
+    plays: bool = True
 
 
 @contextlib.contextmanager
 def playbacks(controllers: list[Named], choices: Choices) -> Iterator[list[Playback]]:
     """All on one task. Only the first takes the choices that are about a policy."""
-    if choices.policy not in files.EXPORTS:
-        raise ValueError(f"policy must be 'final' or 'best', not {choices.policy!r}.")
     if choices.action_mask is not None:
         settings_of(Preset)["action_mask"].checked(choices.action_mask)
     settings, unconfirmed = _task_of(controllers, choices)
@@ -200,16 +254,27 @@ def _folder(named: Named) -> Path | None:
 
 
 def _task_of(controllers: list[Named], choices: Choices) -> tuple[Mapping[str, Any], Unconfirmed]:
-    """The settings of the first that is a run."""
+    """The settings of the first that is a run with a task."""
+    logged: Mapping[str, Any] = {}
     for named in controllers:
         if isinstance(named, Run):
+            if isinstance(named.settings, Offline):
+                logged = named.settings.spaces
+                continue
             return {**vars(named.settings), "env": named._live.components.config.env}, Unconfirmed()
         if stored := run_of(named):
+            if stored.settings.get("env") == Offline.env and "spaces" in stored.settings:
+                logged = stored.settings["spaces"]
+                continue
             names = [] if choices.trust else ["env_options", "eval_env_options"]
             names += [] if choices.trust or choices.env else ["env"]
             unconfirmed = Unconfirmed(stored.folder, {n: stored.settings.get(n) for n in names})
             unconfirmed.check(["env"])
             return stored.settings, unconfirmed
+    if logged and not choices.env:
+        if choices.plays:
+            raise ValueError(NO_ENVIRONMENT)
+        return {"env": spaces.StandIn(logged)}, Unconfirmed()
     if not choices.env:
         raise ValueError(
             f"{controllers[0]} is no run, and in no run's folder, so pass env (--env)."
@@ -227,6 +292,8 @@ def _is_same_env(env: Env, settings: Mapping[str, Any]) -> bool:
 
 @contextlib.contextmanager
 def _opened(named: Named, choices: Choices) -> Iterator[Controller]:
+    if choices.policy not in files.EXPORTS:
+        raise ValueError(f"policy must be 'final' or 'best', not {choices.policy!r}.")
     folder = _folder(named)
     is_run = folder is not None and not (folder / "saved_model.pb").exists()
     if choices.policy != "final" and not is_run:

@@ -134,7 +134,9 @@ class Terminal(Callback):
             self._print_line()
 
     def on_evaluation(self, run: "Run", evaluation: "Evaluation") -> None:
-        self._returns["eval return"] = str(evaluation)
+        self._returns["estimated return" if evaluation.estimate else "eval return"] = str(
+            evaluation
+        )
         if evaluation.success_rate is not None:
             self._returns["eval success"] = f"{evaluation.success_rate:.0%}"
         if evaluation.attempt_returns:

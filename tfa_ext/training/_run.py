@@ -32,7 +32,8 @@ class Run:
     Args:
       agent: A name that `tfa-train --agent` takes, a class or an instance from `presets`, or
         your own subclass of one, as itself or as `'module:Class'`.
-      env: A name or a function, as for `environments.load`.
+      env: A name or a function, as for `environments.load`. With the setting `logs`, which also
+        takes a data frame, a table or a dataset, leave both out.
       root_dir: Where to keep logs, checkpoints and exports. A run that is there is resumed, with
         its stored settings wherever none is given. With `None`, nothing is written until `save`.
       verbose: Whether to show progress on standard error.
@@ -55,8 +56,8 @@ class Run:
 
     def __init__(
         self,
-        agent: Any,
-        env: str | Callable[..., Any] | None,
+        agent: Any = None,
+        env: str | Callable[..., Any] | None = None,
         root_dir: str | os.PathLike[str] | None = None,
         *,
         verbose: bool = True,
@@ -116,7 +117,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """The environment steps taken so far, summed over the batch."""
+        """The environment steps taken so far, summed over the batch. On logs, the updates."""
         return int(self._steps.numpy())
 
     @property
@@ -131,7 +132,7 @@ class Run:
 
     @property
     def buffer(self) -> Any:
-        """The replay buffer, or `None` for a run that actors feed."""
+        """The replay buffer, or `None` for a run that actors or logs feed."""
         return self._live.components.parts.buffer
 
     @property
@@ -147,7 +148,7 @@ class Run:
 
         Args:
           steps: The steps that the run should have taken in all, so a repeated call is harmless.
-            With `pretrain_updates` it may be 0, to learn from the demonstrations alone.
+            With `pretrain_updates` it may be 0, to make only those. On logs, a step is an update.
           callbacks: `Callback`s, which are called in this order.
 
         Returns:
@@ -198,7 +199,7 @@ class Run:
           Their returns, the mean's interval, and the task's own metrics.
 
         Raises:
-          ValueError: If `episodes` is below 1.
+          ValueError: If `episodes` is below 1, or the run learned from logs.
         """
         seed = self._live.components.seed(_randomness.TEST, 0) if seed is None else seed
         return self._live.judge.evaluate(episodes, seed, deterministic)

@@ -79,7 +79,7 @@ class RunStore:
             return False
         self._take_state(state)
         self._saved = self._position(folder)
-        if self._has_just_changed("eval_env_options"):
+        if self._has_just_changed("eval_env_options") or self._has_just_changed("logs"):
             self._best_rank = None
         if self._has_just_changed("learning_rate"):
             for rate, value in rates:

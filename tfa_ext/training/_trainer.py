@@ -21,8 +21,10 @@ from tfa_ext.training._components import RunComponents
 from tfa_ext.training._config import RunConfig
 from tfa_ext.training._demonstrations.pretraining import Pretraining
 from tfa_ext.training._evaluation.judge import Judge
+from tfa_ext.training._evaluation.log_judge import LogJudge
 from tfa_ext.training._evaluation.predictor import Predictor
 from tfa_ext.training._evaluation.scores import Evaluation
+from tfa_ext.training._logs.loop import LogLoop
 from tfa_ext.training._lookback import profile
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._loop.fused import FusedLoop
@@ -31,7 +33,7 @@ from tfa_ext.training._reading import trial
 from tfa_ext.training._rounds import ENDLESS_STEPS
 from tfa_ext.training._storage import records
 from tfa_ext.training._store import RunStore
-from tfa_ext.training.presets import Preset, _limits
+from tfa_ext.training.presets import Offline, Preset, _limits
 from tfa_ext.training.presets._base import Compiled
 from tfa_ext.training.presets._off_policy import OffPolicy
 
@@ -59,7 +61,11 @@ class Trainer:
             components = self.components = RunComponents(config)
             self._config, self._settings = components.config, components.settings
             self.loop = self._build_loop()
-            self.judge = Judge(components)
+            self.judge: Judge | LogJudge
+            if isinstance(self._settings, Offline):
+                self.judge = LogJudge(components, lambda: components.own_logs)
+            else:
+                self.judge = Judge(components)
         self._folder = folder
         self.predictor = Predictor(
             components.policy,
@@ -95,6 +101,8 @@ class Trainer:
             stack.callback(setattr, self, "is_learning", False)
             if folder:
                 store.describe(folder, goal)
+                if isinstance(self.judge, LogJudge):
+                    records.write_baseline(folder, self.judge.baseline())
             stack.callback(listener.on_end)
             try:
                 listener.on_start()
@@ -133,6 +141,15 @@ class Trainer:
         components, parts, settings = self.components, self.components.parts, self._settings
         if self._config.has_server:
             return Loop(components.steps)
+        if isinstance(settings, Offline):
+            return LogLoop(
+                parts.agent,
+                components.normalizer,
+                lambda: components.own_logs.learning,
+                components.steps,
+                components.seed(_randomness.TRAINING),
+                bool(settings.xla),
+            )
         options = dataclasses.replace(
             parts.loop_options, prepare=None if parts.cache else components.prepare
         )

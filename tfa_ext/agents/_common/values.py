@@ -76,7 +76,16 @@ class ValueAgent(SequenceAgent):
         fields = _batching.leaves_for(experience.observation, spec, exact=False, path="observation")
         experience = experience._replace(observation=tf.nest.pack_sequence_as(spec, fields))
         experience = tf.nest.map_structure(tf.convert_to_tensor, experience)
-        return experience if _UPDATING.get() is self else self._normalizer.apply(experience)
+        if _UPDATING.get() is self:
+            return experience
+        given = _graph.field_names(experience.observation, "observation")
+        wanted = _graph.field_names(self.time_step_spec.observation, "observation")
+        if len(given) < len(wanted):
+            raise ValueError(
+                f"The rows' observations have the fields {given}, but the agent reads {wanted}. "
+                "Pass rows as they were collected, such as those of its buffer."
+            )
+        return self._normalizer.apply(experience)
 
     @contextlib.contextmanager
     def _updating(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Checks a dataset against a run's task, and gives its episodes the form that the agent sees."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -37,22 +38,37 @@ class Fitted:
 
     def __init__(self, settings: OffPolicy, adapter: TaskAdapter) -> None:
         self._dataset, self.cloning = datasets.read(settings.demonstrations), settings.cloning
-        with_history = settings.previous_action_reward
-        self._adapter, self._with_history = adapter, with_history
-        time_step = adapter.time_step_spec.observation
-        observation = time_step["observation"] if with_history else time_step
-        self._spec = RowSpec({"observation": observation, "action": adapter.code.outer_spec})
+        self._adapter = adapter
 
     def __iter__(self) -> Iterator[Trajectory]:
-        for number, (episode, masks) in enumerate(
-            self._dataset._with_info(self._adapter.mask_in_info)
-        ):
+        episodes = with_masks(self._dataset, self._adapter.mask_in_info)
+        try:
+            yield from Fitter(self._adapter).each(episodes, f"The dataset {self._dataset.path}")
+        except ValueError as error:
+            if self._adapter.settings.env != Preset.env:
+                raise
+            raise ValueError(
+                f"{error} The task is {Preset.env}, the default. Name yours with --env, or learn "
+                "without one by giving the dataset as --logs."
+            ) from None
+
+
+class Fitter:
+    """Gives episodes of the bare task the form that `adapter.env` would have given them."""
+
+    def __init__(self, adapter: TaskAdapter) -> None:
+        self._adapter, self._with_history = adapter, adapter.settings.previous_action_reward
+        time_step = adapter.time_step_spec.observation
+        observation = time_step["observation"] if self._with_history else time_step
+        self._spec = RowSpec({"observation": observation, "action": adapter.code.outer_spec})
+
+    def each(self, episodes: Iterable[Trajectory], name: str) -> Iterator[Trajectory]:
+        for number, episode in enumerate(episodes):
             try:
-                fitted = self._fit(episode if masks is None else _with_masks(episode, masks))
+                fitted = self._fit(episode)
             except ValueError as error:
                 raise ValueError(
-                    f"The dataset {self._dataset.path} does not fit this task. In episode "
-                    f"{number}, {error}"
+                    f"{name} does not fit this task. In episode {number}, {error}"
                 ) from None
             yield fitted
 
@@ -61,6 +77,11 @@ class Fitted:
         if (names := _graph.field_names(given)) != spec.names:
             raise ValueError(f"the fields are {names}, but the task has {spec.names}.")
         leaves = _batching.leaves_for(given, spec.structure, exact=True)
+        # A table's column does not say whether it is a scalar or a vector of one.
+        leaves = [
+            leaf.reshape(-1, *field.shape) if leaf[0].size == math.prod(field.shape) == 1 else leaf
+            for leaf, field in zip(leaves, spec.specs)
+        ]
         for name, leaf, field in zip(spec.names, leaves, spec.specs):
             _check(name, leaf, field)
         if not np.isfinite(episode.reward).all():
@@ -90,9 +111,15 @@ class Fitted:
             raise ValueError(f"step {legal.argmin()} takes an action that its mask forbids.")
 
 
-def _with_masks(episode: Trajectory, stored: Nest) -> Trajectory:
-    masks = action_masks.from_infos(stored, len(episode.reward))
-    return episode._replace(observation=action_masks.with_mask(episode.observation, masks))
+def with_masks(dataset: datasets.Dataset, key: str | None) -> Iterator[Trajectory]:
+    """Its episodes, with any masks under that key of their `infos` in their observations."""
+    for episode, stored in dataset._with_info(key):
+        if stored is not None:
+            masks = action_masks.from_infos(stored, len(episode.reward))
+            episode = episode._replace(
+                observation=action_masks.with_mask(episode.observation, masks)
+            )
+        yield episode
 
 
 def _check(name: str, values: np.ndarray, spec: tf.TensorSpec) -> None:

@@ -56,12 +56,13 @@ class Trained(Controller):
 
     Attributes:
       step: The environment steps that it was trained for, or -1 if its export does not say.
+      components: The run's, or `None` for an export.
     """
 
     def __init__(
         self, name: str, policy: Any, step: int, components: RunComponents | None = None
     ) -> None:
-        self.name, self.policy, self.step, self._components = name, policy, step, components
+        self.name, self.policy, self.step, self.components = name, policy, step, components
 
     @classmethod
     def exported(cls, name: str, folder: Path, trust: bool) -> "Trained":
@@ -78,7 +79,7 @@ class Trained(Controller):
         return self.name if self.step < 0 else f"{self.name}, with its weights of step {self.step}"
 
     def values(self) -> Values | None:
-        return values_of(self._components) if self._components else None
+        return values_of(self.components) if self.components else None
 
     def as_export(self) -> Any:
         is_live = isinstance(self.policy, TFPolicy)

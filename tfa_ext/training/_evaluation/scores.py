@@ -4,12 +4,15 @@ import statistics
 import types
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tfa_ext._system import _intervals
 from tfa_ext.training._storage.records import cut_in_words
+
+if TYPE_CHECKING:
+    from tfa_ext.training._logs.estimates import Estimate
 
 # Fewer episodes than this all fall on one side by chance more than once in twenty times.
 _FEWEST_IN_AGREEMENT = 6
@@ -47,6 +50,8 @@ class Evaluation(NamedTuple):
       cut_at: Those steps, or 0 if every episode ended.
       value_gap: In a Q-learning run's own evaluations, the value that the agent predicted at an
         episode's start, less the discounted return that came. Otherwise `None`.
+      estimate: In the evaluations of a run that learns from logs, the `Estimate`. No episodes are
+        played there, so `returns` is empty.
     """
 
     mean: float
@@ -60,10 +65,13 @@ class Evaluation(NamedTuple):
     cut: tuple[int, ...] = ()
     cut_at: int = 0
     value_gap: float | None = None
+    estimate: "Estimate | None" = None
 
     @property
     def interval(self) -> tuple[float, float] | None:
         """The mean's 95% interval by Student's t, or `None` for a single episode."""
+        if self.estimate:
+            return self.estimate.low, self.estimate.high
         return _intervals.around_mean(self.returns)
 
     def __str__(self) -> str:

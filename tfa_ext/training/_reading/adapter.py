@@ -32,6 +32,7 @@ class TaskAdapter:
     the mask from `info`, the previous action and reward, the `splitter` and the `encoder`.
 
     Attributes:
+      settings: The run's.
       batch: The environments as they were loaded.
       bare_env: Those, with any mask from `info` in their observation. Exports act in this.
       env: That one as the agent sees it.
@@ -49,7 +50,7 @@ class TaskAdapter:
                 f"A reward must be one number, but the reward_spec is {reward}. Weigh "
                 "its parts and sum them in a wrapper."
             )
-        self._settings, self.batch = settings, batch
+        self.settings, self.batch = settings, batch
         action_spec = tensor_spec.to_nest_array_spec(batch.action_spec())
         self._sizes = sizes = action_code.part_sizes(action_spec)
         self._mask = mask = masks.find(batch, sizes, settings.action_mask)
@@ -99,7 +100,7 @@ class TaskAdapter:
 
     def on_bare_env(self, policy: TFPolicy) -> TFPolicy:
         """From a policy for `env`, one for `bare_env`."""
-        if self._settings.previous_action_reward:
+        if self.settings.previous_action_reward:
             policy = policies.HistoryPolicy(policy)
         bounds: list[tuple[np.ndarray, np.ndarray] | None]
         bounds = [None] * len(tf.nest.flatten(self.code.outer_spec))
@@ -132,34 +133,34 @@ class TaskAdapter:
     def sample_encoder(self) -> tf.keras.layers.Layer:
         """One of the user's own, to ask what it does. It has no variables yet."""
         spec, split = self._bare_spec.observation, self.splitter_under()
-        return new_layer(self._settings.encoder, split(spec)[0] if split else spec, "encoder")
+        return new_layer(self.settings.encoder, split(spec)[0] if split else spec, "encoder")
 
     def __str__(self) -> str:
         plans = self._plans
         lines = [
             f"{name}: {spec.dtype.name} {list(spec.shape)}, {plans.get(name, 'by the encoder')}"
-            + ", normalised" * (self._settings.normalize_observations and spec.dtype.is_floating)
+            + ", normalised" * (self.settings.normalize_observations and spec.dtype.is_floating)
             for name, spec in self._fields().items()
         ]
-        if self._settings.previous_action_reward:
+        if self.settings.previous_action_reward:
             lines.append("also seen: the previous action and reward")
         mask = "none"
         if self._mask:
             mask = f"{self._mask}, with flags {action_masks.layout(self._mask.spec, self._sizes)}"
         limit = f"{self.batch.time_limit:,} steps" if self.batch.time_limit else "none declared"
         lines += [f"action: {self.code}", f"mask: {mask}", f"time limit: {limit}"]
-        return "\n  ".join([f"Reading {self._settings.env} as", *lines])
+        return "\n  ".join([f"Reading {self.settings.env} as", *lines])
 
     def _own_encoder(self, spec: Nest) -> tf.keras.layers.Layer:
-        self.encoder_is_used, code = True, self._settings.encoder
-        if self._settings.previous_action_reward:
+        self.encoder_is_used, code = True, self.settings.encoder
+        if self.settings.previous_action_reward:
             return beside_history(code)(spec)
         return new_layer(code, spec, "encoder")
 
     def _true_spec(self) -> Nest:
         """Of `batch`'s observation, with true bounds for codes that it declares as pixels."""
         spec = tensor_spec.from_spec(self.batch.observation_spec())
-        grids = self.batch.code_grids if self._settings.embed else {}
+        grids = self.batch.code_grids if self.settings.embed else {}
         leaves = [
             BoundedTensorSpec(leaf.shape, leaf.dtype, 0, grids[name]) if name in grids else leaf
             for name, leaf in zip(_graph.field_names(spec, "observation"), tf.nest.flatten(spec))

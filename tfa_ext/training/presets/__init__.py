@@ -10,6 +10,7 @@ from tfa_ext.training.presets._control import Ddpg, Sac, Td3
 from tfa_ext.training.presets._dqn import Dqn, DqnRnn
 from tfa_ext.training.presets._lambda_dqn import LambdaDqn, Pqn
 from tfa_ext.training.presets._off_policy import Replay
+from tfa_ext.training.presets._offline import Offline
 from tfa_ext.training.presets._on_policy import A2c, Npg, Ppo, Reinforce, Rollouts, Trpo
 from tfa_ext.training.presets._parts import Context, LoopOptions, Parts
 from tfa_ext.training.presets._recurrent import RecurrentDqn, RecurrentSac
@@ -23,6 +24,7 @@ __all__ = [
     "LambdaDqn",
     "LoopOptions",
     "Npg",
+    "Offline",
     "Parts",
     "Ppo",
     "Pqn",

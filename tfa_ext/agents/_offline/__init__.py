@@ -1,0 +1,1 @@
+"""Learning from logged episodes alone."""

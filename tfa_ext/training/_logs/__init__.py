@@ -1,0 +1,1 @@
+"""Runs and estimates that have logged episodes, and no environment."""
