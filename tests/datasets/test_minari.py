@@ -104,7 +104,7 @@ def test_a_write_replaces_nothing_unasked_and_leaves_nothing_half_done(tmp_path)
     assert len(datasets.read(folder)) == 1
     assert [path.name for path in folder.iterdir()] == ["data"]
     (tmp_path / "data").mkdir()
-    with pytest.raises(FileExistsError, match="no dataset"):
+    with pytest.raises(FileExistsError, match="not a dataset"):
         datasets.write(tmp_path, EPISODES, overwrite=True)
 
 

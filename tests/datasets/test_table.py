@@ -119,7 +119,7 @@ def test_gzip_and_parquet_with_arrays_in_cells(read):
         (LOG.replace("1.5,", ","), {}, "line 3, column profit: a blank is no reward"),
         (LOG.replace(",,,", ",,9,"), {}, "line 7, column profit: .* would be lost"),
         (LOG.replace("1.5,0", "1.5,1"), {}, "line 3, column done: .* has later rows"),
-        (LOG.replace("1.5,0", "1.5,2"), {}, "line 3, column done: .* no flag"),
+        (LOG.replace("1.5,0", "1.5,2"), {}, "line 3, column done: .* not a flag"),
         (LOG.replace("2,1,4", "2,0,4"), {}, "line 3, column t: '0' repeats a step"),
         (LOG.replace("2,2,3", "2,3,3"), {}, "line 4, column t: '3' follows a missing step"),
         (LOG.replace("\n2,1,4", "\n,1,4"), {}, "line 3, column run: a blank names no episode"),

@@ -44,17 +44,17 @@ flags.DEFINE_enum(
     "policy",
     "final",
     list(files.EXPORTS),
-    "final, a run's newest weights, or best",
+    "which of a run's weights: the newest, or those of its best evaluation",
     flag_values=_FLAGS,
 )
 flags.DEFINE_bool(
-    "sample", False, "a run draws its actions, in place of the most likely", flag_values=_FLAGS
+    "sample", False, "sample the actions, instead of taking the most likely", flag_values=_FLAGS
 )
-flags.DEFINE_string("env", None, "by default, the run's own", flag_values=_FLAGS)
+flags.DEFINE_string("env", None, "the environment; by default, the run's own", flag_values=_FLAGS)
 flags.DEFINE_string(
     "env_options",
     "{}",
-    "the environment's arguments that are to differ, as JSON",
+    "the environment's arguments to override, as JSON",
     flag_values=_FLAGS,
 )
 flags.DEFINE_enum(
@@ -73,12 +73,16 @@ flags.DEFINE_integer(
 )
 flags.DEFINE_integer("seed", 0, "episode i gets seed + i", lower_bound=0, flag_values=_FLAGS)
 flags.DEFINE_integer(
-    "max_episode_steps", None, "by default, the run's own", lower_bound=1, flag_values=_FLAGS
+    "max_episode_steps",
+    None,
+    "the time limit; by default, the run's own",
+    lower_bound=1,
+    flag_values=_FLAGS,
 )
 flags.DEFINE_integer(
     "eval_max_steps",
     None,
-    "cuts an episode; by default, the run's own",
+    "the steps after which an episode is cut short; by default, the run's own",
     lower_bound=1,
     flag_values=_FLAGS,
 )

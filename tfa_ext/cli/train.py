@@ -30,13 +30,13 @@ flags.DEFINE_string(
 flags.DEFINE_string(
     "steps",
     "20000",
-    f"environment steps in all; with --logs, updates, by default {presets.Offline.default_steps}; "
-    "a resumed run keeps its own, so raise it to go on",
+    f"total environment steps; with --logs, updates, by default {presets.Offline.default_steps}; "
+    "a resumed run keeps its own, so raise this to extend it",
     flag_values=_FLAGS,
 )
 _common.define_baseline(_FLAGS)
 flags.DEFINE_float(
-    "stop_at_return", None, "ends the run at an evaluation this good", flag_values=_FLAGS
+    "stop_at_return", None, "stop once an evaluation reaches this mean return", flag_values=_FLAGS
 )
 flags.DEFINE_string(
     "root_dir", None, "the run's folder; by default runs/ENV/AGENT/seed-N", flag_values=_FLAGS

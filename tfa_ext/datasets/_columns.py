@@ -49,7 +49,7 @@ class Columns:
         """Bool. A blank is false."""
         values = np.nan_to_num(self._read(name, self._numbers))
         is_flag = ((values == 0) | (values == 1)).reshape(len(values), -1).all(axis=1)
-        self.require(is_flag, name, "is no flag. Write 1 or true, and 0, false or nothing.")
+        self.require(is_flag, name, "is not a flag. Write 1, true, 0, false or nothing.")
         return values > 0
 
     def values(self, name: str) -> np.ndarray:
@@ -95,7 +95,7 @@ class Columns:
         if not isinstance(first := column.iloc[filled.argmax()], list | tuple | np.ndarray):
             return self._by_distinct_cell(name, parse)
         fits = column.map(np.shape).isin([np.shape(first)]).to_numpy()
-        self.require(fits | ~filled, name, f"has not the shape {np.shape(first)} of the first row.")
+        self.require(fits | ~filled, name, f"lacks the first row's shape, {np.shape(first)}.")
         values = np.full((len(column), *np.shape(first)), np.nan)
         values[filled] = column[filled].tolist()
         return values

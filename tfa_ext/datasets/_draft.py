@@ -26,7 +26,7 @@ def check_free(folder: Path, overwrite: bool) -> None:
     if holds_dataset(folder) and not overwrite:
         raise FileExistsError(f"{folder} holds a dataset. Choose another path, or set overwrite.")
     if not holds_dataset(folder) and (folder.is_file() or (folder / DATA).exists()):
-        raise FileExistsError(f"{folder} holds something that is no dataset. Choose another path.")
+        raise FileExistsError(f"{folder} exists, and is not a dataset. Choose another path.")
 
 
 @contextlib.contextmanager

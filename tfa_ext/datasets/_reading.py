@@ -84,7 +84,7 @@ class Dataset:
                 raise ValueError(f"{METADATA} has no dataset_id")
             if missing := [name for name in SPACES if name not in metadata]:
                 raise _pictures.UnreadableError(
-                    f"it has no {missing[0]}, and nothing is imported on a file's word. If you "
+                    f"it has no {missing[0]}, and code that a file names is not run. If you "
                     "trust it, load it with Minari and pass its episodes to datasets.episode."
                 )
             self._spaces = metadata.get(TRUE_SPACES) or [metadata[name] for name in SPACES]

@@ -30,7 +30,7 @@ def from_buffer(buffer: Any) -> Iterator[Trajectory]:
       ValueError: If a stock buffer's episode pays on a last step with no known outcome.
     """
     if not isinstance(getattr(buffer, "data_spec", None), Trajectory):
-        raise TypeError(f"This {type(buffer).__name__} is no buffer with a Trajectory spec.")
+        raise TypeError(f"This {type(buffer).__name__} is not a buffer with a Trajectory spec.")
     if hasattr(buffer, "episodes"):
         return buffer.episodes()
     if isinstance(buffer, tf_uniform_replay_buffer.TFUniformReplayBuffer):

@@ -106,7 +106,7 @@ class RunConfig:
                 values[name] = json.loads(json.dumps(value))
             except (TypeError, RecursionError) as error:
                 raise ValueError(
-                    f"{name} must be fit for JSON, to be stored: {error}. Bind other objects to "
+                    f"{name} must be JSON-serialisable: {error}. Bind other objects to "
                     "the environment with functools.partial."
                 ) from error
         return values
@@ -154,7 +154,7 @@ def preset_class(agent: Any) -> type[presets.Preset]:
     kind = type(agent) if isinstance(agent, presets.Preset) else _imports.rebuild(agent, "agent")
     if not (isinstance(kind, type) and issubclass(kind, presets.Preset)):
         raise ValueError(
-            f"{agent!r} is no preset. Subclass one of tfa_ext.training.presets, and build your "
+            f"{agent!r} is not a preset. Subclass one of tfa_ext.training.presets, and build your "
             "agent in its build(context)."
         )
     return kind

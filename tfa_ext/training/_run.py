@@ -155,7 +155,7 @@ class Run:
           The run itself.
 
         Raises:
-          ValueError: If `steps` is no whole number above 0, or a setting turns out too small.
+          ValueError: If `steps` is not a whole number above 0, or a setting turns out too small.
           FloatingPointError: If the environment, the loss or the weights become NaN or infinite.
           RuntimeError: If another process trains in the folder, or this run has failed, is closed
             or is learning already.

@@ -73,7 +73,7 @@ def test_defaults_that_python_would_ignore_are_refused():
         (Undecorated, "needs @dataclasses"),
         (Untyped, "gamma needs its type"),
         (Unstorable, "things must be stored as JSON"),
-        (dict, "is no preset"),
+        (dict, "is not a preset"),
     ):
         with pytest.raises(ValueError, match=message):
             settings(kind)

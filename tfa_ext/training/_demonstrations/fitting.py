@@ -30,7 +30,7 @@ def opened(settings: Preset, adapter: TaskAdapter, has_actors: bool) -> "Fitted 
     try:
         return Fitted(settings, adapter)
     except FileNotFoundError as error:
-        raise FileNotFoundError(f"{error} With demonstrations='', a run does without.") from None
+        raise FileNotFoundError(f"{error} Pass demonstrations='' to go on without.") from None
 
 
 class Fitted:

@@ -93,7 +93,7 @@ def write(policy: Any, env: Any, path: Path, takes_previous_action: bool = False
     if takes_previous_action and not hasattr(policy, "with_previous_action"):
         raise ValueError(
             "This export was written before a policy could be told its previous action. Write it "
-            "anew with Run.load(folder).save()."
+            "again with Run.load(folder).save()."
         )
     action_spec = _graph.plain(tensor_spec.from_spec(env.action_spec()))
     flat = FlatPolicy(policy, action_spec if takes_previous_action else ())

@@ -22,7 +22,7 @@ def find(batch: Batch, sizes: tuple[int, ...], wanted: str) -> Offer | None:
         if offer.name == name:
             raise ValueError(
                 f"{offer} has the shape {shapes_of(offer.spec)}, but a mask needs {sum(sizes)} "
-                "flags, one for each value of each integer action. Mend it or, if it is something "
+                "flags, one for each value of each integer action. Fix it or, if it is something "
                 "else, pass action_mask=none."
             )
     if wanted == "mask":
