@@ -59,6 +59,7 @@ nav:
       - docs/runs.md
       - docs/comparing.md
       - docs/tuning.md
+      - docs/logs.md
       - docs/datasets.md
       - docs/serving.md
   - Tasks:

@@ -109,7 +109,15 @@ def tables():
             return each((run[key] for run in runs), **options)
 
         known = each([truth["logged"]]), each([truth["rule"]])
-        learning.append([task.env, *known, column("learned", _runs(name, "cloned")), column("final"), column("learned")])
+        learning.append(
+            [
+                task.env,
+                *known,
+                column("learned", _runs(name, "cloned")),
+                column("final"),
+                column("learned"),
+            ]
+        )
 
         ranks, frames = [], []
         for run in runs:

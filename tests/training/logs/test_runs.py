@@ -20,7 +20,7 @@ COLUMNS = {
     **{"action": "door", "reward": "pay", "terminated": "over"},
 }
 ONE_THREAD = dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-SMALL = {"rnn_sizes": (16,), "cell": "min_gru", "hidden_sizes": (16,), "xla": False}
+SMALL = {"rnn_sizes": (16,), "hidden_sizes": (16,), "xla": False}
 
 
 class Cue(gymnasium.Env):
@@ -67,7 +67,6 @@ def trained(tmp_path_factory):
         f"--columns={json.dumps({**COLUMNS, 'action_bounds': [0, 2]})}",
         *(
             "--rnn_sizes=16",
-            "--cell=min_gru",
             "--hidden_sizes=16",
             "--learning_rate=0.01",
             "--threads=1",
@@ -136,7 +135,7 @@ def test_it_predicts_and_converts_without_its_logs(trained, tmp_path):
         ):
             with pytest.raises(ValueError, match=r"no environment.*--logs"):
                 play()
-    said = output_of("evaluate", folder, f"--export={tmp_path}/policy.tflite")
+    said = output_of("evaluate", folder, f"--export={tmp_path}/policy.tflite", **ONE_THREAD)
     assert "Return" not in said
     assert (tmp_path / "policy.tflite").exists()
 
@@ -163,12 +162,13 @@ def test_floats_improve_on_a_dataset_and_values_stay_possible(tmp_path):
         return datasets.episode(np.float32(seen), np.float32(actions), rewards, terminated=False)
 
     datasets.write(tmp_path / "logs-v0", [episode() for _ in range(100)])
-    settings = {**SMALL, "rnn_sizes": (), "cell": "hybrid", "gamma": 0.9, "learning_rate": 0.01}
+    settings = {**SMALL, "rnn_sizes": (), "gamma": 0.9, "learning_rate": 0.01}
     with Run(logs=tmp_path / "logs-v0", verbose=False, **settings) as run:
         run._live.loop.run(300)
         assert 6 < run._live.components.metrics()["q_mean"] < 10
-        seen = np.float32([[-0.8], [0], [0.8]])
-        np.testing.assert_allclose(run.predict(seen)[0], seen / 2, atol=0.15)
+        # Cloning would give 0 everywhere, and so be off by 0.25.
+        seen = np.linspace(-1, 1, 50, dtype=np.float32)[:, None]
+        assert np.abs(run.predict(seen)[0] - seen / 2).mean() < 0.15
 
 
 @pytest.mark.parametrize(
