@@ -11,6 +11,7 @@ from tests import rows as R
 from tests.commands import output_of
 from tests.own_parts import Diary
 from tfa_ext import datasets, environments, replay_buffers, shapes
+from tfa_ext.agents._common import imitation
 from tfa_ext.training import Callback, Run
 from tfa_ext.training._demonstrations.mixture import Mixture, Share
 
@@ -172,6 +173,28 @@ def test_a_dataset_that_does_not_fit_is_refused_before_training(changes, message
     with pytest.raises(ValueError, match=f"mine does not fit this task. In episode 0, .*{message}"):
         Run("dqn", Copy, tmp_path / "run", **SMALL, demonstrations=tmp_path / "mine")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_dataset_that_does_not_fit_the_default_task_names_both_ways_out(copied):
+    with pytest.raises(ValueError, match=r"the default.*--env.*--logs"):
+        Run("dqn", None, demonstrations=copied, **SMALL)
+
+
+def test_cloning_never_raises_the_value_that_returns_bootstrap_from():
+    values = tf.Variable([[3.0, 1.0, 2.0]] * 2)
+    with tf.GradientTape() as tape:
+        losses = imitation.conservative(values, None, tf.constant([0, 1]), [3])
+    steps = -np.sign(tape.gradient(losses, values))
+    assert steps.tolist() == [[0, -1, -1], [0, 1, -1]]
+
+
+def test_values_of_bare_episodes_name_the_fields_that_they_lack():
+    log = datasets.episode(np.zeros((3, 2), np.float32), [0, 1], [1.0, 1.0], terminated=True)
+    with (
+        Run("recurrent_dqn", "CartPole-P", verbose=False, **MEMORY) as run,
+        pytest.raises(ValueError, match="previous_action"),
+    ):
+        run.agent.q_values(shapes.pad_and_stack([log]))
 
 
 def test_pretraining_needs_demonstrations():
