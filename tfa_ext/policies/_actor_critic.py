@@ -4,7 +4,6 @@ from typing import Any
 
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep
 from tf_agents.typing import types
 from tf_agents.utils import common
@@ -13,10 +12,11 @@ from tfa_ext._tf import _draws, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.policies._greedy import GreedyTwin
+from tfa_ext.policies._resetting import Resetting
 from tfa_ext.policies._state_recording import RecordedInfo
 
 
-class _ActorPolicy(TFPolicy):
+class _ActorPolicy(Resetting):
     """Takes the actor's most likely action.
 
     The state is the actor's, then the critic's. The critic's is only passed along, so that one

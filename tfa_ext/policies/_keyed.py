@@ -10,9 +10,10 @@ from tf_agents.typing import types
 
 from tfa_ext._tf import _actions, _draws, _graph
 from tfa_ext._tf._graph import Nest
+from tfa_ext.policies._resetting import Resetting
 
 
-class SamplingActorPolicy(ActorPolicy):
+class SamplingActorPolicy(Resetting, ActorPolicy):
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
     ) -> PolicyStep:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep, policy_step
 from tf_agents.typing import types
 
@@ -14,9 +13,10 @@ from tfa_ext._tf import _actions, _draws, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._masked import Splitter
 from tfa_ext.policies._greedy import GreedyTwin
+from tfa_ext.policies._resetting import Resetting
 
 
-class QPolicy(TFPolicy):
+class QPolicy(Resetting):
     """Takes the best legal action or, with probability `epsilon`, a random legal one.
 
     Unlike the stock policies it takes several integers, and bounds that do not start at

@@ -11,6 +11,7 @@ from tf_agents.typing import types
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
+from tfa_ext.policies._resetting import Resetting
 
 
 class RecordedInfo(NamedTuple):
@@ -38,7 +39,7 @@ class ExploringState(NamedTuple):
 
 
 @gin.configurable(module="tfa_ext.policies")
-class StateRecordingPolicy(TFPolicy):
+class StateRecordingPolicy(Resetting):
     """Acts as `policy` does, and emits its state as `policy_info.policy_state`.
 
     Make this the outermost wrapper, and build the buffer on its `trajectory_spec`. An
