@@ -195,6 +195,14 @@ def local_variable(name: str, value: Any, dtype: tf.DType, shape: Any = None) ->
         return other_thread.submit(create).result()
 
 
+def created_at_once(create: Callable[..., Any], **arguments: Any) -> Any:
+    """Makes an optimiser's variables at once. `tf.function` would, and then trace all again."""
+    if tf.is_symbolic_tensor(arguments.get("initial_value")):
+        return create(**arguments)
+    with tf.init_scope():
+        return create(**{**arguments, "experimental_enable_variable_lifting": False})
+
+
 class RandomStream:
     """Random numbers that repeat under a seed, also under XLA and after a checkpoint."""
 

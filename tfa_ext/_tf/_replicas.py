@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 
 
@@ -59,6 +60,10 @@ def gradient(tape: tf.GradientTape, value: tf.Tensor, variables: Any, **options:
 
 def apply_gradients(optimizer: Any, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
     """Takes a replica's share or, inside `on_whole_batch`, the whole gradient."""
+    if tf.inside_function() and not tf.distribute.has_strategy():
+        with tf.variable_creator_scope(_graph.created_at_once):
+            optimizer.apply_gradients(zip(gradients, variables))
+        return
     if not tf.distribute.in_cross_replica_context():
         optimizer.apply_gradients(zip(gradients, variables))
         return

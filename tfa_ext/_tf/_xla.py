@@ -112,3 +112,16 @@ def once(condition: tf.Tensor, branch: Callable[[], Any], otherwise: Any) -> Any
 
     _, parts = tf.while_loop(lambda pending, _: pending, body, (condition, blank))
     return tf.nest.pack_sequence_as(otherwise, parts)
+
+
+def apart(action: Callable[[], Any], like: Any = ()) -> Any:
+    """`action()`, whose result has the shapes of `like`, and no gradient.
+
+    On a CPU, LLVM's time grows with the square of a function's size. A loop's body gets a function
+    of its own, so there this is a loop of one turn.
+    """
+    # Replicas cannot exchange values inside a loop.
+    if not is_compiling_for_cpu() or tf.distribute.has_strategy():
+        return action()
+    blank = tf.nest.map_structure(tf.zeros_like, like)
+    return tf.nest.map_structure(tf.stop_gradient, once(tf.constant(True), action, blank))

@@ -25,6 +25,9 @@ from tfa_ext.policies._holding import trial_of
 from tfa_ext.policies._state_recording import recorded_state
 from tfa_ext.shapes import _batching
 
+# For fewer, a loop round the optimiser takes longer to trace than it saves in compiling.
+_MANY_VARIABLES = 20
+
 
 def check_range(name: str, value: Any, low: float, high: float = float("inf")) -> None:
     if not low <= value <= high:
@@ -130,14 +133,23 @@ class SequenceAgent(RestoredWhole, _batching.AnyOuterDims, TFAgent):
         reached = [pair for pair in zip(gradients, variables) if pair[0] is not None]
         gradients, variables = zip(*reached) if reached else (gradients, variables)
         diagnostics = self._diagnostics if report_as else None
-        if diagnostics or self._gradient_clipping is not None:
-            norm = _replicas.global_norm(gradients)
-        if diagnostics:
-            diagnostics.record(**{str(report_as): norm})
-        if self._gradient_clipping is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._gradient_clipping, norm)
-        self._summarize_gradients(gradients, variables)
-        _replicas.apply_gradients(optimizer, gradients, variables)
+
+        def step() -> tuple[()]:
+            if diagnostics or self._gradient_clipping is not None:
+                norm = _replicas.global_norm(gradients)
+            if diagnostics:
+                diagnostics.record(**{str(report_as): norm})
+            slopes = gradients
+            if self._gradient_clipping is not None:
+                slopes, _ = tf.clip_by_global_norm(slopes, self._gradient_clipping, norm)
+            self._summarize_gradients(slopes, variables)
+            _replicas.apply_gradients(optimizer, slopes, variables)
+            return ()
+
+        if len(variables) < _MANY_VARIABLES:
+            step()
+        else:
+            _xla.apart(step)
 
     def _summarize_gradients(self, gradients: Sequence[Any], variables: Sequence[Any]) -> None:
         if self.summarize_grads_and_vars:

@@ -5,7 +5,6 @@ for a small network is more than its arithmetic. So a turn is one call, its stat
 flat tensors, and an update that is rare has a call of its own, with the optimiser's variables.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -38,7 +37,7 @@ def compile_loop(bridge: Bridge, step: LoopStep) -> "CompiledLoop | PlainLoop":
         def seeded(*values: Any) -> Any:
             # A function of the user's that is first traced here may end up in the plain loop.
             step.seed_graph()
-            with tf.variable_creator_scope(_outside_the_graph):
+            with tf.variable_creator_scope(_graph.created_at_once):
                 return stage(*values)
 
         return _graph.compiled(seeded).get_concrete_function(*arguments)
@@ -184,14 +183,6 @@ def _unflattened(flat: dict[str, tf.Tensor], like: Nest) -> Nest:
 
 def _vector_of(place: int, leaf: tf.Tensor) -> str:
     return leaf.dtype.name if leaf.shape.num_elements() <= _MOST_JOINED else str(place)
-
-
-def _outside_the_graph(create: Callable[..., Any], **arguments: Any) -> Any:
-    """Makes an optimiser's variables at once. `tf.function` would, and then trace all again."""
-    if tf.is_symbolic_tensor(arguments.get("initial_value")):
-        return create(**arguments)
-    with tf.init_scope():
-        return create(**{**arguments, "experimental_enable_variable_lifting": False})
 
 
 def _specs_of(nest: Any) -> Any:

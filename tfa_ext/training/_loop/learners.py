@@ -22,6 +22,9 @@ class Learner(abc.ABC):
     may_lag = True
     """Whether an action may be chosen before the updates that are due."""
 
+    may_idle = False
+    """Whether `learn` may be called when nothing is due."""
+
     @abc.abstractmethod
     def add(self, rows: Trajectory) -> None: ...
 
@@ -74,6 +77,8 @@ class Schedule(NamedTuple):
 
 class ReplayLearner(Learner):
     """Samples, trains, and hands priorities back."""
+
+    may_idle = True
 
     def __init__(
         self,
@@ -133,7 +138,8 @@ class ReplayLearner(Learner):
     def learn(
         self, steps: tf.Tensor, updates: tf.Tensor, now: TimeStep
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        count = tf.where(self._buffer.can_sample(self._num_steps), self._owed(steps, updates), 0)
+        is_ready = self._buffer.can_sample(self._num_steps) & self.is_due(steps, updates)
+        count = tf.where(is_ready, self._owed(steps, updates), 0)
         return count, (self._update_often if _xla.is_compiling() else self._run)(count)
 
     def restart_schedule(self, steps: tf.Tensor, updates: tf.Tensor) -> None:

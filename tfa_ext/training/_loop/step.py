@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_agents.policies import TFPolicy
 from tf_agents.trajectories import PolicyStep, TimeStep, from_transition
 
-from tfa_ext._tf import _draws, _graph
+from tfa_ext._tf import _draws, _graph, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext.shapes import _padding
 from tfa_ext.training import _randomness
@@ -93,5 +93,8 @@ class LoopStep:
             self.updates.assign_add(count, read_value=False)
             return tally.loss + added
 
+        if self.learner.may_idle and _xla.is_compiling():
+            # Each level round an update adds seconds of tracing and compiling.
+            return tally._replace(loss=catch_up())
         due = self.learner.is_due(tally.steps, updates)
         return tally._replace(loss=_graph.if_then(due, catch_up, tally.loss))
