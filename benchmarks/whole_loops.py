@@ -34,7 +34,6 @@ def r2d2(cell: str) -> dict[str, Any]:
         "normalize_values": False,
         "shorter_gammas": (),
         "head_updates": 0,
-        "longest_hold": 1,
         "changes": False,
         "shortcut": False,
         "previous_action_reward": False,

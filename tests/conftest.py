@@ -11,6 +11,8 @@ from tensorflow.python.util import tf_stack
 
 from tfa_ext.networks import _cells
 
+DEFAULT_CELL = _cells.CELLS["taped"]
+
 # The second device is for replicas, and for buffers that are not on the first.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -59,7 +61,7 @@ def pytest_runtest_setup(item):
     Only they record the Python stack behind each op, which just serves the text of an error.
     """
     is_default = item.get_closest_marker("default_cell") is not None
-    _cells.CELLS["combined"] = _cells.Combined if is_default else _cells.CELLS["lru"]
+    _cells.CELLS["taped"] = DEFAULT_CELL if is_default else lambda size, **_: _cells.Lru(size)
     is_optimised = is_default or item.get_closest_marker("quick") is not None
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_optimised})
     tf_stack.extract_stack = EXTRACT_STACK if is_optimised else lambda **_: ONE_STACK

@@ -42,10 +42,13 @@ def whole_returns(
     gammas: Sequence[float] | np.ndarray,
     lambda_: float | None,
     n_step: int | None = None,
+    taken: tf.Tensor | None = None,
 ) -> tf.Tensor:
     """`[K, B, T]` λ-returns, or n-step ones, of `[B, T]` rows under each discount.
 
     `values` are those of the rows' own states. A return stops before a row that is not `valid`.
+    With `taken`, the values of the rows' actions, a λ-return gets back what each later action lost
+    against the policy's (Harutyunyan et al., 2016). Without, it is Peng's, and pays for them.
     """
     discounts = np.array(gammas, np.float32)[:, None, None] * rows.discount
     rewards = rows.reward * tf.ones_like(discounts)
@@ -55,7 +58,16 @@ def whole_returns(
         each = zip(*(tf.unstack(part, len(gammas)) for part in (rewards, discounts, next_values)))
         return tf.stack([returns.n_step_returns(r, d, v, n_step, valid) for r, d, v in each])
     goes_on = _graph.of_next_row(tf.cast(valid, tf.float32))
-    return returns.lambda_returns(rewards, discounts, next_values, lambda_ * goes_on)
+    lambdas = lambda_ * goes_on
+    if taken is not None:
+        rewards += discounts * lambdas * _graph.of_next_row(tf.where(valid, values - taken, 0.0))
+    return returns.lambda_returns(rewards, discounts, next_values, lambdas)
+
+
+def damped(values: tf.Tensor, shares: np.ndarray) -> tf.Tensor:
+    """`[K, ..., A]` values, whose differences between actions are multiplied by `[K]` shares."""
+    mean = tf.reduce_mean(values, axis=-1, keepdims=True)
+    return mean + shares.reshape([-1] + [1] * (values.shape.rank - 1)) * (values - mean)
 
 
 def scales(squares: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:

@@ -81,7 +81,18 @@ def network_of(name):
         if not variable.numpy().any():
             # Weights that start at 0 would hide a part.
             variable.assign(0.03 * tf.random.normal(variable.shape))
+        if is_a_tapes_choice(variable):
+            variable.assign_add(tf.one_hot([2, 1, 5], 512) * [[0.3], [-0.4], [0.5]])
     return network
+
+
+def is_a_tapes_choice(variable):
+    """Its gradient is a search, which only a sequence makes. `test_tape.py` checks that."""
+    return "offsets" in variable.name
+
+
+def smooth_variables(network):
+    return [v for v in network.trainable_variables if not is_a_tapes_choice(v)]
 
 
 def run_steps(network, inputs, step_types, state):
@@ -99,7 +110,7 @@ def outcome(run, network, inputs, step_types, start):
         tape.watch([inputs, floats])
         outputs, state = run(inputs, step_types, start)
         total = tf.reduce_sum(tf.sin(outputs)) + tf.reduce_sum(tf.cast(state[0], tf.float32) ** 2)
-    gradients = tape.gradient(total, [inputs, *floats, *network.trainable_variables])
+    gradients = tape.gradient(total, [inputs, *floats, *smooth_variables(network)])
     return [outputs, *state, *map(tf.convert_to_tensor, gradients)]
 
 
@@ -121,7 +132,7 @@ def test_a_sequence_gives_the_values_and_gradients_of_its_steps(name):
     assert_all_close(outcome(network, *arguments), stepwise)
 
 
-@pytest.mark.parametrize("name", ["lstm", "gru", "combined", "attention", "step_only"])
+@pytest.mark.parametrize("name", ["lstm", "gru", "taped", "clock", "attention", "step_only"])
 @pytest.mark.parametrize("mode", ["xla", "unknown_sizes"])
 def test_graphs_give_what_eager_calls_give(name, mode):
     network = network_of(name)
@@ -172,7 +183,7 @@ def test_the_past_matters_until_a_reset_and_the_future_never(name):
     ]
 
 
-@pytest.mark.parametrize("name", ["combined", "attention", "step_only"])
+@pytest.mark.parametrize("name", ["taped", "clock", "attention", "step_only"])
 def test_a_reset_clears_even_a_broken_state(name):
     network, inputs = network_of(name), tf.random.normal([1, 7, 3])
     broken = [s + np.nan if s.dtype.is_floating else s for s in network.get_initial_state(1)]
@@ -180,7 +191,7 @@ def test_a_reset_clears_even_a_broken_state(name):
     np.testing.assert_array_equal(outputs, network(inputs, STEP_TYPES[1:2])[0])
 
 
-@pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "combined", "attention"])
+@pytest.mark.parametrize("name", ["lru", "min_gru", "ffm", "taped", "attention"])
 def test_ten_thousand_steps_stay_finite(name):
     network = network_of(name)
     inputs = tf.stack([tf.random.normal([10_000, 3]), tf.fill([10_000, 3], 100.0)])
@@ -189,10 +200,10 @@ def test_ten_thousand_steps_stay_finite(name):
     assert all(np.isfinite(result).all() for result in results)
 
 
-@pytest.mark.parametrize("name", ["lstm", "combined", "linear", "short_attention"])
+@pytest.mark.parametrize("name", ["lstm", "taped", "linear", "short_attention"])
 def test_second_derivatives_are_those_of_the_steps(name):
     network, inputs = network_of(name), tf.random.normal([3, 7, 3])
-    variables, start = network.trainable_variables, warm_state(network)
+    variables, start = smooth_variables(network), warm_state(network)
 
     def hessian_product(run):
         with networks.twice_differentiable(), tf.GradientTape() as outer:

@@ -21,7 +21,7 @@ STORED = Path(__file__).parent
 
 
 def cell_marks(folder):
-    return [pytest.mark.default_cell] * ('"combined"' in (folder / "config.json").read_text())
+    return [pytest.mark.default_cell] * ('"taped"' in (folder / "config.json").read_text())
 
 
 @pytest.fixture(

@@ -100,8 +100,8 @@ def exported(agent, env, folder, **settings):
 
 @pytest.mark.skipif(not importlib.util.find_spec("ai_edge_litert"), reason="not for Intel Macs")
 def test_every_cell_converts_and_serves_any_batch_without_tensorflow(tmp_path):
-    # These two are made of the others.
-    simple = [kind for name, kind in _cells.CELLS.items() if name not in ("hybrid", "combined")]
+    made_of_others = "hybrid", "combined", "taped"
+    simple = [kind for name, kind in _cells.CELLS.items() if name not in made_of_others]
     kinds = dict(enumerate(simple, 4))
     cell, sizes = lambda size: kinds[size](size), tuple(kinds)
     env = task(spaces.Discrete(3, start=-1))

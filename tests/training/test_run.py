@@ -46,7 +46,7 @@ def test_a_run_learns_and_leaves_a_whole_folder(finished):
     assert [row[0] for row in steps_and_returns(folder)] == [200, 400, 600]
     config = json.loads((folder / "config.json").read_text())
     assert (config["format_version"], config["finished"], config["settings"]["gamma"]) == (
-        4,
+        5,
         True,
         0.5,
     )
@@ -163,7 +163,7 @@ def test_other_settings_a_second_process_and_a_newer_format_are_refused(folder):
     with files.lock(folder), pytest.raises(RuntimeError, match="Another process"):
         walk_run(folder, checkpoint_seconds=5).learn(700)
     config = folder / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 4', '"format_version": 5'))
+    config.write_text(config.read_text().replace('"format_version": 5', '"format_version": 6'))
     with pytest.raises(NotImplementedError, match="Upgrade"):
         walk_run(folder)
 

@@ -19,6 +19,7 @@ from tfa_ext._system._setting import (
 )
 
 _Self = TypeVar("_Self", bound="RecurrentConfig")
+_Dqn = TypeVar("_Dqn", bound="DqnConfig")
 _Class = TypeVar("_Class", bound=type)
 # An agent spells these as TF-Agents does.
 _STOCK_NAMES = {
@@ -27,6 +28,9 @@ _STOCK_NAMES = {
     "target_tau": "target_update_tau",
     "target_period": "target_update_period",
 }
+_NOVELTY_GAMMA = 0.99
+_LONGEST_LAG = 100
+_WEIGHT_DECAY = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,12 @@ class RecurrentConfig(Settings):
     n_step: int | None = setting(
         None, "a number of rewards gives n-step returns instead", low=1, topic=LEARNING
     )
+    correct_returns: bool = setting(
+        True,
+        "give a lambda-return back what exploring actions lost; otherwise it is Peng's",
+        may_change=True,
+        topic=LEARNING,
+    )
     reward_scale: float = setting(1.0, "multiplies rewards", low=0, topic=TASK)
     normalize_values: bool | None = setting(
         None,
@@ -68,13 +78,6 @@ class RecurrentConfig(Settings):
         low=0,
         may_change=True,
         topic=LEARNING,
-    )
-    longest_hold: int = setting(
-        100,
-        "the most steps for which exploration keeps a random choice; 1 draws anew in each step",
-        low=1,
-        may_change=True,
-        topic=EXPLORATION,
     )
     bands: bool = setting(
         False,
@@ -99,9 +102,10 @@ class RecurrentConfig(Settings):
                 for name, value in arguments.items()
             }
         )
-        if network_heads:
-            config = config._or_else(shorter_gammas=config._gammas_below()[: network_heads - 1])
-        return config.resolved()
+        return (config._for_network(network_heads) if network_heads else config).resolved()
+
+    def _for_network(self: _Self, heads: int) -> _Self:
+        return self._or_else(shorter_gammas=self._gammas_below()[: heads - 1])
 
     @classmethod
     def _documents(cls, agent: _Class) -> _Class:
@@ -139,7 +143,10 @@ class RecurrentConfig(Settings):
 
     def _heads(self) -> int | None:
         """The `heads` of a network that fits."""
-        return len(self._gammas()) if self.shorter_gammas else None
+        return len(self._head_gammas()) if self.shorter_gammas else None
+
+    def _head_gammas(self) -> tuple[float, ...]:
+        return self._gammas()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,13 +157,56 @@ class DqnConfig(RecurrentConfig):
         needs=("shorter_gammas", lambda config: config.shorter_gammas),
         topic=LEARNING,
     )
+    novelty: bool | None = setting(
+        None,
+        "let a further head seek rare observations, and act in some episodes; by default, with "
+        "choose_discount, unless a network of your own has no head to spare",
+        topic=EXPLORATION,
+    )
+    damp_advantages: bool = setting(
+        True,
+        "scale down a head's differences between actions, the more the longer its discount",
+        needs=("shorter_gammas", lambda config: config.shorter_gammas),
+        topic=NETWORK,
+    )
+    act_by_target: bool | None = setting(
+        None,
+        "act by the target network, which averages out the noise of the updates; by default, "
+        "unless you give a network or the target lags by more than 100 updates",
+        topic=LEARNING,
+    )
+    weight_decay: float | None = setting(
+        None,
+        "each update shrinks the kernels by this times the learning rate; by default 0.3, or 0 if "
+        "you give a network or an optimizer",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
+    )
     value_rescaling: bool = setting(False, "learn R2D2's squashed values", topic=LEARNING)
 
     _lambda: ClassVar = 0.8
     _shorter_gammas: ClassVar = (0.0, 0.9, 0.99)
 
-    def resolved(self: _Self) -> _Self:
-        return super().resolved()._or_else(shorter_gammas=self._gammas_below())
+    def _for_network(self: _Dqn, heads: int) -> _Dqn:
+        known = super()._for_network(heads - bool(self.novelty))
+        has_spare_head = heads > len(known._gammas())
+        return known._or_else(novelty=has_spare_head, act_by_target=False, weight_decay=0.0)
+
+    def resolved(self: _Dqn) -> _Dqn:
+        known = super().resolved()._or_else(shorter_gammas=self._gammas_below())
+        chooses = known.choose_discount and bool(known.shorter_gammas) and not known.bands
+        if known.novelty and not chooses:
+            raise ValueError(
+                "novelty adds a head to those that take turns in acting, so it needs "
+                "shorter_gammas and choose_discount, and no bands. Leave it out."
+            )
+        is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
+        return known._or_else(novelty=chooses, act_by_target=is_recent, weight_decay=_WEIGHT_DECAY)
+
+    def _head_gammas(self) -> tuple[float, ...]:
+        """The head that seeks novelty comes first."""
+        return (min(_NOVELTY_GAMMA, self.gamma),) * bool(self.novelty) + self._gammas()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,7 +214,6 @@ class SacConfig(RecurrentConfig):
     gamma: float = 0.99
     target_tau: float = 0.2
     head_updates: int = 8
-    longest_hold: int = 30
     gradient_clipping: float | None = None
     shared_memory: bool | None = setting(
         None,
@@ -175,6 +224,13 @@ class SacConfig(RecurrentConfig):
         None,
         "the lowest temperature, unless it starts lower; by default 0.1 with shorter_gammas, or 0",
         low=0,
+        topic=EXPLORATION,
+    )
+    longest_hold: int = setting(
+        30,
+        "the most steps over which the noise of float actions changes; 1 draws anew in each step",
+        low=1,
+        may_change=True,
         topic=EXPLORATION,
     )
     entropy_in_targets: bool = setting(

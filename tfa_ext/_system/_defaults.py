@@ -5,14 +5,16 @@ They stand here, below TensorFlow, so that `--help` can show them at once. Sched
 
 
 class Memory:
-    cell = "combined"
+    cell = "taped"
     input_sizes = (32,)
     hidden_sizes = (64, 64)
+    reach = 512
+    with_reach = ("tape", "taped")
 
     @staticmethod
     def rnn_sizes(cell: object) -> tuple[int, ...]:
         # A unit of these costs far more than a float of a linear cell.
-        dear: dict[object, int] = {"lstm": 32, "gru": 32, "delta": 32, "clock": 8}
+        dear: dict[object, int] = {"lstm": 32, "gru": 32, "delta": 32, "clock": 8, "tape": 4}
         return (dear.get(cell, 192) if isinstance(cell, str) else 192,)
 
 

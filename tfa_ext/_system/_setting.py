@@ -181,7 +181,7 @@ class Settings:
         """
         return self
 
-    def _for_actions(self: _Self, action_spec: Any) -> _Self:
+    def _for_task(self: _Self, action_spec: Any, time_limit: int | None) -> _Self:
         """Fills in the defaults that depend on the task, so that its folder stores them."""
         return self
 

@@ -36,9 +36,9 @@ class RecurrentActorNetwork(MemoryNetwork):
       rnn_size: The size of each layer of memory, or `()` for none. It is the floats of state of
         a linear cell, the units of an LSTM or a GRU, and the width of attention. By default
         192, or less for the cells whose units cost more.
-      cell: `'combined'`, `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'`, `'delta'`,
-        `'tally'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN cell: its class,
-        `'module:Class'`, a function of the size, or an instance, which is copied.
+      cell: `'taped'`, `'combined'`, `'hybrid'`, `'lstm'`, `'gru'`, `'lru'`, `'min_gru'`, `'ffm'`,
+        `'delta'`, `'tally'`, `'tape'`, `'clock'` or `'attention'`. Or a `MemoryCell` or a Keras RNN
+        cell: its class, `'module:Class'`, a function of the size, or an instance, which is copied.
       output_fc_layer_params: The dense layers after the memory, which see the encoding too.
       name: The network's name.
       encoder: Replaces the default encoder: an `Encoder` class, `'module:Class'`, a function of
@@ -51,9 +51,11 @@ class RecurrentActorNetwork(MemoryNetwork):
         memory and the default encoder.
       shortcut: Whether the head, and the cells that count and look up, read the encoder's own
         features however many there are. It needs memory.
-      memory_gain: Multiplies the memory's output, or of `'combined'` its hybrid part's. Below 1,
-        the head learns from the observation first, and is slower to learn episodes by heart.
-      exact_gain: The same for the other parts of `'combined'`.
+      memory_gain: Multiplies the memory's output, or the hybrid part's of `'taped'` and
+        `'combined'`. Below 1, the head is slower to learn episodes by heart.
+      exact_gain: The same for the other parts of those cells.
+      reach: The steps that the tape of `'taped'` or `'tape'` holds, by default 512. To replay
+        longer episodes, give their length. Each step adds 4 floats to the state.
 
     Raises:
       ValueError: If the action is of another kind, or a size, `cell` or `encoder` is not valid.
@@ -78,6 +80,7 @@ class RecurrentActorNetwork(MemoryNetwork):
         shortcut: bool = True,
         memory_gain: float = 1.0,
         exact_gain: float = 1.0,
+        reach: int | None = None,
     ) -> None:
         memory = Memory(
             input_tensor_spec,
@@ -89,6 +92,7 @@ class RecurrentActorNetwork(MemoryNetwork):
             changes=changes,
             shortcut=shortcut,
             gains=(memory_gain, exact_gain),
+            reach=reach,
         )
         super().__init__(input_tensor_spec, memory.state_spec(), name)
         spec = self._action_spec = _actions.for_actor(action_spec)

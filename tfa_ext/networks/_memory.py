@@ -87,6 +87,7 @@ class Memory(tf.keras.layers.Layer):
         changes: bool = False,
         shortcut: bool = False,
         gains: tuple[float, float] = (1.0, 1.0),
+        reach: int | None = None,
     ) -> None:
         """`recorded_actions` is the spec of the actions that are to have a record, if they can."""
         super().__init__(autocast=False)
@@ -107,7 +108,7 @@ class Memory(tf.keras.layers.Layer):
         self._shortcut = self._shows_encoding = shortcut and bool(sizes)
         self._gain, self._exact_gain = gains
         self._projects = bool(input_fc_layer_params)
-        self._cells = [_cells.make(cell, size) for size in sizes]
+        self._cells = [_cells.make(cell, size, reach) for size in sizes]
         # LSTMs and GRUs stack with nothing between them, as their checkpoints expect.
         are_classic = all(isinstance(cell, ClassicCell) for cell in self._cells)
         self._links = [] if are_classic else [_Link(cell.size) for cell in self._cells[1:]]

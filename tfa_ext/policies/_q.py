@@ -59,11 +59,16 @@ class QPolicy(Resetting):
         values, mask, state = self._values(time_step, policy_state)
         if not self._epsilon:
             return self._step(values, values, mask, tf.constant(0.0), state)
+        return self._explore(values, mask, state, seed)
+
+    def _explore(
+        self, values: Any, mask: Any, state: Nest, seed: types.Seed | None, info: Any = ()
+    ) -> PolicyStep:
         batch_size = _graph.dimension(values, 0)
         noise = _draws.uniform([batch_size, values.shape[-1] + 1], seed)
         epsilon = self._rates(batch_size)
         scores = tf.where((noise[:, 0] < epsilon)[:, None], noise[:, 1:], values)
-        return self._step(scores, values, mask, epsilon, state)
+        return self._step(scores, values, mask, epsilon, state, info)
 
     def _values(self, time_step: TimeStep, state: Nest, **options: Any) -> tuple[Any, Any, Nest]:
         """The network's values, the mask, and the network's next state."""

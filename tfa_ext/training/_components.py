@@ -168,7 +168,7 @@ class RunComponents:
         if config.stored:
             settings = dataclasses.replace(settings, **migrations.settled(config.stored, batch))
         adapter = TaskAdapter(batch, settings, config.recodes_actions)
-        settings = settings._for_actions(adapter.env.action_spec())
+        settings = settings._for_task(adapter.env.action_spec(), batch.time_limit)
         if isinstance(settings, Compiled):
             settings = settings.with_xla(settings.xla is None and _xla.is_allowed())
         if settings.encoder and not config.stored:

@@ -57,14 +57,14 @@ def with_state(rows, state=0.0):
     return data._replace(policy_info=RecordedInfo((states, states), ()))
 
 
-def naive_returns(rows, values, lambda_):
-    """`[K, T - 1]` λ-returns, from the `[K, T]` values of the rows' states."""
+def naive_returns(rows, values, taken, lambda_):
+    """`[K, T - 1]` λ-returns, from the `[K, T]` values of the rows' states and actions."""
     whole = np.zeros((3, len(rows) - 1))
     for k, gamma in enumerate(GAMMAS):
         for t in reversed(range(len(rows) - 1)):
             goes_on = t + 2 < len(rows) and rows[t + 1].step_type != R.LAST
             later = values[k, t + 1]
-            later += lambda_ * (whole[k, t + 1] - later) if goes_on else 0
+            later += lambda_ * (whole[k, t + 1] - taken[k, t + 1]) if goes_on else 0
             whole[k, t] = rows[t].reward + gamma * rows[t].discount * later
     return whole
 
@@ -73,14 +73,17 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     agent, data = shared("dqn"), with_state([PACKED], 0.5)
     is_final = np.array([row.step_type == R.LAST for row in PACKED])
     valid = ~is_final[:-1]
-    sums = naive_returns(PACKED, np.zeros((3, len(PACKED))), 1.0)[:, valid]
+    sums = naive_returns(PACKED, *np.zeros((2, 3, len(PACKED))), 1.0)[:, valid]
     scales = np.sqrt((sums**2).sum(1) / (sums != 0).sum(1))
     online, slow = (
         network(data.observation, data.step_type, START)[0].numpy()[0] * scales[:, None]
         for network in (agent._q_network, agent._target_q_network)
     )
+    shares = np.sqrt(1 - np.array(GAMMAS))[:, None]
+    online, slow = (q - (1 - shares) * (q - q.mean(2, keepdims=True)) for q in (online, slow))
     best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
-    targets = naive_returns(PACKED, np.where(is_final[:, None], slow.mean(2), best).T, 0.7)
+    values = np.where(is_final[:, None], slow.mean(2), best).T
+    targets = naive_returns(PACKED, values, slow[np.arange(len(PACKED)), :, data.action[0]].T, 0.7)
     errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
     losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
     typical = agent._weights._typical.numpy() + 1e-3

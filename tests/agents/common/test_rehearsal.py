@@ -10,7 +10,7 @@ from tests import rows as R
 from tfa_ext import _targets, agents, networks
 from tfa_ext.agents._common.rehearsal import Lessons, Rehearsal
 from tfa_ext.agents._q.discount_choice import DiscountChoice
-from tfa_ext.policies._holding import Trial
+from tfa_ext.policies._trials import Trial
 
 SPECS = time_step_spec(R.SPEC.observation), R.SPEC.action
 SMALL = {"cell": "lru", "rnn_size": 4, "input_fc_layer_params": (), "output_fc_layer_params": (4,)}
@@ -57,6 +57,16 @@ def test_head_updates_move_the_head_alone_and_no_schedule(kind, eagerly):
     assert {int(each.iterations) for each in optimizers} == {int(many.train_step_counter)} == {1}
 
 
+def test_weight_decay_shrinks_the_kernels_by_the_learning_rate(eagerly):
+    (plain, first), (decaying, second) = (
+        small(agents.RecurrentDqnAgent, **options) for options in ({}, {"weight_decay": 2})
+    )
+    for agent in (plain, decaying):
+        agent.train(DATA)
+    for one, other in zip(first.trainable_variables, second.trainable_variables):
+        np.testing.assert_allclose(other, one * (0.8 if "kernel" in one.name else 1), atol=1e-6)
+
+
 def test_a_subclass_with_its_own_loss_gets_no_update_without_it(eagerly):
     class Frozen(agents.RecurrentDqnAgent):
         def _loss(self, experience, weights, training=False):
@@ -98,7 +108,7 @@ def test_the_discount_with_the_best_record_leads(returns, expected):
 
 
 def test_whole_and_recent_episodes_choose_the_discount():
-    choice = DiscountChoice(2)
+    choice = DiscountChoice(2, novelty=False)
 
     def observe(head, earned, played_at, now):
         shape = DATA.reward.shape
@@ -123,19 +133,38 @@ def collected(agent, steps, size=4000):
     return results
 
 
-def test_episodes_try_each_discount_and_some_hold_their_random_actions(eagerly):
-    action = BoundedTensorSpec([], tf.int64, 0, 49)
-    network = networks.RecurrentQNetwork(R.SPEC.observation, action, rnn_size=(), heads=4)
-    agent = agents.RecurrentDqnAgent(SPECS[0], action, network, epsilon_greedy=1.0)
-    steps = collected(agent, 6)
+def test_each_episode_keeps_the_head_that_it_drew(eagerly):
+    network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, rnn_size=(), heads=5)
+    steps = collected(agents.RecurrentDqnAgent(*SPECS, network), 6)
     heads = steps[0].info.head.numpy()
     np.testing.assert_equal(steps[-1].info.head.numpy(), heads)
     np.testing.assert_equal(steps[-1].info.earned.numpy(), 5)
-    shares = [0.25, *0.75 * np.array([0.1, 0.1, 0.1, 0.7])]
+    shares = [0, 0.1, 0.1, 0.1, 0.1, 0.6]
     np.testing.assert_allclose(np.bincount(heads) / len(heads), shares, atol=0.025)
-    lasts = np.cumprod([step.action == steps[0].action for step in steps], 0)
-    np.testing.assert_allclose(lasts[:, heads == 0].mean(1), 1 / np.arange(1, 7), atol=0.05)
-    assert lasts[1, heads > 0].mean() < 0.04
+
+
+def test_the_head_that_seeks_novelty_never_leads():
+    choice, data = DiscountChoice(3, novelty=True), tf.nest.map_structure(tf.constant, DATA)
+    for head, earned in ((1, 99.0), (2, 5.0), (3, 1.0)):
+        trial = Trial(*(tf.fill(DATA.reward.shape, each) for each in (head, earned, 0.0)))
+        choice.observe(data._replace(policy_info=trial), 0)
+    assert np.argmax(choice.leader) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "by_target"),
+    [({}, True), ({"target_update_period": 500}, False), ({"act_by_target": False}, False)],
+)
+def test_the_policy_follows_a_target_network_that_lags_little(options, by_target, eagerly):
+    agent = agents.RecurrentDqnAgent(*SPECS, **options)
+    held = {id(variable) for variable in agent.policy.variables()}
+    for network, acts in ((agent._target_q_network, by_target), (agent._q_network, not by_target)):
+        assert {id(variable) in held for variable in network.variables} == {acts}
+
+
+def test_a_network_that_the_user_gave_acts_itself():
+    agent, network = small(agents.RecurrentDqnAgent)
+    assert set(map(id, network.variables)) <= set(map(id, agent.policy.variables()))
 
 
 def test_held_noise_keeps_the_actors_distribution(eagerly):

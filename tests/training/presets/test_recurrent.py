@@ -42,7 +42,7 @@ def test_sequences_follow_the_other_settings(given, expected):
 def test_targets_follow_the_other_settings(agent):
     def chosen(agent, **given):
         settings = _config.choose(agent, "CartPole-P", given).settings
-        return settings._for_actions(R.SPEC.action)
+        return settings._for_task(R.SPEC.action, None)
 
     plain = chosen(agent)
     assert plain.shorter_gammas and plain.lambda_ and plain.normalize_values
@@ -72,6 +72,19 @@ def test_a_folder_stores_what_the_kind_of_action_decided(env, expected, tmp_path
     assert [stored["shorter_gammas"], stored["minimum_alpha"]] == expected
 
 
+@pytest.mark.parametrize(("limit", "reach"), [(None, 512), (20, 512), (2000, 2001), (10**6, 4224)])
+def test_the_tape_reaches_as_far_as_the_time_limit(limit, reach):
+    assert chosen()._for_task(R.SPEC.action, limit).reach == reach
+    assert chosen(reach=9)._for_task(R.SPEC.action, limit).reach == 9
+    assert chosen(cell="lru")._for_task(R.SPEC.action, limit).reach is None
+
+
+def test_a_time_limit_within_one_doubling_needs_no_growing_sequence():
+    with Run("recurrent_dqn", "CartPole-P", max_episode_steps=1000, rnn_sizes=()) as run:
+        parts = run._live.components.parts
+        assert (parts.loop_options.num_steps, parts.longest_sample) == (1024, None)
+
+
 def test_more_environments_do_not_shorten_the_sequences():
     many = chosen(num_envs=256)
     assert (many.sequence_length, many.longest_sequence) == (511, chosen().longest_sequence)
@@ -95,6 +108,28 @@ class Lottery(gym.Env):
 def test_a_rare_prize_is_taken():
     with Run("recurrent_dqn", Lottery, seed=100, rnn_sizes=(), verbose=False) as run:
         assert run.learn(40_000).predict(0)[0] == 1
+
+
+class DeepSea(gym.Env):
+    """bsuite's task. One sequence of 14 actions pays 1, and each step along it costs a little."""
+
+    RIGHT = np.random.default_rng(0).integers(2, size=(14, 14))
+    action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.MultiDiscrete([15, 15])
+
+    def reset(self, *, seed=None, options=None):
+        self.row = self.column = 0
+        return np.zeros(2, int)
+
+    def step(self, action):
+        goes_right = action == self.RIGHT[self.row, self.column]
+        self.row, self.column = self.row + 1, max(self.column + (1 if goes_right else -1), 0)
+        reward = (self.column == 14) - 0.001 * goes_right
+        return np.array([self.row, self.column]), reward, self.row == 14, {}
+
+
+def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():
+    with Run("recurrent_dqn", DeepSea, seed=100, rnn_sizes=(), verbose=False) as run:
+        assert run.learn(40_000).evaluate(1).mean > 0.9
 
 
 class Glitching(gym.Env):

@@ -4,7 +4,7 @@ A head learns its return divided by that return's running scale, so the size of 
 not matter. The discounts are the first axis of every tensor here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,22 @@ class Horizons(tf.Module):
     """Converts between a network's outputs and returns. Without `normalize`, it has no variables.
 
     Attributes:
-      gammas: The discounts, in rising order.
+      gammas: Each head's discount. The longest comes last.
       heads: The `heads` of a network that fits.
     """
 
     def __init__(
-        self, gammas: Sequence[float], reward_scale: float, normalize: bool, rescale: bool = False
+        self,
+        gammas: Sequence[float],
+        reward_scale: float,
+        normalize: bool,
+        rescale: bool = False,
+        damp: bool = False,
+        bonus: Callable[[Trajectory], tf.Tensor] | None = None,
     ) -> None:
+        """With a `bonus`, the first head earns that too, in units of the second head's scale."""
         super().__init__()
+        self._damps, self._bonus = damp, bonus
         self.gammas = np.array(gammas, np.float32)
         self.heads = len(gammas) if len(gammas) > 1 else None
         self._reward_scale, self._rescale = reward_scale, rescale
@@ -63,7 +71,8 @@ class Horizons(tf.Module):
         if not self.heads:
             return outputs[None]
         axes = list(range(outputs.shape.rank))
-        return tf.transpose(outputs, [axes.pop(-1 - by_action), *axes])
+        outputs = tf.transpose(outputs, [axes.pop(-1 - by_action), *axes])
+        return _targets.damped(outputs, self._shares()) if by_action and self._damps else outputs
 
     def to_rewards(self, outputs: tf.Tensor) -> tf.Tensor:
         """From the units that the heads learn in to those of the scaled reward."""
@@ -77,7 +86,12 @@ class Horizons(tf.Module):
         return outputs if self._sizes is None else outputs * _along(self._sizes, outputs)
 
     def scaled(self, rows: Trajectory) -> Trajectory:
-        return rows._replace(reward=self._reward_scale * rows.reward)
+        """With the rewards that the heads learn from. With a bonus, they are `[K, B, T]`."""
+        rewards = self._reward_scale * rows.reward
+        if self._bonus:
+            bonus = self._bonus(rows) * (1.0 if self._sizes is None else self._sizes[1])
+            rewards += tf.one_hot(0, len(self.gammas))[:, None, None] * bonus
+        return rows._replace(reward=rewards)
 
     def unscaled(self, values: tf.Tensor) -> tf.Tensor:
         """From the units of the scaled reward to the environment's."""
@@ -103,23 +117,24 @@ class Horizons(tf.Module):
     def _learned_part(self, whole_returns: tf.Tensor) -> tf.Tensor:
         return whole_returns
 
+    def _shares(self) -> np.ndarray:
+        """One action decides less of a longer return, so the noise in its value must be less."""
+        return np.maximum(np.sqrt(1 - self.gammas), 0.1)
+
 
 class Bands(Horizons):
     """Reads weights from 0.2, in which each head holds what its discount adds to the one before."""
 
     def by_discount(self, outputs: tf.Tensor, by_action: bool) -> tf.Tensor:
         bands = super().by_discount(outputs, by_action)
-        if by_action:
-            # The differences between actions were damped in every head but the first.
-            shares = np.maximum(np.sqrt(1 - self.gammas), 0.1)
-            shares[0] = 1
-            mean = tf.reduce_mean(bands, axis=-1, keepdims=True)
-            bands = mean + _along(shares, bands) * (bands - mean)
         each = tf.unstack(self.to_rewards(bands), len(self.gammas))
         return self.to_outputs(tf.stack([tf.add_n(each[: k + 1]) for k in range(len(each))]))
 
     def _learned_part(self, whole_returns: tf.Tensor) -> tf.Tensor:
         return tf.concat([whole_returns[:1], whole_returns[1:] - whole_returns[:-1]], 0)
+
+    def _shares(self) -> np.ndarray:
+        return np.concatenate([np.ones(1, np.float32), super()._shares()[1:]])
 
 
 class LossWeights:

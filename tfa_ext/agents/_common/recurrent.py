@@ -1,6 +1,7 @@
 """What the two recurrent agents share: their config, their lessons and their buffer."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -32,15 +33,19 @@ class RecurrentAgent(ValueAgent):
         trim_padding: bool | None,
         cloning: imitation.Cloning,
         rescale: bool = False,
+        damp: bool = False,
+        bonus: Callable[[Trajectory], tf.Tensor] | None = None,
     ) -> None:
         base.check_range("burn_in", burn_in, 0)
         self._burn_in, self._trim_padding = burn_in, trim_padding
         self._cloning = imitation.checked(cloning)
         self._lambda, self._n_step = config.lambda_, config.n_step
+        self._corrects = config.correct_returns and not config.n_step
         kind = Bands if config.bands and config.shorter_gammas else Horizons
-        normalize = bool(config.normalize_values)
-        self._horizons = kind(config._gammas(), config.reward_scale, normalize, rescale)
-        self._weights = LossWeights(config._gammas())
+        gammas, normalize = config._head_gammas(), bool(config.normalize_values)
+        damp = damp or kind is Bands
+        self._horizons = kind(gammas, config.reward_scale, normalize, rescale, damp, bonus)
+        self._weights = LossWeights(gammas)
 
     def _rehearse(self, updates: int, batch_size: int, features: int, mask: Nest) -> None:
         """Gives the heads their own updates, unless those would leave out a subclass's loss."""
@@ -57,11 +62,19 @@ class RecurrentAgent(ValueAgent):
         )
         self._rehearsal = Rehearsal(spec, updates, batch_size)
 
-    def _lessons(self, window: LossWindow, values: tf.Tensor, features: Any, mask: Any) -> Lessons:
-        """The window's rows with their returns, which bootstrap from `[K, B, L]` state values."""
+    def _lessons(
+        self, window: LossWindow, values: tf.Tensor, taken: Any, features: Any, mask: Any
+    ) -> Lessons:
+        """The window's rows with their returns, from `[K, B, L]` values of states and actions."""
         horizons, rows = self._horizons, window.rows
         returns = _targets.whole_returns(
-            horizons.scaled(rows), window.valid, values, horizons.gammas, self._lambda, self._n_step
+            horizons.scaled(rows),
+            window.valid,
+            values,
+            horizons.gammas,
+            self._lambda,
+            self._n_step,
+            horizons.to_rewards(taken) if self._corrects else None,
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))
         return Lessons(

@@ -60,9 +60,10 @@ class ValueAgent(SequenceAgent):
 
     def _take_in(self, experience: Trajectory) -> Trajectory:
         """Moves `_statistics`, and gives the rows as the networks see them."""
-        self._horizons.observe(experience)
         self._normalizer.update(experience, self._transitions(experience))
-        return self._normalizer.apply(experience)
+        rows = self._normalizer.apply(experience)
+        self._horizons.observe(rows)
+        return rows
 
     def _transitions(self, experience: Trajectory) -> tf.Tensor:
         return shapes.valid_mask(experience)

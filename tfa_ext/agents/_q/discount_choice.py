@@ -13,7 +13,7 @@ from tfa_ext._tf import _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import statistic
 from tfa_ext.agents._common.horizons import Horizons
-from tfa_ext.policies._holding import trial_of
+from tfa_ext.policies._trials import trial_of
 
 # An episode that was played this many updates ago counts 1/e of a new one.
 _MEMORY = 600.0
@@ -26,8 +26,10 @@ class DiscountChoice(tf.Module):
       leader: `[K]`, 1 for the discount that acts. At first that is the longest.
     """
 
-    def __init__(self, heads: int) -> None:
+    def __init__(self, heads: int, novelty: bool) -> None:
+        """The head that seeks `novelty` never leads, since its values are not the task's."""
         super().__init__()
+        self._first = int(novelty)
         self.leader = statistic(tf.one_hot(heads - 1, heads))
         self._totals = statistic(tf.zeros([3, heads], tf.float64))
 
@@ -43,7 +45,7 @@ class DiscountChoice(tf.Module):
         seen = _replicas.total(tf.matmul(powers, tf.cast(by_head, tf.float64)))
         totals = (1 - 1 / _MEMORY) * self._totals + seen
         self._totals.assign(totals, read_value=False)
-        best = _targets.best_discount(*tf.unstack(totals))
+        best = self._first + _targets.best_discount(*tf.unstack(totals[:, self._first :]))
         self.leader.assign(tf.one_hot(best, heads), read_value=False)
 
 

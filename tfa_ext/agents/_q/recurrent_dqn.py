@@ -13,7 +13,7 @@ from tf_agents.typing import types
 from tfa_ext import _targets
 from tfa_ext._system import _defaults
 from tfa_ext._system._configs import DqnConfig
-from tfa_ext._tf import _actions, _graph
+from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation
 from tfa_ext.agents._common.diagnostics import Diagnostics
@@ -22,11 +22,12 @@ from tfa_ext.agents._common.recurrent import RecurrentAgent
 from tfa_ext.agents._common.rehearsal import Lessons
 from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
 from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, leading
+from tfa_ext.agents._q.novelty import Novelty
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.networks._masked import Splitter
 from tfa_ext.networks._parts import LayerSource
-from tfa_ext.policies._holding import HoldingQPolicy
 from tfa_ext.policies._q import QPolicy
+from tfa_ext.policies._trials import TrialPolicy
 
 _OWN = _defaults.RecurrentDqn
 
@@ -110,10 +111,23 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
+        if optimizer is not None and settings.get("weight_decay") is None:
+            settings["weight_decay"] = 0.0
         config = DqnConfig._of_agent(settings, heads_of(q_network))
-        self._configure(config, burn_in, trim_padding, cloning, config.value_rescaling)
-        heads, self._longest_hold = self._horizons.heads, config.longest_hold
-        self._choice = DiscountChoice(heads) if heads and config.choose_discount else None
+        self._weight_decay = config.weight_decay
+        self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
+        self._configure(
+            config,
+            burn_in,
+            trim_padding,
+            cloning,
+            config.value_rescaling,
+            config.damp_advantages,
+            self._novelty.rewards if self._novelty else None,
+        )
+        heads, self._acts_by_target = self._horizons.heads, config.act_by_target
+        chooses = heads and config.choose_discount
+        self._choice = DiscountChoice(heads, bool(config.novelty)) if heads and chooses else None
         super().__init__(
             time_step_spec,
             action_spec,
@@ -154,15 +168,15 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         )
 
     def _acting(self) -> Any:
+        network = self._target_q_network if self._acts_by_target else self._q_network
         if not self._horizons.heads:
-            return self._q_network
-        return ActingValues(self._q_network, self._horizons, self._choice and self._choice.leader)
+            return network
+        return ActingValues(network, self._horizons, self._choice and self._choice.leader)
 
     def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
-        trials = self._choice and (self._choice.leader, updates)
-        if not trials and self._longest_hold == 1:
+        if not self._choice:
             return QPolicy(*parts, *epsilon)
-        return HoldingQPolicy(*parts, *epsilon, longest_hold=self._longest_hold, trials=trials)
+        return TrialPolicy(*parts, *epsilon, leader=self._choice.leader, updates=updates)
 
     def _leading(self, values: tf.Tensor) -> tf.Tensor:
         return leading(values, self._choice and self._choice.leader)
@@ -171,9 +185,21 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         if self._choice:
             self._choice.observe(experience, self.train_step_counter)
         info = super()._train(experience, weights)
+        if self._novelty:
+            self._novelty.observe(experience)
         if self._rehearsal:
             self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
+        if self._weight_decay:
+            _replicas.once(self._shrink_kernels)
         return info
+
+    def _shrink_kernels(self) -> None:
+        """As AdamW does, but once for all of an update's steps."""
+        rate = self._optimizer.learning_rate
+        rate = rate(self._optimizer.iterations) if callable(rate) else rate
+        for variable in self._q_network.trainable_variables:
+            if "kernel" in variable.name:
+                variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
 
     def _train_head(self, lessons: Lessons, turn: Any) -> None:
         with tf.GradientTape() as tape:
@@ -200,8 +226,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
 
         # Each head bootstraps from its own best action, and regresses on its own returns.
         values = _targets.state_values(online, slow, mask, rows.is_last(), self._sizes)
-        cloning_mask = mask if self._cloning else None
-        lessons = self._lessons(window, horizons.to_rewards(values), features, cloning_mask)
+        values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
+        lessons = self._lessons(window, values, self._taken(slow, rows), features, cloning_mask)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 
         misses = self._wanted(lessons) - taken

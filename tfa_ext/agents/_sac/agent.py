@@ -292,12 +292,12 @@ class RecurrentSacAgent(RecurrentAgent):
         expected = soft_values.expectation(distribution, self.action_spec, self._key())
 
         # The returns bootstrap from the lower of the slow critics, under the policy.
-        values = horizons.to_rewards(
-            expected.values(self._scorers(self._target_critics, features, window))
-        )
+        slow = self._scorers(self._target_critics, features, window)
+        values = horizons.to_rewards(expected.values(slow))
         if self._entropy_in_targets:
             values += tf.exp(self._log_alpha) * horizons.unit() * expected.entropy
-        lessons = self._lessons(window, values, features, mask)
+        taken = tf.minimum(*[critic.score(window.rows.action) for critic in slow])
+        lessons = self._lessons(window, values, taken, features, mask)
         critics = self._scorers(self._critics, features, window, training)
         (critic_loss, actor_loss, alpha_loss), by_head, misses = self._fit(
             distribution, expected, critics, lessons, self._sequence_weights()

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from tfa_ext._system import _defaults
 from tfa_ext.networks._cells._attention import AttentionCell
 from tfa_ext.networks._cells._base import MemoryCell
 from tfa_ext.networks._cells._classic import Gru, Lstm, twice_differentiable
@@ -16,6 +17,7 @@ from tfa_ext.networks._cells._linear import LinearCell
 from tfa_ext.networks._cells._lru import Lru
 from tfa_ext.networks._cells._min_gru import MinGru
 from tfa_ext.networks._cells._tally import Tally
+from tfa_ext.networks._cells._tape import Tape
 from tfa_ext.networks._parts import LayerSource, own_layer
 
 __all__ = [
@@ -29,7 +31,7 @@ __all__ = [
     "twice_differentiable",
 ]
 
-CELLS: dict[str, Callable[[int], MemoryCell]] = {
+CELLS: dict[str, Callable[..., MemoryCell]] = {
     "lstm": Lstm,
     "gru": Gru,
     "lru": Lru,
@@ -40,7 +42,9 @@ CELLS: dict[str, Callable[[int], MemoryCell]] = {
     "delta": Delta,
     "clock": Clock,
     "tally": Tally,
-    "combined": Combined,
+    "tape": Tape,
+    "combined": lambda size: Combined(size, Clock(8)),
+    "taped": lambda size, **reach: Combined(size, Tape(4, **reach)),
 }
 
 
@@ -52,8 +56,12 @@ def check_name(cell: LayerSource) -> None:
         )
 
 
-def make(cell: LayerSource, size: int) -> MemoryCell:
+def make(cell: LayerSource, size: int, reach: int | None = None) -> MemoryCell:
     """A new layer of memory, from anything that `cell=` accepts."""
+    if reach is not None:
+        if cell not in _defaults.Memory.with_reach:
+            raise ValueError(f"reach is that of a tape, and cell={cell!r} has none. Leave it out.")
+        return CELLS[str(cell)](size, reach=reach)
     layer = own_layer(CELLS.get(cell, cell) if isinstance(cell, str) else cell, size, "cell")
     if isinstance(layer, MemoryCell):
         return layer

@@ -4,20 +4,19 @@ import tensorflow as tf
 
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks._cells._base import MemoryCell
-from tfa_ext.networks._cells._clock import Clock
 from tfa_ext.networks._cells._delta import Delta
 from tfa_ext.networks._cells._hybrid import Hybrid
 from tfa_ext.networks._cells._tally import Tally
 
 
 class Combined(MemoryCell):
-    """A hybrid cell of `size` floats, and beside it a matrix memory, a clock and exact sums."""
+    """A hybrid cell of `size` floats, and beside it a matrix memory, `replay` and exact sums."""
 
     marks_first = True
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, replay: MemoryCell) -> None:
         super().__init__(size)
-        self.parts = [Hybrid(size), Delta(32), Clock(8), Tally(16)]
+        self.parts = [Hybrid(size), Delta(32), replay, Tally(16)]
 
     @property
     def state_spec(self) -> Nest:
@@ -36,8 +35,8 @@ class Combined(MemoryCell):
         `gains` multiply the output of the hybrid part, and those of the others.
         """
         fields = inputs if fields is None else fields
-        seen = {Hybrid: inputs, Delta: tf.concat([fields, inputs], 2), Clock: fields, Tally: fields}
-        outputs, states = zip(*(p(seen[type(p)], first, s) for p, s in zip(self.parts, state)))
+        seen = inputs, tf.concat([fields, inputs], 2), fields, fields
+        outputs, states = zip(*(p(x, first, s) for p, x, s in zip(self.parts, seen, state)))
         return tf.concat(
             [gains[0] * outputs[0], gains[1] * tf.concat(outputs[1:], 2)], axis=2
         ), states

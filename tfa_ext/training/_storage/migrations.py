@@ -62,7 +62,19 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
     """With today's settings. `built_in` names the preset that the run's is, or derives from."""
     if config.format_version < 3:
         config = _to_format_3(config, built_in)
-    return _to_format_4(config, built_in) if config.format_version < 4 else config
+    if config.format_version < 4:
+        config = _to_format_4(config, built_in)
+    return _to_format_5(config, built_in) if config.format_version < 5 else config
+
+
+def _to_format_5(config: StoredConfig, built_in: str | None) -> StoredConfig:
+    if built_in != "recurrent_dqn":
+        return config
+    values = {**config.settings, "novelty": False, "act_by_target": False}
+    values.pop("longest_hold", None)
+    # Bands were damped already.
+    values["damp_advantages"] = values["bands"] or not values["shorter_gammas"]
+    return dataclasses.replace(config, settings=values)
 
 
 def _to_format_4(config: StoredConfig, built_in: str | None) -> StoredConfig:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfa_ext._system import _intervals
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Of a run's folder and a server's. A checkpoint's manifest has a version of its own."""
 CONFIG = "config.json"
 EVALUATIONS = "eval.csv"

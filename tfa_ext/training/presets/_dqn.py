@@ -53,7 +53,6 @@ class _StockDqn(QLearning, Replay):
             stored_state=False,
             normalize_values=False,
             head_updates=0,
-            longest_hold=1,
             normalize_observations=False,
             train_step_counter=context.updates,
             trim_padding=False,

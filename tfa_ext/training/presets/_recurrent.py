@@ -70,6 +70,13 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         needs=WITH_MEMORY,
         topic=NETWORK,
     )
+    reach: int | None = setting(
+        None,
+        "steps that the cell's tape holds; by default 512, or the task's time limit up to 4,224",
+        low=2,
+        needs=("a cell with a tape", lambda preset: preset._has_tape()),
+        topic=NETWORK,
+    )
     action_record: bool = setting(
         True,
         "keep a record of what followed each of up to 256 discrete actions",
@@ -99,7 +106,7 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         1.0,
         "multiplies the output of its other parts",
         above=0,
-        needs=("the default cell", lambda preset: preset.rnn_sizes and preset.cell == "combined"),
+        needs=("a cell of several parts", lambda p: p.rnn_sizes and p.cell in ("taped", "combined")),
         topic=NETWORK,
     )
     layer_norm: bool = layer_norm_setting(_defaults.Recurrent.layer_norm)
@@ -174,6 +181,13 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         known = known._or_else(**known._batch_shape())
         return known._or_else(longest_sequence=known._longest_sequence())
 
+    def _has_tape(self) -> bool:
+        return bool(self.rnn_sizes) and self.cell in _defaults.Memory.with_reach
+
+    def _for_task(self: _Self, action_spec: Any, time_limit: int | None) -> _Self:
+        reach = max(_defaults.Memory.reach, min((time_limit or 0) + 1, self._own.most_rows))
+        return self._or_else(reach=reach) if self._has_tape() else self
+
     def _longest_sequence(self) -> int:
         assert self.buffer_size and self.batch_size and self.sequence_length is not None
         if not self.packed or self.burn_in:
@@ -209,6 +223,7 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
             "input_fc_layer_params": self.input_sizes,
             "rnn_size": self.rnn_sizes,
             "cell": self.cell,
+            "reach": self.reach if self._has_tape() else None,
             "output_fc_layer_params": self.hidden_sizes,
             "action_record": self.action_record,
             "changes": self.changes,
@@ -250,6 +265,9 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
             longest = affordable(
                 agent.collect_data_spec, self.burn_in + (self.longest_sequence or 0) + 1
             )
+            # Growing compiles again. Beyond one doubling, a limit that no episode meets costs more.
+            if rows <= (context.env.time_limit or 0) < 2 * rows <= longest:
+                rows = longest = 2 * rows
             if longest > rows:
                 options.update(sample_shape=(self.batch_size, rows), longest_sample=longest)
         records_state = isinstance(agent.collect_policy.info_spec, RecordedInfo)
@@ -343,10 +361,11 @@ class RecurrentSac(SacConfig, _Recurrent):
     _half_life_updates: ClassVar = _SAC.half_life
     _short: ClassVar = _ShortWindows(batch_size=20, sequence_length=12, burn_in=6, stride=2)
 
-    def _for_actions(self, action_spec: Any) -> "RecurrentSac":
+    def _for_task(self, action_spec: Any, time_limit: int | None) -> "RecurrentSac":
         from tfa_ext._tf import _actions
 
-        return self._for_kind_of_action(_actions.for_actor(action_spec).dtype.is_integer)
+        known = super()._for_task(action_spec, time_limit)
+        return known._for_kind_of_action(_actions.for_actor(action_spec).dtype.is_integer)
 
     def build(self, context: Context) -> Parts:
         from tfa_ext import agents, networks

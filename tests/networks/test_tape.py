@@ -1,0 +1,65 @@
+"""The tape's reads, and its search for the offsets that help."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.specs import BoundedTensorSpec
+
+from tfa_ext import networks
+from tfa_ext.networks._cells._tape import Tape
+
+REACH = 6
+STEPS = np.array([*range(9), *range(4), *range(7)])
+FIRST = tf.constant(STEPS[:, None] == 0)
+
+
+def naive_reads(entries):
+    """`[T, pointer, offset, size]`: a delay, a fixed step, and the episode backwards."""
+    reads = np.zeros((len(STEPS), 3, REACH, entries.shape[1]))
+    for row, now in enumerate(STEPS):
+        for offset in range(REACH):
+            for pointer, step in enumerate((now - offset, offset, offset - now)):
+                if max(now - REACH, -1) < step <= now:
+                    reads[row, pointer, offset] = entries[row - now + step]
+    return reads
+
+
+def test_reads_and_their_search_match_a_naive_loop():
+    cell, inputs = Tape(2, REACH), tf.random.normal([len(STEPS), 1, 3])
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+    offsets, signs = [5, 1, 4], np.float32([[1], [-1], [1]])
+    cell.scores.assign(signs * tf.one_hot(offsets, REACH))
+    slopes = tf.random.normal([len(STEPS), 3, 2])
+    with tf.GradientTape() as tape:
+        outputs = tf.reshape(cell(inputs, FIRST, state)[0], slopes.shape)
+    reads = naive_reads(cell.entry(inputs[:, 0]).numpy())
+    np.testing.assert_allclose(outputs, 3 * signs * reads[:, range(3), offsets], atol=1e-5)
+    search = tape.gradient(outputs, cell.scores, slopes)
+    np.testing.assert_allclose(search, np.einsum("tpos,tps->po", reads, slopes), atol=1e-4)
+
+
+def test_it_learns_to_say_a_thousand_symbols_backwards():
+    count, cell, head = 1000, Tape(4, 2000), tf.keras.layers.Dense(4)
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+    first, optimizer = tf.range(2 * count)[:, None] == 0, tf.keras.optimizers.legacy.Adam(0.01)
+
+    @tf.function(autograph=False)
+    def train():
+        symbols = tf.random.uniform([count], maxval=4, dtype=tf.int32)
+        shown = tf.pad(tf.one_hot(symbols, 4), [[0, count], [0, 0]])[:, None]
+        with tf.GradientTape() as tape:
+            logits = head(cell(shown, first, state)[0][count:, 0])
+            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(symbols[::-1], logits)
+        variables = cell.trainable_variables + head.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, variables), variables))
+        return tf.argmax(logits, 1, tf.int32) == symbols[::-1]
+
+    assert [np.mean(train()) for _ in range(150)][-1] == 1
+
+
+def test_a_reach_needs_a_tape():
+    specs = tf.TensorSpec([3]), BoundedTensorSpec([], tf.int64, 0, 2)
+    with pytest.raises(ValueError, match="cell='lstm' has none"):
+        networks.RecurrentQNetwork(*specs, cell="lstm", reach=9)
+    network = networks.RecurrentQNetwork(*specs, cell="tape", reach=9)
+    assert network.state_spec[0].shape == [8 * 4]

@@ -1,0 +1,124 @@
+"""A record of the episode's steps, which three pointers read."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfa_ext._system import _defaults
+from tfa_ext._tf import _graph
+from tfa_ext._tf._graph import Nest
+from tfa_ext.networks._cells._base import MemoryCell, for_each_row
+from tfa_ext.networks._cells._sweep import sweep
+
+# At step t, a pointer with the offset c reads the entry of the age `slope * t + sign * c`. That is
+# step t - c, step c, or step c - t: a delay, a fixed step, or the episode backwards.
+_SLOPES = np.array([[0], [1], [2]], np.int32)
+_SIGNS = np.array([[1], [-1], [-1]], np.int32)
+_POINTERS = len(_SLOPES)
+_GAIN = 3.0
+# A score must move by several units to single out one offset among hundreds.
+_SCORE_RATE = 20.0
+# The rows of a sequence on which every offset is tried.
+_PROBES = 64
+
+
+class Tape(MemoryCell):
+    """Stores `size` floats for each of the last `reach` steps, and replays them by their places.
+
+    All steps share a pointer's offset, so a long episode teaches it as quickly as a short one. Only
+    the best offset is read, and so the cost of a step hardly depends on `reach`.
+    """
+
+    def __init__(self, size: int, reach: int = _defaults.Memory.reach) -> None:
+        super().__init__(size)
+        if reach < 2:
+            raise ValueError(f"reach must be at least 2 steps, not {reach}.")
+        self._reach = reach
+        self.entry = tf.keras.layers.Dense(size)
+        # The size of a score chooses. Its sign is the read's, since the head may want either.
+        self.scores = self.add_weight("offsets", [_POINTERS, reach], initializer="zeros")
+
+    @property
+    def state_spec(self) -> Nest:
+        """The latest entries, flat and oldest first, and the episode's steps so far."""
+        return tf.TensorSpec([(self._reach - 1) * self.size]), tf.TensorSpec([1])
+
+    def step(self, inputs: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        tape, steps = tf.concat([state[0], self.entry(inputs)], axis=1), _whole(state[1])
+        newest = (tf.range(_graph.dimension(steps, 0))[:, None] + 1) * self._reach - 1
+        outputs = self._best_reads(tf.reshape(tape, [-1, self.size]), newest, steps)
+        return outputs, (tape[:, self.size :], state[1] + 1)
+
+    def sequence(self, inputs: tf.Tensor, first: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
+        length, batch_size = _graph.dimension(inputs, 0), _graph.dimension(inputs, 1)
+        past = self._reach - 1
+        ones = tf.ones([length, batch_size, 1])
+        (counts,) = sweep([tf.ones([1])], [ones], first[..., None], [tf.stop_gradient(state[1])])
+        own = tf.transpose(for_each_row(self.entry, inputs), [1, 0, 2])
+        before = tf.reshape(_graph.where(first[0], 0, state[0]), [batch_size, past, self.size])
+        tape = tf.concat([before, own], axis=1)
+
+        places = past + tf.range(length)[:, None] + (past + length) * tf.range(batch_size)
+        entries = tf.reshape(tape, [-1, self.size])
+        rows = entries, tf.reshape(places, [-1, 1]), tf.reshape(_whole(counts - 1), [-1, 1])
+        outputs = self._trying_all_offsets(self._best_reads(*rows), *rows)
+        outputs = tf.reshape(outputs, [length, batch_size, _POINTERS * self.size])
+
+        of_this_episode = np.arange(past, dtype=np.float32)[::-1] < counts[-1]
+        kept = tf.where(of_this_episode[..., None], tape[:, length:], 0.0)
+        return outputs, (tf.reshape(kept, [batch_size, past * self.size]), counts[-1])
+
+    def _best_reads(self, entries: tf.Tensor, places: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        """`[N, pointers * size]`. A pointer fades in as its best offset draws ahead of the rest."""
+        scores = tf.stop_gradient(self.scores)
+        sizes = _SCORE_RATE * tf.abs(scores)
+        best = tf.argmax(sizes, axis=1, output_type=tf.int32)
+        shares = tf.nn.softmax(sizes) * tf.sign(scores) * tf.one_hot(best, self._reach)
+        reads = self._read(entries, places, steps, best[:, None])
+        reads *= _GAIN * tf.reduce_sum(shares, axis=1)[:, None, None]
+        return tf.reshape(reads, [-1, _POINTERS * self.size])
+
+    def _read(self, entries: Any, places: Any, steps: Any, offsets: Any) -> tf.Tensor:
+        """`[N, pointers, offsets, size]`, for `[N, 1]` rows at those `places` among `entries`."""
+        steps = steps[:, None]
+        ages = _SLOPES * steps + _SIGNS * offsets
+        held = tf.minimum(tf.maximum(ages, 0), tf.minimum(steps, self._reach - 1))
+        found = tf.gather(entries, places[:, None] - held)
+        return found * tf.cast(tf.equal(ages, held), tf.float32)[..., None]
+
+    def _trying_all_offsets(self, outputs: Any, entries: Any, places: Any, steps: Any) -> tf.Tensor:
+        """`outputs`, which give each score the gradient that a weight on its offset would have.
+
+        That takes all offsets of a row, so only the rows with the largest gradients are tried.
+        A single step leaves this out, since an export would carry it.
+        """
+
+        @tf.custom_gradient
+        def unchanged(outputs: Any, _: Any, *rows: Any) -> Any:
+            def gradients(slopes: tf.Tensor) -> Any:
+                entries, *of_rows = rows
+                probes = _largest(tf.reduce_sum(slopes * slopes, axis=1))
+                # A probe past the last row has no gradient.
+                wanted = tf.gather(tf.pad(slopes, [[0, _PROBES], [0, 0]]), probes)
+                probes = tf.minimum(probes, _graph.dimension(slopes, 0) - 1)
+                offsets = np.arange(self._reach, dtype=np.int32)
+                reads = self._read(entries, *(tf.gather(each, probes) for each in of_rows), offsets)
+                wanted = tf.reshape(wanted, [-1, _POINTERS, 1, self.size])
+                return slopes, tf.reduce_sum(reads * wanted, [0, 3]), None, None, None
+
+            return tf.identity(outputs), gradients
+
+        return unchanged(outputs, tf.identity(self.scores), entries, places, steps)
+
+
+def _largest(values: tf.Tensor) -> tf.Tensor:
+    """The index of the largest in each of `_PROBES` runs of a vector. XLA sorts too slowly."""
+    count = _graph.dimension(values, 0)
+    run = (count + _PROBES - 1) // _PROBES
+    runs = tf.reshape(tf.pad(values, [[0, run * _PROBES - count]]), [_PROBES, run])
+    return tf.argmax(runs, axis=1, output_type=tf.int32) + run * tf.range(_PROBES)
+
+
+def _whole(count: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.maximum(tf.round(count), 0), tf.int32)
