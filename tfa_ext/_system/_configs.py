@@ -45,13 +45,13 @@ class RecurrentConfig(Settings):
     )
     lambda_: float | None = setting(
         None,
-        "of the lambda-returns; by default 0.8 for DQN and 0.6 for SAC, unless n-step is chosen",
+        "the lambda of returns; by default 0.8 for DQN and 0.6 for SAC, unless n-step is chosen",
         low=0,
         high=1,
         topic=LEARNING,
     )
     n_step: int | None = setting(
-        None, "a number of rewards gives n-step returns instead", low=1, topic=LEARNING
+        None, "use n-step returns with this n, instead of lambda-returns", low=1, topic=LEARNING
     )
     correct_returns: bool = setting(
         True,
@@ -66,11 +66,11 @@ class RecurrentConfig(Settings):
         topic=LEARNING,
     )
     target_tau: float = setting(
-        0.05, "how far a target network moves towards its online one", low=0, high=1, topic=LEARNING
+        0.05, "the Polyak rate of the target networks", low=0, high=1, topic=LEARNING
     )
-    target_period: int = setting(1, "updates between those moves", low=1, topic=LEARNING)
+    target_period: int = setting(1, "gradient updates per target update", low=1, topic=LEARNING)
     gradient_clipping: float | None = setting(
-        10.0, "the highest global norm of a gradient, or none", above=0, topic=LEARNING
+        10.0, "the global norm at which gradients are clipped, or none", above=0, topic=LEARNING
     )
     head_updates: int = setting(
         4,

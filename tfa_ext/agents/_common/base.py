@@ -21,8 +21,8 @@ from tfa_ext.networks import FieldEncoder
 from tfa_ext.networks._encoder import needs_raw_observations
 from tfa_ext.networks._masked import Splitter
 from tfa_ext.policies import StateRecordingPolicy
-from tfa_ext.policies._trials import trial_of
 from tfa_ext.policies._state_recording import recorded_state
+from tfa_ext.policies._trials import trial_of
 from tfa_ext.shapes import _batching
 
 # For fewer, a loop round the optimiser takes longer to trace than it saves in compiling.

@@ -114,7 +114,7 @@ class RecurrentAgent(ValueAgent):
           A buffer whose `can_sample()`, `sample()` and `as_dataset()` need no argument.
 
         Raises:
-          ValueError: If a size is no positive whole number, or free memory cannot hold the rows.
+          ValueError: If a size is not a positive whole number, or free memory cannot hold the rows.
         """
         num_envs = positive_int("num_envs", num_envs)
         longest = affordable(self.collect_data_spec, _defaults.Recurrent.most_rows)

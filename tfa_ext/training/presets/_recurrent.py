@@ -44,29 +44,32 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
     learning_rate_half_life: int | None = None
     updates_at_once: int | None = setting(  # type: ignore[assignment]
         None,
-        "updates wait until this many are due; by default 4, and 1 with actors",
+        "run updates in groups of this many; by default 4, and 1 with actors",
         low=1,
         may_change=True,
         topic=LEARNING,
     )
     buffer_size: int | None = setting(  # type: ignore[assignment]
         None,
-        "rows kept, over all environments; by default 200,000, or 8,448 for each if that is more",
+        "the buffer's capacity in steps; by default 200,000, or 8,448 per environment if more",
         low=1,
         topic=REPLAY,
     )
     input_sizes: Sizes = setting(
-        _defaults.Memory.input_sizes, "dense layers before the memory", low=1, topic=NETWORK
+        _defaults.Memory.input_sizes,
+        "sizes of the dense layers before the memory",
+        low=1,
+        topic=NETWORK,
     )
     rnn_sizes: Sizes | None = setting(
         None,
-        "floats in each layer of memory; by default 192, or less for dear cells; empty gives none",
+        "sizes of the memory's layers; by default 192, or less for slow cells; empty gives none",
         low=1,
         topic=NETWORK,
     )
     cell: Code = setting(
         _defaults.Memory.cell,
-        "their kind, by name or as module:Class",
+        "the recurrent cell, by name or as module:Class",
         needs=WITH_MEMORY,
         topic=NETWORK,
     )
@@ -93,7 +96,10 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         topic=NETWORK,
     )
     shortcut: bool = setting(
-        True, "show the heads the encoder's own features", needs=WITH_MEMORY, topic=NETWORK
+        True,
+        "add a skip connection from the encoder to the heads",
+        needs=WITH_MEMORY,
+        topic=NETWORK,
     )
     memory_gain: float = setting(
         _DQN.memory_gain,
@@ -104,9 +110,12 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
     )
     exact_gain: float = setting(
         1.0,
-        "multiplies the output of its other parts",
+        "multiplies the output of the default cell's other parts",
         above=0,
-        needs=("a cell of several parts", lambda p: p.rnn_sizes and p.cell in ("taped", "combined")),
+        needs=(
+            "a cell of several parts",
+            lambda p: p.rnn_sizes and p.cell in ("taped", "combined"),
+        ),
         topic=NETWORK,
     )
     layer_norm: bool = layer_norm_setting(_defaults.Recurrent.layer_norm)
@@ -115,8 +124,8 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
     )
     packed: bool | None = setting(
         None,
-        "run on into the next episodes; by default, unless her, a burn_in, or a sequence_length or "
-        "stride under 127 asks for short windows",
+        "pack several episodes into each sequence; on by default, except with her, a burn_in, or "
+        "a sequence_length or stride under 127",
         needs=_WINDOWS,
         topic=REPLAY,
     )
@@ -143,7 +152,7 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
     )
     burn_in: int | None = setting(
         None,
-        "rows before those, which only warm up the state; by default 0 if packed",
+        "extra rows at a sequence's start that only warm up the state; by default 0 if packed",
         low=0,
         needs=_WINDOWS,
         topic=REPLAY,
@@ -346,11 +355,11 @@ class RecurrentSac(SacConfig, _Recurrent):
     memory_gain: float = _SAC.memory_gain
     exact_gain: float = _SAC.exact_gain
     initial_alpha: float = setting(
-        _SAC.initial_alpha, "the temperature at the start", above=0, topic=EXPLORATION
+        _SAC.initial_alpha, "the initial entropy temperature", above=0, topic=EXPLORATION
     )
     entropy_share: float = setting(
         _SAC.entropy_share,
-        "discrete target entropy, as a share of the most",
+        "the target entropy for discrete actions, as a fraction of the maximum",
         low=0,
         high=1,
         may_change=True,
