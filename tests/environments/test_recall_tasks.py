@@ -106,3 +106,8 @@ def test_a_run_learns_from_its_first_attempt_and_scores_each(tmp_path):
     assert first < 0.75 < 0.95 < second
     assert first + second == pytest.approx(result.mean)
     assert sum(recorded.attempt_returns) == pytest.approx(recorded.mean)
+
+
+def test_one_sequence_of_actions_reaches_the_bottom_of_the_deep_sea():
+    returns = [play("DeepSea-4", lambda _, t, plan=plan: plan >> t & 1)[0] for plan in range(16)]
+    assert sorted(returns)[-2:] == pytest.approx([0, 0.99])

@@ -38,6 +38,7 @@ BUILT_IN = {
     "ActiveTMaze-v0": _Entry("_tasks.memory:ActiveTMaze"),
     "LookUp-v0": _Entry("_tasks.recall:LookUp"),
     "ShellGame-v0": _Entry("_tasks.recall:ShellGame"),
+    "DeepSea-v0": _Entry("_tasks.exploration:DeepSea"),
     "Inventory-v0": _Entry("_tasks.operations:inventory"),
     "Heating-v0": _Entry("_tasks.operations:heating"),
     "tf/Alternation-v0": _Entry("_tasks.tf_memory:Alternation"),
@@ -55,7 +56,9 @@ BUILT_IN = {
     **dict.fromkeys(atari.NAMES, _Entry(None, atari.TASK)),
 }
 # `TMaze-250` is `TMaze-v0` with `length=250`.
-_WITH_LENGTH = re.compile(r"((?:tf/)?(?:MemoryChain|TMaze)|ActiveTMaze|LookUp|ShellGame)-([0-9]+)")
+_WITH_LENGTH = re.compile(
+    r"((?:tf/)?(?:MemoryChain|TMaze)|ActiveTMaze|LookUp|ShellGame|DeepSea)-([0-9]+)"
+)
 
 
 def builder(env: str | Callable[..., Any]) -> Callable[..., Any] | None:

@@ -17,7 +17,7 @@ def test_rewards_match_a_naive_count():
     episodes = [[0, 1, 1, 2, 1], [0, 1, 7], [0, 3, 2, 3]]
     rows = R.to_trajectory([[row for each in episodes for row in R.episode(len(each) - 1)]])
     rows = tf.nest.map_structure(tf.constant, rows)
-    rows = rows._replace(observation=tf.constant([sum(episodes, [])]))
+    rows = rows._replace(observation=tf.constant(np.concatenate(episodes)[None]))
     novelty = Novelty(BoundedTensorSpec([], tf.int32, 0, 7))
     novelty.observe(rows)
 

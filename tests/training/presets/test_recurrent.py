@@ -110,25 +110,8 @@ def test_a_rare_prize_is_taken():
         assert run.learn(40_000).predict(0)[0] == 1
 
 
-class DeepSea(gym.Env):
-    """bsuite's task. One sequence of 14 actions pays 1, and each step along it costs a little."""
-
-    RIGHT = np.random.default_rng(0).integers(2, size=(14, 14))
-    action_space, observation_space = gym.spaces.Discrete(2), gym.spaces.MultiDiscrete([15, 15])
-
-    def reset(self, *, seed=None, options=None):
-        self.row = self.column = 0
-        return np.zeros(2, int)
-
-    def step(self, action):
-        goes_right = action == self.RIGHT[self.row, self.column]
-        self.row, self.column = self.row + 1, max(self.column + (1 if goes_right else -1), 0)
-        reward = (self.column == 14) - 0.001 * goes_right
-        return np.array([self.row, self.column]), reward, self.row == 14, {}
-
-
 def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():
-    with Run("recurrent_dqn", DeepSea, seed=100, rnn_sizes=(), verbose=False) as run:
+    with Run("recurrent_dqn", "DeepSea-14", seed=100, rnn_sizes=(), verbose=False) as run:
         assert run.learn(40_000).evaluate(1).mean > 0.9
 
 

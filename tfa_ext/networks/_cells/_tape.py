@@ -97,13 +97,14 @@ class Tape(MemoryCell):
         @tf.custom_gradient
         def unchanged(outputs: Any, _: Any, *rows: Any) -> Any:
             def gradients(slopes: tf.Tensor) -> Any:
-                entries, *of_rows = rows
+                entries, places, steps = rows
                 probes = _largest(tf.reduce_sum(slopes * slopes, axis=1))
                 # A probe past the last row has no gradient.
                 wanted = tf.gather(tf.pad(slopes, [[0, _PROBES], [0, 0]]), probes)
                 probes = tf.minimum(probes, _graph.dimension(slopes, 0) - 1)
                 offsets = np.arange(self._reach, dtype=np.int32)
-                reads = self._read(entries, *(tf.gather(each, probes) for each in of_rows), offsets)
+                places, steps = tf.gather(places, probes), tf.gather(steps, probes)
+                reads = self._read(entries, places, steps, offsets)
                 wanted = tf.reshape(wanted, [-1, _POINTERS, 1, self.size])
                 return slopes, tf.reduce_sum(reads * wanted, [0, 3]), None, None, None
 
