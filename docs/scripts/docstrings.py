@@ -47,7 +47,6 @@ class AsImported(griffe.Extension):
 def _complete(parsed: griffe.Object | griffe.Alias, value: object) -> None:
     target = parsed.final_target if parsed.is_alias else parsed
     if text := inspect.getdoc(value):
-        text = _settings_as_arguments(text)
         target.docstring = griffe.Docstring(text, parent=target, parser="google")
     if target.is_function:
         _fill_defaults(target, value)
@@ -59,13 +58,3 @@ def _fill_defaults(parsed: griffe.Function | griffe.Alias, function: Callable) -
         is_plain = isinstance(parameter.default, int | float | str | tuple | None)
         if is_plain and name in parsed.parameters:
             parsed.parameters[name].default = repr(parameter.default)
-
-
-def _settings_as_arguments(text: str) -> str:
-    """Lifts the names under `**settings` by one level, or they would run into one paragraph."""
-    return re.sub(
-        r"^(  \*\*\w+: .*\n)((?:    \w+: .*\n)+)",
-        lambda match: match[1] + re.sub(r"^  ", "", match[2], flags=re.M),
-        text,
-        flags=re.M,
-    )

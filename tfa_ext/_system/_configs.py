@@ -5,36 +5,19 @@ They stand here, below TensorFlow, so that `--help` can show them at once.
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
-from tfa_ext._system._setting import (
-    EXPLORATION,
-    LEARNING,
-    NETWORK,
-    TASK,
-    Settings,
-    setting,
-    settings_of,
-)
+from tfa_ext._system._setting import EXPLORATION, LEARNING, NETWORK, TASK, AgentConfig, setting
 
 _Self = TypeVar("_Self", bound="RecurrentConfig")
 _Dqn = TypeVar("_Dqn", bound="DqnConfig")
-_Class = TypeVar("_Class", bound=type)
-# An agent spells these as TF-Agents does.
-_STOCK_NAMES = {
-    "n_step": "n_step_update",
-    "reward_scale": "reward_scale_factor",
-    "target_tau": "target_update_tau",
-    "target_period": "target_update_period",
-}
 _NOVELTY_GAMMA = 0.99
 _LONGEST_LAG = 100
 _WEIGHT_DECAY = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
-class RecurrentConfig(Settings):
+class RecurrentConfig(AgentConfig):
     gamma: float = setting(0.997, "the longest discount", low=0, high=1, topic=LEARNING)
     shorter_gammas: tuple[float, ...] | None = setting(
         None,
@@ -69,7 +52,7 @@ class RecurrentConfig(Settings):
         0.05, "the Polyak rate of the target networks", low=0, high=1, topic=LEARNING
     )
     target_period: int = setting(1, "gradient updates per target update", low=1, topic=LEARNING)
-    gradient_clipping: float | None = setting(
+    gradient_clipping: float | None = setting(  # type: ignore[assignment]
         10.0, "the global norm at which gradients are clipped, or none", above=0, topic=LEARNING
     )
     head_updates: int = setting(
@@ -88,35 +71,12 @@ class RecurrentConfig(Settings):
     _lambda: ClassVar[float]
     _shorter_gammas: ClassVar[tuple[float, ...]]
 
-    @classmethod
-    def _of_agent(
-        cls: type[_Self], arguments: Mapping[str, Any], network_heads: int | None
-    ) -> _Self:
-        """From an agent's keywords. `network_heads` is that of a network that the user gave."""
-        rules = {_STOCK_NAMES.get(name, name): rule for name, rule in settings_of(cls).items()}
-        if unknown := [name for name in arguments if name not in rules]:
-            raise TypeError(f"The agent has no argument {unknown[0]}. help() lists those it has.")
-        config = cls(
-            **{
-                rules[name].name: dataclasses.replace(rules[name], name=name).checked(value)
-                for name, value in arguments.items()
-            }
-        )
-        return (config._for_network(network_heads) if network_heads else config).resolved()
+    def _of_agent(self: _Self, network_heads: int | None) -> _Self:
+        """`network_heads` is that of a network that the user gave."""
+        return (self._for_network(network_heads) if network_heads else self).resolved()
 
     def _for_network(self: _Self, heads: int) -> _Self:
         return self._or_else(shorter_gammas=self._gammas_below()[: heads - 1])
-
-    @classmethod
-    def _documents(cls, agent: _Class) -> _Class:
-        """Lists the fields under `**settings` in an agent's docstring."""
-        lines = [
-            f"        {_STOCK_NAMES.get(name, name)}: {rule.about()}."
-            + (f" Default: {rule.default}." if rule.default is not None else "")
-            for name, rule in settings_of(cls).items()
-        ]
-        agent.__doc__ = (agent.__doc__ or "").replace("{settings}", "\n".join(["", *lines]))
-        return agent
 
     def resolved(self: _Self) -> _Self:
         if self.n_step is not None and self.lambda_ is not None:
@@ -130,10 +90,6 @@ class RecurrentConfig(Settings):
         lambda_ = None if self.n_step else self._lambda
         # Normalising would undo a scale.
         return super().resolved()._or_else(lambda_=lambda_, normalize_values=self.reward_scale == 1)
-
-    def _arguments(self, kind: type["RecurrentConfig"]) -> dict[str, Any]:
-        """The fields of `kind`, as the agent's keywords."""
-        return {_STOCK_NAMES.get(name, name): vars(self)[name] for name in settings_of(kind)}
 
     def _gammas(self) -> tuple[float, ...]:
         return (*(self.shorter_gammas or ()), self.gamma)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_agents.typing import types
 
 from tfa_ext._system import _defaults
+from tfa_ext._system._docstrings import described_like
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
@@ -128,6 +129,7 @@ class RecurrentQNetwork(MemoryNetwork):
         outer = _graph.dimensions(features)[:-1]
         return tf.reshape(values, [*outer, *self._heads, self._num_actions])
 
+    @described_like(MemoryNetwork.features)
     def call(
         self,
         observation: Nest,
@@ -137,18 +139,8 @@ class RecurrentQNetwork(MemoryNetwork):
     ) -> tuple[tf.Tensor, Any]:
         """Runs one step, or a sequence.
 
-        Args:
-          observation: A nest like the spec, each leaf `[B, ...]` or `[B, T, ...]`.
-          step_type: `[B]` or `[B, T]`. FIRST resets the state before its row. `None` never resets.
-          network_state: The state before the first row, each part `[B, ...]`, or `()` for zeros.
-          training: Whether layers such as dropout act as they do in training.
-
         Returns:
           The values `[B, actions]` or `[B, T, actions]`, and the state after the last row.
-
-        Raises:
-          ValueError: If there are not one or two outer dimensions, or a user's encoder or cell
-            gives a wrong shape.
         """
         features, state = self.features(observation, step_type, network_state, training)
         return self.score(features), state

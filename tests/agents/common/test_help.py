@@ -19,6 +19,17 @@ def test_help_gives_every_argument(name):
     assert sorted(described) == sorted(inspect.signature(kind).parameters)
 
 
+@pytest.mark.parametrize("name", ["RecurrentDqn", "RecurrentSac", "LambdaDqn", "Pqn", "Trpo"])
+def test_settings_show_in_the_signature_and_mistakes_are_named(name):
+    kind = getattr(agents, f"{name}Agent")
+    specs = time_step_spec(R.SPEC.observation), R.SPEC.action
+    assert 0.9 < inspect.signature(kind).parameters["gamma"].default < 1
+    with pytest.raises(TypeError, match="no argument gama"):
+        kind(*specs, gama=0.9)
+    with pytest.raises(ValueError, match="gamma must be between 0 and 1"):
+        kind(*specs, gamma=2)
+
+
 def test_an_agents_own_defaults_show_hold_and_yield_to_gin():
     def built():
         return agents.PpoAgent(time_step_spec(R.SPEC.observation), R.SPEC.action, hidden_sizes=())

@@ -41,6 +41,13 @@ def config_from(kind: type[_Config], keywords: Mapping[str, Any]) -> _Config:
     return kind(**values)
 
 
+def taken_by(base: type[SequenceAgent], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Removes those of `keywords` that are optional arguments of `base`, and returns them."""
+    parameters = inspect.signature(base.__init__).parameters.values()
+    names = [each.name for each in parameters if each.default is not each.empty]
+    return {name: keywords.pop(name) for name in names if name in keywords}
+
+
 def listed(agent: _Agent) -> _Agent:
     """Lists all of an agent's arguments in its signature and docstring, for `help` and gin.
 

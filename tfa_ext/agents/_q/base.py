@@ -14,6 +14,7 @@ from tfa_ext._system import _defaults
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import base, imitation, schedules
+from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.agents._common.values import ValueAgent
 from tfa_ext.networks import _foreign
@@ -41,7 +42,22 @@ class QLossInfo(NamedTuple):
 
 
 class QAgent(ValueAgent):
-    """Subclasses supply `_DEFAULTS`, `_horizons`, `_default_network` and `_loss`."""
+    """Subclasses supply `_DEFAULTS`, `_horizons`, `_default_network` and `_loss`.
+
+    Args:
+      action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
+        own flags in a mask, side by side, and the action's value is the mean of theirs.
+      optimizer: By default Adam, whose learning rate halves four times as the updates go on.
+      observation_and_action_constraint_splitter: Maps an observation to the network's input
+        and a mask of legal actions, which holds in acting and in targets.
+      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
+      emit_log_probability: Whether the policies give each action's log probability, which
+        `policy_step.get_log_probability` finds in their info.
+
+    Raises:
+      ValueError: If the action is not bounded integers, `q_network` does not give a value for
+        each action, or a number is out of its range.
+    """
 
     _DEFAULTS: type[_defaults.RecurrentDqn | _defaults.LambdaDqn]
     _cloning: imitation.Cloning
@@ -50,19 +66,23 @@ class QAgent(ValueAgent):
         self,
         time_step_spec: TimeStep,
         action_spec: Nest,
-        q_network: Network | None,
-        optimizer: tf.keras.optimizers.Optimizer | None,
+        q_network: Network | None = None,
+        optimizer: tf.keras.optimizers.Optimizer | None = None,
         *,
-        splitter: Splitter | None,
-        epsilon_greedy: Epsilon | None,
-        encoder: LayerSource | None,
-        normalize_observations: bool | None,
-        td_errors_loss_fn: ErrorLoss | None,
-        target_q_network: Network | None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
+        epsilon_greedy: Epsilon | None = None,
+        td_errors_loss_fn: ErrorLoss | None = None,
+        normalize_observations: bool | None = None,
+        encoder: LayerSource | None = None,
+        train_step_counter: tf.Variable | None = None,
+        emit_log_probability: bool = False,
+        diagnostics: Diagnostics | None = None,
+        debug_summaries: bool = False,
+        summarize_grads_and_vars: bool = False,
+        target_q_network: Network | None = None,
+        stored_state: bool = True,
         target_update: tuple[float, int] | None,
-        train_step_counter: tf.Variable | None,
-        emit_log_probability: bool,
-        **shared: Any,
+        gradient_clipping: float | None,
     ) -> None:
         """`target_update` is the target network's `(tau, period)`, or `None` to have none."""
         _foreign.check_kind(q_network=q_network, target_q_network=target_q_network)
@@ -71,7 +91,7 @@ class QAgent(ValueAgent):
         action_spec = tensor_spec.from_spec(action_spec)
         num_actions = _actions.count(action_spec)
         input_spec = whole_spec = _graph.plain(time_step_spec.observation)
-        if splitter is not None:
+        if (splitter := observation_and_action_constraint_splitter) is not None:
             splitter = fitted(splitter, whole_spec, q_network and q_network.input_tensor_spec)
             input_spec, _ = splitter(whole_spec)
         q_network = q_network or self._default_network(input_spec, action_spec, encoder)
@@ -106,7 +126,11 @@ class QAgent(ValueAgent):
             exploring,
             base.normalizer(normalize_observations, whole_spec, splitter, q_network),
             train_step_counter=updates,
-            **shared,
+            stored_state=stored_state,
+            gradient_clipping=gradient_clipping,
+            diagnostics=diagnostics,
+            debug_summaries=debug_summaries,
+            summarize_grads_and_vars=summarize_grads_and_vars,
         )
         self._initialize()
 

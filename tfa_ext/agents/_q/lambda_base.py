@@ -14,11 +14,9 @@ from tfa_ext._system._lambda_configs import LambdaConfig
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext.agents._common import arguments, base, imitation
-from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._common.horizons import Horizons
-from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
+from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.networks import FieldEncoder, RecurrentQNetwork
-from tfa_ext.networks._masked import Splitter
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.shapes import _batching
 
@@ -27,23 +25,11 @@ class LambdaAgent(QAgent):
     """Q-learning on λ-returns.
 
     Args:
-      action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
-        own flags in a mask, side by side, and the action's value is the mean of theirs.
       q_network: Any TF-Agents Q network, with or without memory. By default, one without, whose
         layer norm does the work of a target network.
-      optimizer: By default Adam, whose learning rate halves four times as the updates go on.
-      observation_and_action_constraint_splitter: Maps an observation to the network's input
-        and a mask of legal actions, which holds in acting and in targets.
       epsilon_greedy: A number, one for each environment, a function that gives either, or a
         Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 to
         0.05 in the first updates.
-      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
-      emit_log_probability: Whether the policies give each action's log probability, which
-        `policy_step.get_log_probability` finds in their info.
-
-    Raises:
-      ValueError: If the action is not bounded integers, `q_network` does not give a value for
-        each action, or a number is out of its range.
     """
 
     _CONFIG: ClassVar[type[LambdaConfig]] = LambdaConfig
@@ -52,50 +38,25 @@ class LambdaAgent(QAgent):
         self,
         time_step_spec: TimeStep,
         action_spec: Nest,
-        q_network: Network | None = None,
-        optimizer: tf.keras.optimizers.Optimizer | None = None,
-        *,
-        observation_and_action_constraint_splitter: Splitter | None = None,
-        epsilon_greedy: Epsilon | None = None,
-        td_errors_loss_fn: ErrorLoss | None = None,
-        normalize_observations: bool | None = None,
-        encoder: LayerSource | None = None,
-        train_step_counter: tf.Variable | None = None,
+        *args: Any,
         name: str | None = None,
-        emit_log_probability: bool = False,
-        diagnostics: Diagnostics | None = None,
-        debug_summaries: bool = False,
-        summarize_grads_and_vars: bool = False,
         # A subclass gives these.
-        stored_state: bool,
-        target_q_network: Network | None,
         target_update: tuple[float, int] | None,
         cloning: imitation.Cloning,
-        **settings: Any,
+        **keywords: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        config = self._config = arguments.config_from(self._CONFIG, settings)
+        shared = arguments.taken_by(QAgent, keywords)
+        config = self._config = arguments.config_from(self._CONFIG, keywords)
         self._cloning = imitation.checked(cloning)
         self._horizons = Horizons([0.0], config.reward_scale, config.normalize_rewards)
         super().__init__(
             time_step_spec,
             action_spec,
-            q_network,
-            optimizer,
-            splitter=observation_and_action_constraint_splitter,
-            epsilon_greedy=epsilon_greedy,
-            emit_log_probability=emit_log_probability,
-            encoder=encoder,
-            normalize_observations=normalize_observations,
-            target_q_network=target_q_network,
+            *args,
             target_update=target_update,
-            td_errors_loss_fn=td_errors_loss_fn,
-            stored_state=stored_state,
             gradient_clipping=config.gradient_clipping or None,
-            train_step_counter=train_step_counter,
-            diagnostics=diagnostics,
-            debug_summaries=debug_summaries,
-            summarize_grads_and_vars=summarize_grads_and_vars,
+            **shared,
         )
 
     @_graph.no_autograph

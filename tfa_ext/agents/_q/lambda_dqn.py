@@ -6,7 +6,6 @@ from typing import Any
 import gin
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
-from tf_agents.networks import Network
 from tf_agents.trajectories import Trajectory
 from tf_agents.typing import types
 
@@ -45,21 +44,13 @@ class LambdaDqnAgent(LambdaAgent):
     def __init__(
         self,
         *args: Any,
-        stored_state: bool = True,
-        target_q_network: Network | None = None,
         target_update_tau: float = 0.02,
         target_update_period: int = 1,
         cloning: imitation.Cloning = 0.0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            *args,
-            stored_state=stored_state,
-            target_q_network=target_q_network,
-            target_update=(target_update_tau, target_update_period),
-            cloning=cloning,
-            **kwargs,
-        )
+        target_update = target_update_tau, target_update_period
+        super().__init__(*args, target_update=target_update, cloning=cloning, **kwargs)
 
     def make_buffer(
         self, num_envs: int, capacity: int = _defaults.Replay.capacity, **options: Any

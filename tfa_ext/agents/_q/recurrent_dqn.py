@@ -15,16 +15,14 @@ from tfa_ext._system import _defaults
 from tfa_ext._system._configs import DqnConfig
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base, imitation
-from tfa_ext.agents._common.diagnostics import Diagnostics
+from tfa_ext.agents._common import arguments, base, imitation
 from tfa_ext.agents._common.horizons import heads_of
 from tfa_ext.agents._common.recurrent import RecurrentAgent
 from tfa_ext.agents._common.rehearsal import Lessons
-from tfa_ext.agents._q.base import Epsilon, ErrorLoss, QAgent, QLossInfo
+from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, leading
 from tfa_ext.agents._q.novelty import Novelty
 from tfa_ext.networks import RecurrentQNetwork
-from tfa_ext.networks._masked import Splitter
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._q import QPolicy
 from tfa_ext.policies._trials import TrialPolicy
@@ -33,7 +31,7 @@ _OWN = _defaults.RecurrentDqn
 
 
 @gin.configurable(module="tfa_ext.agents")
-@DqnConfig._documents
+@arguments.listed
 class RecurrentDqnAgent(QAgent, RecurrentAgent):
     """Double Q-learning with long memory. With no arguments it is `--agent=recurrent_dqn`.
 
@@ -46,14 +44,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
     also for the layers that a subclass adds. `q_values` and `features` give it parts to build on.
 
     Args:
-      time_step_spec: The environment's time steps.
-      action_spec: Bounded integers. Of several, each has its own outputs in `q_network` and its
-        own flags in a mask, side by side, and the action's value is the mean of theirs.
       q_network: Any TF-Agents Q network. By default, a `RecurrentQNetwork` with a head for each
         discount. A network without `heads` learns `gamma` alone.
-      optimizer: By default Adam, whose rate halves four times as the updates go on.
-      observation_and_action_constraint_splitter: Maps an observation to the network's input
-        and a mask of legal actions, which holds in acting and in targets.
       epsilon_greedy: A number, one for each environment, a function that gives either, or a
         Keras `LearningRateSchedule` over the number of updates. By default it falls from 1 in the
         first updates, to a rate of each environment's own.
@@ -62,27 +54,11 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         except on the batches of `make_buffer`, whose fixed shape is faster. Under XLA it cannot.
       stored_state: Whether the collect policy records its state for windows to start from.
       target_q_network: By default, a copy of `q_network`.
-      td_errors_loss_fn: Maps targets and values to a loss for each. By default, the square.
       cloning: The weight of a loss that raises the values of the data's actions over the others,
         for learning from demonstrations. A function maps the batch size to `[B]` weights.
-      normalize_observations: Scales float fields by their moments in the batches that were trained
-        on. By default it does, unless an encoder needs them raw. The policies do the
-        same, and `_loss` gets the scaled rows.
-      encoder: An `Encoder` subclass for the networks that the agent builds itself.
-      train_step_counter: Counts updates. By default, the agent's own int64 variable.
-      name: The agent's name.
-      emit_log_probability: Whether the policies give each action's log probability, which
-        `policy_step.get_log_probability` finds in their info.
-      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
-      debug_summaries: Whether updates write summaries of their errors and values.
-      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
-      **settings: How it learns. The preset has a flag for each.{settings}
-
-    Raises:
-      ValueError: If the action is not bounded integers, `q_network` does not give a value for
-        each action, or a number is out of its range.
     """
 
+    _CONFIG = DqnConfig
     _DEFAULTS = _OWN
 
     def __init__(
@@ -92,28 +68,17 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         q_network: Network | None = None,
         optimizer: tf.keras.optimizers.Optimizer | None = None,
         *,
-        observation_and_action_constraint_splitter: Splitter | None = None,
-        epsilon_greedy: Epsilon | None = None,
         burn_in: int = 0,
         trim_padding: bool | None = None,
-        stored_state: bool = True,
-        target_q_network: Any = None,
-        td_errors_loss_fn: ErrorLoss | None = None,
         cloning: imitation.Cloning = 0.0,
-        normalize_observations: bool | None = None,
-        encoder: LayerSource | None = None,
-        train_step_counter: tf.Variable | None = None,
         name: str | None = None,
-        emit_log_probability: bool = False,
-        diagnostics: Diagnostics | None = None,
-        debug_summaries: bool = False,
-        summarize_grads_and_vars: bool = False,
         **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
         if optimizer is not None and settings.get("weight_decay") is None:
             settings["weight_decay"] = 0.0
-        config = DqnConfig._of_agent(settings, heads_of(q_network))
+        shared = arguments.taken_by(QAgent, settings)
+        config = arguments.config_from(DqnConfig, settings)._of_agent(heads_of(q_network))
         self._weight_decay = config.weight_decay
         self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
         self._configure(
@@ -133,20 +98,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             action_spec,
             q_network,
             optimizer,
-            splitter=observation_and_action_constraint_splitter,
-            epsilon_greedy=epsilon_greedy,
-            emit_log_probability=emit_log_probability,
-            encoder=encoder,
-            normalize_observations=normalize_observations,
-            target_q_network=target_q_network,
             target_update=(config.target_tau, config.target_period),
-            td_errors_loss_fn=td_errors_loss_fn,
-            stored_state=stored_state,
             gradient_clipping=config.gradient_clipping,
-            train_step_counter=train_step_counter,
-            diagnostics=diagnostics,
-            debug_summaries=debug_summaries,
-            summarize_grads_and_vars=summarize_grads_and_vars,
+            **shared,
         )
         if isinstance(self._q_network, RecurrentQNetwork) and self._q_network._splits():
             # Only the cloning loss reads the mask.

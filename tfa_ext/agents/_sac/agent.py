@@ -19,7 +19,7 @@ from tfa_ext._system import _defaults
 from tfa_ext._system._configs import SacConfig
 from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
-from tfa_ext.agents._common import base, imitation, schedules
+from tfa_ext.agents._common import arguments, base, imitation, schedules
 from tfa_ext.agents._common.diagnostics import Diagnostics
 from tfa_ext.agents._common.horizons import heads_of
 from tfa_ext.agents._common.loss_window import LossWindow
@@ -55,7 +55,7 @@ _INITIAL_LOG_ALPHA = math.log(_OWN.initial_alpha)
 
 
 @gin.configurable(module="tfa_ext.agents")
-@SacConfig._documents
+@arguments.listed
 class RecurrentSacAgent(RecurrentAgent):
     """SAC with long memory, for floats or integers. With no arguments, `--agent=recurrent_sac`.
 
@@ -66,7 +66,6 @@ class RecurrentSacAgent(RecurrentAgent):
     `train` descends what `_loss` returns. Layers that a subclass adds go with the critics.
 
     Args:
-      time_step_spec: The environment's time steps.
       action_spec: Bounded floats, or integers that count from 0, of any shape.
       critic_network: A `RecurrentCriticNetwork` or a feed-forward critic. If you give no network,
         the critics are heads on the actor's memory, which learns from their loss alone.
@@ -91,21 +90,13 @@ class RecurrentSacAgent(RecurrentAgent):
       cloning: The weight of a loss that keeps the actor near the data's actions, relative to the
         values' size, for learning from demonstrations. A function maps the batch size to `[B]`.
       seed: Seeds the actions that are sampled for an update.
-      normalize_observations: Scales float fields by their moments in the batches that were trained
-        on. By default it does, unless an encoder needs them raw. The policies do the
-        same, and `_loss` gets the scaled rows.
-      encoder: An `Encoder` subclass for the networks that the agent builds itself.
-      train_step_counter: Counts updates. By default, the agent's own int64 variable.
-      name: The agent's name.
-      diagnostics: A `Diagnostics` that each update reports to. `None` costs nothing.
-      debug_summaries: Whether updates write summaries of their errors and values.
-      summarize_grads_and_vars: Whether they write each variable's and gradient's histogram.
-      **settings: How it learns. The preset has a flag for each.{settings}
 
     Raises:
       ValueError: If the action spec is of another kind, a critic's memory takes the action being
         scored, or a number is out of its range.
     """
+
+    _CONFIG = SacConfig
 
     def __init__(
         self,
@@ -146,7 +137,7 @@ class RecurrentSacAgent(RecurrentAgent):
         time_step_spec = tensor_spec.from_spec(time_step_spec)
         action_spec = _actions.for_actor(action_spec)
         given = [critic for critic in (critic_network, critic_network_2) if critic is not None]
-        config = SacConfig._of_agent(settings, heads_of(critic_network))
+        config = arguments.config_from(SacConfig, settings)._of_agent(heads_of(critic_network))
         config = config._for_kind_of_action(action_spec.dtype.is_integer)
         config = config._or_else(shared_memory=not given and actor_network is None)
         self._configure(config, burn_in, trim_padding, cloning)
