@@ -34,7 +34,7 @@ class ActionHead(tf.keras.layers.Layer):
 class _RecordReader(tf.keras.layers.Layer):
     """One small network reads every action's row, so what is learned of one holds for all.
 
-    It does not see the memory's features: with them it learned Battleship more slowly.
+    It does not see the memory's features, which slow its learning.
     """
 
     def __init__(self, actions: int, width: int, heads: int) -> None:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfa_ext._system import _defaults
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
+from tfa_ext.networks._cells import _loops
 from tfa_ext.networks._cells._base import MemoryCell, for_each_row
 from tfa_ext.networks._cells._sweep import sweep
 
@@ -27,7 +28,8 @@ class Tape(MemoryCell):
     """Stores `size` floats for each of the last `reach` steps, and replays them by their places.
 
     All steps share a pointer's offset, so a long episode teaches it as quickly as a short one. Only
-    the best offset is read, and so the cost of a step hardly depends on `reach`.
+    the best offset is read, and so the cost of a step hardly depends on `reach`. The offsets
+    are learned from sequences, and not from single steps.
     """
 
     def __init__(self, size: int, reach: int = _defaults.Memory.reach) -> None:
@@ -62,7 +64,10 @@ class Tape(MemoryCell):
         places = past + tf.range(length)[:, None] + (past + length) * tf.range(batch_size)
         entries = tf.reshape(tape, [-1, self.size])
         rows = entries, tf.reshape(places, [-1, 1]), tf.reshape(_whole(counts - 1), [-1, 1])
-        outputs = self._trying_all_offsets(self._best_reads(*rows), *rows)
+        outputs = self._best_reads(*rows)
+        # TensorFlow never frees a graph that holds a custom gradient, so it must not be this one.
+        arguments = outputs, tf.identity(self.scores), tf.stop_gradient(entries), *rows[1:]
+        (outputs,) = _loops.shared(_with_search, arguments, like=[outputs], compiled=False)
         outputs = tf.reshape(outputs, [length, batch_size, _POINTERS * self.size])
 
         of_this_episode = np.arange(past, dtype=np.float32)[::-1] < counts[-1]
@@ -75,42 +80,41 @@ class Tape(MemoryCell):
         sizes = _SCORE_RATE * tf.abs(scores)
         best = tf.argmax(sizes, axis=1, output_type=tf.int32)
         shares = tf.nn.softmax(sizes) * tf.sign(scores) * tf.one_hot(best, self._reach)
-        reads = self._read(entries, places, steps, best[:, None])
+        reads = _reads(entries, places, steps, best[:, None], self._reach)
         reads *= _GAIN * tf.reduce_sum(shares, axis=1)[:, None, None]
         return tf.reshape(reads, [-1, _POINTERS * self.size])
 
-    def _read(self, entries: Any, places: Any, steps: Any, offsets: Any) -> tf.Tensor:
-        """`[N, pointers, offsets, size]`, for `[N, 1]` rows at those `places` among `entries`."""
-        steps = steps[:, None]
-        ages = _SLOPES * steps + _SIGNS * offsets
-        held = tf.minimum(tf.maximum(ages, 0), tf.minimum(steps, self._reach - 1))
-        found = tf.gather(entries, places[:, None] - held)
-        return found * tf.cast(tf.equal(ages, held), tf.float32)[..., None]
 
-    def _trying_all_offsets(self, outputs: Any, entries: Any, places: Any, steps: Any) -> tf.Tensor:
-        """`outputs`, which give each score the gradient that a weight on its offset would have.
+def _reads(entries: Any, places: Any, steps: Any, offsets: Any, reach: Any) -> tf.Tensor:
+    """`[N, pointers, offsets, size]`, for `[N, 1]` rows at those `places` among `entries`."""
+    steps = steps[:, None]
+    ages = _SLOPES * steps + _SIGNS * offsets
+    held = tf.minimum(tf.maximum(ages, 0), tf.minimum(steps, reach - 1))
+    found = tf.gather(entries, places[:, None] - held)
+    return found * tf.cast(tf.equal(ages, held), tf.float32)[..., None]
 
-        That takes all offsets of a row, so only the rows with the largest gradients are tried.
-        A single step leaves this out, since an export would carry it.
-        """
 
-        @tf.custom_gradient
-        def unchanged(outputs: Any, _: Any, *rows: Any) -> Any:
-            def gradients(slopes: tf.Tensor) -> Any:
-                entries, places, steps = rows
-                probes = _largest(tf.reduce_sum(slopes * slopes, axis=1))
-                # A probe past the last row has no gradient.
-                wanted = tf.gather(tf.pad(slopes, [[0, _PROBES], [0, 0]]), probes)
-                probes = tf.minimum(probes, _graph.dimension(slopes, 0) - 1)
-                offsets = np.arange(self._reach, dtype=np.int32)
-                places, steps = tf.gather(places, probes), tf.gather(steps, probes)
-                reads = self._read(entries, places, steps, offsets)
-                wanted = tf.reshape(wanted, [-1, _POINTERS, 1, self.size])
-                return slopes, tf.reduce_sum(reads * wanted, [0, 3]), None, None, None
+def _with_search(outputs: Any, scores: Any, entries: Any, places: Any, steps: Any) -> Any:
+    """`[outputs]`, which give each score the gradient that a weight on its offset would have.
 
-            return tf.identity(outputs), gradients
+    That takes all offsets of a row, so only the rows with the largest gradients are tried.
+    """
 
-        return unchanged(outputs, tf.identity(self.scores), entries, places, steps)
+    @tf.custom_gradient
+    def unchanged(outputs: Any, scores: Any) -> Any:
+        def gradients(slopes: tf.Tensor) -> Any:
+            probes, reach = _largest(tf.reduce_sum(slopes * slopes, axis=1)), tf.shape(scores)[1]
+            # A probe past the last row has no gradient.
+            wanted = tf.gather(tf.pad(slopes, [[0, _PROBES], [0, 0]]), probes)
+            probes = tf.minimum(probes, tf.shape(slopes)[0] - 1)
+            rows = tf.gather(places, probes), tf.gather(steps, probes)
+            reads = _reads(entries, *rows, tf.range(reach), reach)
+            products = reads * tf.reshape(wanted, [_PROBES, _POINTERS, 1, -1])
+            return slopes, tf.reduce_sum(products, [0, 3])
+
+        return tf.identity(outputs), gradients
+
+    return [unchanged(outputs, scores)]
 
 
 def _largest(values: tf.Tensor) -> tf.Tensor:
