@@ -160,6 +160,10 @@ def test_the_policy_follows_a_target_network_that_lags_little(options, by_target
     held = {id(variable) for variable in agent.policy.variables()}
     for network, acts in ((agent._target_q_network, by_target), (agent._q_network, not by_target)):
         assert {id(variable) in held for variable in network.variables} == {acts}
+    for variable in agent.policy.trainable_variables:
+        variable.assign(tf.ones_like(variable))
+    agent.initialize()
+    assert all(np.all(variable == 1) for variable in agent.trainable_variables)
 
 
 def test_a_network_that_the_user_gave_acts_itself():

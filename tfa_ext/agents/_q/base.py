@@ -132,7 +132,7 @@ class QAgent(ValueAgent):
             debug_summaries=debug_summaries,
             summarize_grads_and_vars=summarize_grads_and_vars,
         )
-        self._initialize()
+        QAgent._initialize(self)
 
     @_graph.no_autograph
     def q_values(self, experience: Trajectory, training: bool = False) -> tf.Tensor:

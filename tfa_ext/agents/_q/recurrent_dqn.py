@@ -9,6 +9,7 @@ from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
 from tf_agents.trajectories import TimeStep, Trajectory
 from tf_agents.typing import types
+from tf_agents.utils import common
 
 from tfa_ext import _targets
 from tfa_ext._system import _defaults
@@ -126,6 +127,11 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         if not self._horizons.heads:
             return network
         return ActingValues(network, self._horizons, self._choice and self._choice.leader)
+
+    def _initialize(self) -> None:
+        """Weights that were loaded into the policy must outlast this."""
+        networks = self._q_network.variables, self._target_q_network.variables
+        common.soft_variables_update(*(networks[::-1] if self._acts_by_target else networks))
 
     def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
         if not self._choice:
