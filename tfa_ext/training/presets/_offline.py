@@ -100,7 +100,7 @@ class Offline(Compiled):
     )
     """The settings that only an environment gives an effect."""
 
-    def _for_actions(self, action_spec: Any) -> "Offline":
+    def _for_task(self, action_spec: Any, time_limit: int | None) -> "Offline":
         from tfa_ext._tf import _actions
 
         # A float follows the faintest slope of its values, bias included. An integer changes only
