@@ -4,6 +4,7 @@ The clock starts with the process, and stands still during the evaluations. Prin
 which is `{}` if Stable-Baselines3 is missing, and has `"reached": false` after the whole budget.
 """
 
+# ruff: noqa: C408
 import importlib.util
 import json
 import sys

@@ -60,12 +60,13 @@ class Trainer:
         with config.unconfirmed.guard():
             components = self.components = RunComponents(config)
             self._config, self._settings = components.config, components.settings
-            self.loop = self._build_loop()
+            self.loop: Loop
             self.judge: Judge | LogJudge
             if isinstance(self._settings, Offline):
-                self.judge = LogJudge(components, lambda: components.own_logs)
+                judge = self.judge = LogJudge(components, lambda: components.own_logs)
+                self.loop = LogLoop(components, self._settings, lambda: judge.model)
             else:
-                self.judge = Judge(components)
+                self.loop, self.judge = self._build_loop(), Judge(components)
         self._folder = folder
         self.predictor = Predictor(
             components.policy,
@@ -141,15 +142,6 @@ class Trainer:
         components, parts, settings = self.components, self.components.parts, self._settings
         if self._config.has_server:
             return Loop(components.steps)
-        if isinstance(settings, Offline):
-            return LogLoop(
-                parts.agent,
-                components.normalizer,
-                lambda: components.own_logs.learning,
-                components.steps,
-                components.seed(_randomness.TRAINING),
-                bool(settings.xla),
-            )
         options = dataclasses.replace(
             parts.loop_options, prepare=None if parts.cache else components.prepare
         )

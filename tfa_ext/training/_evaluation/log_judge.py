@@ -35,7 +35,7 @@ class LogJudge:
 
     @functools.cached_property
     def reporting(self) -> Estimator:
-        return Estimator(self._model, self._split().reporting, self._split().returns)
+        return Estimator(self.model, self._split().reporting, self._split().returns)
 
     def check(self) -> None:
         """Reads the logs, so that a fault in them shows before anything is written."""
@@ -73,10 +73,10 @@ class LogJudge:
     def _choosing(self) -> Estimator:
         if (part := self._split().choosing) is None:
             raise ValueError("Too few of these logs are held out. Give more, or a new root_dir.")
-        return Estimator(self._model, part, self._split().returns)
+        return Estimator(self.model, part, self._split().returns)
 
     @functools.cached_property
-    def _model(self) -> LogModel:
+    def model(self) -> LogModel:
         components = self._components
         seed = components.seed(_randomness.EVALUATION)
         with components.xla_rule():

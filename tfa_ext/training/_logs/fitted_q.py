@@ -77,6 +77,20 @@ class FittedQ:
         return each.sum(0) - np.concatenate([0 * each[:1], each])
 
 
+def fixed_point(
+    taken: np.ndarray, following: np.ndarray, rewards: np.ndarray, discounts: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The slopes and offset of the linear Q that a backup leaves as it is (Bradtke & Barto, 1996).
+
+    `taken` and `following` are `[N, D]`, the features of each step and of what comes after it.
+    """
+    mean = taken.mean(0, float)
+    now, after = (np.column_stack([part - mean, np.ones(len(part))]) for part in (taken, following))
+    ridge = _RIDGE * len(now) * (now[:, :-1].var(0).mean() + 1e-12) * np.diag([1] * len(mean) + [0])
+    found = np.linalg.solve(now.T @ (now - discounts[:, None] * after) + ridge, now.T @ rewards)
+    return found[:-1], float(found[-1] - mean @ found[:-1])
+
+
 def left_out(values: np.ndarray, groups: list[np.ndarray]) -> np.ndarray:
     """The `[1 + G, ...]` means of `[E, ...]` values: of all, and then without each group."""
     return np.stack([values.mean(0), *(np.delete(values, group, 0).mean(0) for group in groups)])

@@ -6,45 +6,26 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf._graph import Nest
-from tfa_ext._tf._moments import Normalizer
-from tfa_ext.agents._offline.iql import IqlAgent
-from tfa_ext.training import _randomness
+from tfa_ext.training import _randomness, presets
+from tfa_ext.training._components import RunComponents
 from tfa_ext.training._logs import stream
-from tfa_ext.training._logs.episodes import Part
+from tfa_ext.training._logs.advantages import Advantages
+from tfa_ext.training._logs.model import LogModel
 from tfa_ext.training._loop import progress
 from tfa_ext.training._loop.base import Loop
 
 
 class LogLoop(Loop):
-    """`episodes` is called at the first update, so a run that only predicts needs no logs."""
+    """The logs are read at the first update, so a run that only predicts needs none."""
 
     def __init__(
-        self,
-        agent: IqlAgent,
-        normalizer: Normalizer,
-        episodes: Callable[[], Part],
-        steps: tf.Variable,
-        seed: int,
-        compiles: bool,
+        self, components: RunComponents, settings: presets.Offline, model: Callable[[], LogModel]
     ) -> None:
-        super().__init__(steps)
-        self._compiles = compiles
+        super().__init__(components.steps)
+        self._compiles = bool(settings.xla)
         self._stream: stream.Stream | None = None
-
-        def update(rows: Trajectory, state: Nest) -> tuple[tf.Tensor, Nest]:
-            _randomness.seed_graph(seed)
-            return agent.update(normalizer.apply(rows), state)
-
         # A function keeps the agent out of this module's checkpoint.
-        def begin() -> stream.Stream:
-            part, now = episodes(), int(steps.numpy())
-            if not now:
-                stream.calibrate(normalizer, part)
-                agent.calibrate(stream.sample(part))
-            state, order = agent.policy.get_initial_state(1), _randomness.derive(seed, now)
-            return stream.Stream(update, part.rows, part, state, order, compiles)
-
-        self._begin = begin
+        self._begin = lambda: _stream(components, settings, model())
 
     @property
     def compiles(self) -> str | None:
@@ -56,3 +37,22 @@ class LogLoop(Loop):
             loss = self._stream.run(steps)
         self.steps.assign_add(steps)
         return progress.summarize(0, 0, 0, loss, steps)
+
+
+def _stream(components: RunComponents, settings: presets.Offline, model: LogModel) -> stream.Stream:
+    agent, part = components.parts.agent, components.own_logs.learning
+    seed, now = components.seed(_randomness.TRAINING), int(components.steps.numpy())
+    if not now:
+        stream.calibrate(components.normalizer, part)
+    advantages = Advantages(model, part, settings.gamma, settings.inverse_temperature, seed)
+
+    def update(rows: Trajectory, states: Nest) -> tuple[tf.Tensor, Nest]:
+        _randomness.seed_graph(seed)
+        weights, models = advantages.weights(rows, states[0])
+        loss, agents = agent.update(components.normalizer.apply(rows), weights, states[1])
+        components.diagnostics.record(q_mean=advantages.mean_value)
+        return loss, (models, agents)
+
+    states = model.initial_state, agent.policy.get_initial_state(1)
+    order = _randomness.derive(seed, now)
+    return stream.Stream(update, part.rows, part, states, order, bool(settings.xla))

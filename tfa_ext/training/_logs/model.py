@@ -1,14 +1,16 @@
 """A network that learns what follows each logged history and action, and so gives them features.
 
-It knows nothing of the policy to be judged, so one serves them all.
+It knows nothing of any new policy, so one serves both to improve on the logs and to judge.
 """
+
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext import returns
-from tfa_ext._tf import _actions, _replicas
+from tfa_ext._tf import _actions, _graph, _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common import imitation, schedules
@@ -21,7 +23,7 @@ from tfa_ext.training._reading.adapter import TaskAdapter
 
 _FEWEST_UPDATES, _MOST_UPDATES = 150, 800
 _MOST_PASSES = 30
-_MOST_ROWS = 300_000
+MOST_ROWS = 300_000
 _WIDTH = 96
 _DISCOUNTS = 0, 0.7, 0.9, 0.98, 1
 _MOST_SIGNALS = 12
@@ -47,12 +49,13 @@ class LogModel(tf.Module):
             self._futures(part.at_most(1)).shape[1], kernel_initializer="zeros"
         )
         blank = tf.zeros([1, *self._action_spec.shape], self._action_spec.dtype)
-        self._last(self._joint(tf.zeros([1, self._actor._feature_count()]), blank))
+        self._last(self.joint(tf.zeros([1, self._actor._feature_count()]), blank))
+        self.initial_state = _graph.plain(self._actor.get_initial_state(1))
         self._length = stream.window_length(part)
-        self._remembering = tf.function(self._remember, autograph=False)
+        self._remembering = tf.function(self.remember, autograph=False)
 
     def learn(self, part: Part, seed: int, compiles: bool) -> None:
-        part = part.at_most(_MOST_ROWS)
+        part = part.at_most(MOST_ROWS)
         wanted = _MOST_PASSES * int(part.lengths.sum()) // self._length
         updates = min(max(wanted, _FEWEST_UPDATES), _MOST_UPDATES)
         optimizer = schedules.adam(tf.keras.optimizers.schedules.CosineDecay(5e-3, updates))
@@ -66,12 +69,12 @@ class LogModel(tf.Module):
             optimizer.apply_gradients(zip(tf.clip_by_global_norm(gradients, 10.0)[0], variables))
             return loss, state
 
-        rows, state = (part.rows, self._futures(part)), self._actor.get_initial_state(1)
-        stream.Stream(update, rows, part, state, seed, compiles).run(updates)
+        rows = part.rows, self._futures(part)
+        stream.Stream(update, rows, part, self.initial_state, seed, compiles).run(updates)
 
     def memories(self, part: Part) -> np.ndarray:
         """`[N, F]`, what is known at each row."""
-        state, found, count = self._actor.get_initial_state(1), [], len(part.rows.reward)
+        state, found, count = _graph.plain(self.initial_state), [], len(part.rows.reward)
         for start in range(0, count, self._length):
             places = np.arange(start, start + self._length).clip(max=count - 1)
             memories, state = self._remembering(part.take(places[None]), state)
@@ -80,36 +83,37 @@ class LogModel(tf.Module):
 
     def features(self, memories: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """`[N, D]`, of taking `actions` there."""
-        return self._joint(tf.constant(memories), tf.constant(actions)).numpy()
+        return self.joint(tf.constant(memories), tf.constant(actions)).numpy()
 
     def supports(self, part: Part, memories: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """`[N]`, whether the logged controller takes such an action in such a state at times."""
-        proposed = self._proposed(part.rows, tf.constant(memories))
+        proposed = self.proposed(part.rows, memories)
         return imitation.is_plausible(proposed, tf.constant(actions), self._action_spec).numpy()
 
     def _loss(self, rows: Trajectory, futures: tf.Tensor, state: Nest) -> tuple[tf.Tensor, Nest]:
-        memories, state = self._remember(rows, state, training=True)
-        predicted = self._last(self._joint(memories[0], rows.action[0]))
-        proposed = self._proposed(rows, memories)
+        memories, state = self.remember(rows, state, training=True)
+        predicted = self._last(self.joint(memories[0], rows.action[0]))
+        proposed = self.proposed(rows, memories)
         losses = imitation.of_distribution(proposed, rows.action, self._action_spec)
         losses += tf.reduce_sum((predicted - futures) ** 2, -1)
         return _replicas.masked_mean(losses, ~rows.is_boundary()), state
 
-    def _remember(
+    def remember(
         self, rows: Trajectory, state: Nest, training: bool = False
     ) -> tuple[tf.Tensor, Nest]:
         seen = self._normalizer.apply(rows).observation
         seen = self._splitter(seen)[0] if self._splitter else seen
         return self._actor.features(seen, rows.step_type, state, training)
 
-    def _proposed(self, rows: Trajectory, memories: tf.Tensor) -> Nest:
-        proposed = self._actor.distribution(memories)
+    def proposed(self, rows: Trajectory, memories: Any) -> Nest:
+        """The distribution of the logged controller's actions."""
+        proposed = self._actor.distribution(tf.convert_to_tensor(memories))
         if not self._splitter:
             return proposed
         mask = self._splitter(tf.nest.map_structure(tf.convert_to_tensor, rows.observation))[1]
         return restricted(proposed, mask, _actions.sizes(self._action_spec))
 
-    def _joint(self, memories: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def joint(self, memories: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         spec = self._action_spec
         actions = tf.reshape(actions, [-1, *spec.shape])
         if spec.dtype.is_integer:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
@@ -60,15 +59,10 @@ class Stream:
         return total
 
 
-def sample(part: Part) -> Trajectory:
-    """`[1, T]` rows that stand for all. The episodes are in no order, so the first ones do."""
-    count = min(len(part.rows.reward), _SAMPLE_WINDOWS * window_length(part))
-    rows = part.take(np.arange(count)[None])
-    return tf.nest.map_structure(tf.constant, rows)
-
-
 def calibrate(normalizer: Normalizer, part: Part) -> None:
-    rows = sample(part)
+    """The episodes are in no order, so the first rows stand for all."""
+    count = min(len(part.rows.reward), _SAMPLE_WINDOWS * window_length(part))
+    rows = tf.nest.map_structure(tf.constant, part.take(np.arange(count)[None]))
     normalizer.update(rows, ~rows.is_boundary())
 
 

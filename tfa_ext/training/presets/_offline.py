@@ -24,7 +24,7 @@ _MEMORY = "rnn_sizes", lambda preset: preset.rnn_sizes
 
 @dataclasses.dataclass(frozen=True)
 class Offline(Compiled):
-    """What `--logs` trains: implicit Q-learning with memory, for discrete or float actions.
+    """What `--logs` trains: advantage-weighted cloning with memory, for any one kind of action.
 
     Its steps are updates, and its evaluations are estimates on held-out episodes.
     """
@@ -52,31 +52,15 @@ class Offline(Compiled):
     )
     normalize_observations: bool = True
     previous_action_reward: bool = True
-    eval_interval: int = 300
+    eval_interval: int = 200
     gamma: float = setting(0.99, "the discount", low=0, high=0.999, topic=LEARNING)
     learning_rate: float = 3e-3
     learning_rate_half_life: int = setting(
-        600, "steps in which it halves, or 0 for never", low=0, may_change=True, topic=LEARNING
+        300, "steps in which it halves, or 0 for never", low=0, may_change=True, topic=LEARNING
     )
-    lambda_: float | None = setting(
-        None,
-        "of the λ-returns; by default 0.8 for discrete actions, and 0.97 for floats",
-        low=0,
-        high=1,
-        topic=LEARNING,
-    )
-    expectile: float = setting(
-        0.7,
-        "0.5 values the logged controller, and more values its better actions",
-        low=0.5,
-        high=0.99,
-        may_change=True,
-        topic=LEARNING,
-    )
-    inverse_temperature: float | None = setting(
-        None,
-        "how strongly the policy prefers the better logged actions; 0 clones them all; by default "
-        "3 for discrete actions, and 1.5 for floats",
+    inverse_temperature: float = setting(
+        3.0,
+        "how strongly the policy prefers the better logged actions; 0 clones them all",
         low=0,
         may_change=True,
         topic=LEARNING,
@@ -92,7 +76,7 @@ class Offline(Compiled):
     )
     hidden_sizes: Sizes = setting((64, 64), "dense layers after the memory", low=1, topic=NETWORK)
 
-    default_steps: ClassVar[int] = 1200
+    default_steps: ClassVar[int] = 600
     unused: ClassVar[tuple[str, ...]] = (
         *("env", "env_options", "num_envs", "actors", "max_episode_steps", "attempts"),
         *("self_play", "self_play_pool", "self_play_interval"),
@@ -100,39 +84,25 @@ class Offline(Compiled):
     )
     """The settings that only an environment gives an effect."""
 
-    def _for_task(self, action_spec: Any, time_limit: int | None) -> "Offline":
-        from tfa_ext._tf import _actions
-
-        # A float follows the faintest slope of its values, bias included. An integer changes only
-        # once another outweighs it, so there it is noise that does harm.
-        if _actions.for_actor(action_spec).dtype.is_integer:
-            return self._or_else(lambda_=0.8, inverse_temperature=3.0)
-        return self._or_else(lambda_=0.97, inverse_temperature=1.5)
-
     def build(self, context: Context) -> Parts:
         from tfa_ext.agents._common import schedules
-        from tfa_ext.agents._offline.iql import IqlAgent
+        from tfa_ext.agents._offline.cloning import CloningAgent
 
         rate = schedules.halving(self.learning_rate, self.learning_rate_half_life, context.updates)
         agent = self.make_agent(
-            IqlAgent,
+            CloningAgent,
             time_step_spec=context.time_step_spec,
             action_spec=context.action_spec,
             actor=self.network(input_spec(context), context.action_spec, context.encoder),
             optimizer=schedules.adam(rate),
             splitter=context.splitter,
-            hidden_sizes=self.hidden_sizes,
-            gamma=self.gamma,
-            lambda_=self.lambda_,
-            expectile=self.expectile,
-            inverse_temperature=self.inverse_temperature,
             train_step_counter=context.updates,
             diagnostics=context.diagnostics,
         )
         return Parts(agent, None, metrics={"learning_rate": rate})
 
     def network(self, spec: Any, action_spec: Any, encoder: Any) -> Any:
-        """Makes an actor, whose memory the critics read too.
+        """Makes an actor.
 
         Args:
           spec: Of the observation, without any mask.
