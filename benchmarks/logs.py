@@ -169,7 +169,8 @@ def main():
     for seed, name, learner in itertools.product(flags.seeds, flags.tasks, flags.learners):
         stored(f"{name}-truth", truths, tasks.TASKS[name])
         stored(f"{name}-{learner}-{seed}", on_logs, learners[learner], tasks.TASKS[name], seed)
-    print("\n\n".join(tables()))
+    if all(_runs(name, "ours") for name in tasks.TASKS):
+        print("\n\n".join(tables()))
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ def whole_returns(
     lambda_: float | None,
     n_step: int | None = None,
     taken: tf.Tensor | None = None,
+    tolerance: float | tf.Tensor = np.inf,
 ) -> tf.Tensor:
     """`[K, B, T]` λ-returns, or n-step ones, of `[B, T]` rows under each discount.
 
@@ -60,7 +61,9 @@ def whole_returns(
     goes_on = _graph.of_next_row(tf.cast(valid, tf.float32))
     lambdas = lambda_ * goes_on
     if taken is not None:
-        rewards += discounts * lambdas * _graph.of_next_row(tf.where(valid, values - taken, 0.0))
+        lost = _graph.of_next_row(tf.where(valid, values - taken, 0.0))
+        lambdas *= tf.exp(-tf.abs(lost) / tolerance)
+        rewards += discounts * lambdas * lost
     return returns.lambda_returns(rewards, discounts, next_values, lambdas)
 
 

@@ -58,6 +58,20 @@ def test_it_is_the_plain_iteration():
     assert np.abs(found.visits[(actions != policy[states[:, :-1]]).ravel()]).max() < 1e-4
 
 
+def test_the_fixed_point_is_that_of_the_plain_iteration():
+    states, actions, rewards = logs(20_000, 0)
+    pairs, after = (2 * states[:, :-1] + actions).ravel(), states[:, 1:].ravel()
+    values = np.zeros(2 * STATES)
+    for _ in range(100):
+        targets = rewards.ravel() + 0.8 * values.reshape(STATES, 2).mean(1)[after]
+        values = np.array([targets[pairs == pair].mean() for pair in range(2 * STATES)])
+    following = np.repeat(np.eye(STATES), 2, axis=1)[after] / 2
+    slopes, offset = fitted_q.fixed_point(
+        np.eye(2 * STATES)[pairs], following, rewards.ravel(), np.full(len(pairs), 0.8)
+    )
+    np.testing.assert_allclose(slopes + offset, values, rtol=1e-3)
+
+
 def test_a_true_end_is_no_time_limit():
     lengths, is_cut = np.array([1, 2, 2, 4]), np.array([False, True, False, True])
     np.testing.assert_allclose(fitted_q.running_chances(lengths, is_cut), [1, 1, 2 / 3, 2 / 3])

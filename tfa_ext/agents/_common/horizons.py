@@ -60,8 +60,8 @@ class Horizons(tf.Module):
         )
 
     def unit(self) -> Any:
-        """The scale of the first head, which under a discount of 0 is a typical reward."""
-        return 1.0 if self._sizes is None else self._sizes[0]
+        """The scale of the shortest discount's return, which under 0 is a typical reward."""
+        return 1.0 if self._sizes is None else self._sizes[int(bool(self._bonus))]
 
     def longest_unit(self) -> Any:
         return 1.0 if self._sizes is None else self._sizes[-1]
@@ -89,7 +89,7 @@ class Horizons(tf.Module):
         """With the rewards that the heads learn from. With a bonus, they are `[K, B, T]`."""
         rewards = self._reward_scale * rows.reward
         if self._bonus:
-            bonus = self._bonus(rows) * (1.0 if self._sizes is None else self._sizes[1])
+            bonus = self._bonus(rows) * self.unit()
             rewards += tf.one_hot(0, len(self.gammas))[:, None, None] * bonus
         return rows._replace(reward=rewards)
 

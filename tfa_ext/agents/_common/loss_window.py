@@ -41,15 +41,15 @@ class LossWindow:
         if trim:
             reach = tf.where(valid, tf.range(self._width) - self._offsets, 0)
             length = tf.reduce_max(tf.maximum(reach, 0)) + 2
-        self._steps = self._offsets + tf.range(length)
-        self.rows = tf.nest.map_structure(self.cut, experience)
-        self.valid = self.cut(valid) & (self._steps < self._width)
-        self.weights = self.cut(for_each_row(weights, experience))
+        steps = self._offsets + tf.range(length)
 
-    def cut(self, field: tf.Tensor) -> tf.Tensor:
-        """The window's `[B, L]` part of a `[B, T]` field."""
-        places = tf.minimum(self._steps, self._width - 1)
-        return tf.gather(field, places, batch_dims=1) if self._moved else field
+        def shifted(field: tf.Tensor) -> tf.Tensor:
+            places = tf.minimum(steps, self._width - 1)
+            return tf.gather(field, places, batch_dims=1) if self._moved else field
+
+        self.rows = tf.nest.map_structure(shifted, experience)
+        self.valid = shifted(valid) & (steps < self._width)
+        self.weights = shifted(for_each_row(weights, experience))
 
     def warm_up(self, unroll: Callable[[Trajectory, Nest], Nest], state: Nest) -> Nest:
         """The state at the window's first row. `unroll(rows, state)` gives the state after rows."""

@@ -75,6 +75,7 @@ class RecurrentAgent(ValueAgent):
             self._lambda,
             self._n_step,
             horizons.to_rewards(taken) if self._corrects else None,
+            horizons.unit(),
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))
         return Lessons(

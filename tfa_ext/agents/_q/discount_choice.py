@@ -13,7 +13,6 @@ from tfa_ext._tf import _replicas
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import statistic
 from tfa_ext.agents._common.horizons import Horizons
-from tfa_ext.agents._common.loss_window import LossWindow
 from tfa_ext.policies._trials import trial_of
 
 # An episode that was played this many updates ago counts 1/e of a new one.
@@ -55,16 +54,6 @@ def leading(values: tf.Tensor, leader: tf.Variable | None) -> tf.Tensor:
     if leader is None:
         return values[-1]
     return tf.reduce_sum(tf.reshape(leader, [-1] + [1] * (values.shape.rank - 1)) * values, 0)
-
-
-def acting(
-    experience: Trajectory, window: LossWindow, heads: int, leader: tf.Variable | None
-) -> tf.Tensor:
-    """Whether each head leads or played a row's episode. It broadcasts to `[K, B, L]`."""
-    shares = (tf.one_hot(heads - 1, heads) if leader is None else leader)[:, None, None]
-    if (trial := trial_of(experience)) is not None:
-        shares += tf.one_hot(window.cut(trial.head) - 1, heads, axis=0)
-    return shares > 0
 
 
 class ActingValues(tf.Module):

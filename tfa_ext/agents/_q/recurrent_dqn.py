@@ -21,7 +21,7 @@ from tfa_ext.agents._common.horizons import heads_of
 from tfa_ext.agents._common.recurrent import RecurrentAgent
 from tfa_ext.agents._common.rehearsal import Lessons
 from tfa_ext.agents._q.base import QAgent, QLossInfo
-from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, acting, leading
+from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, leading
 from tfa_ext.agents._q.novelty import Novelty
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.networks._parts import LayerSource
@@ -174,7 +174,6 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
     ) -> LossInfo:
         window, state = self._window(experience, weights), self._first_state(experience)
         rows, horizons, mask = window.rows, self._horizons, self._mask(window.rows)
-        leader = self._choice and self._choice.leader
 
         # Both networks unroll over the window, and give [K, B, L, A] outputs.
         if self._rehearsal:
@@ -187,11 +186,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
 
         # Each head bootstraps from its own best action, and regresses on its own returns.
         values = _targets.state_values(online, slow, mask, rows.is_last(), self._sizes)
-        # The best action of a head that did not act may be untried, so it corrects no return.
-        corrects = acting(experience, window, len(horizons.gammas), leader)
-        played = tf.where(corrects, self._taken(slow, rows), values)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
-        lessons = self._lessons(window, values, played, features, cloning_mask)
+        lessons = self._lessons(window, values, self._taken(slow, rows), features, cloning_mask)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 
         misses = self._wanted(lessons) - taken

@@ -10,6 +10,8 @@ from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._logs.model import LogModel
 
 _MOST_ROWS = 200_000
+# Learned features are inexact, so with less the estimates of unfamiliar policies run wild.
+_RIDGE = 0.03
 _MOST_UNTRIED = 0.02
 _LEAST_OVERLAP = 0.05
 
@@ -74,7 +76,9 @@ class Estimator:
         self._memories = model.memories(part)
         taken = model.features(self._memories, rows.action)
         rewards, discounts = rows.reward[self._steps], rows.discount[self._steps]
-        self._fitted = fitted_q.FittedQ(taken[self._steps], rewards, discounts, part.lengths - 1)
+        self._fitted = fitted_q.FittedQ(
+            taken[self._steps], rewards, discounts, part.lengths - 1, _RIDGE
+        )
         self._played = fitted_q.left_out(part.returns, self._fitted.groups)
         # The fit's error on the logged actions, whose return is known, is taken off every policy's.
         self._errors = self._fit(taken).returns - self._played

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Of the features' variance.
-_RIDGE = 1e-4
 _MOST_GROUPS = 40
 # Mean features this many deviations out stand for no logged state.
 _FURTHEST = 100.0
@@ -39,9 +37,17 @@ class FittedQ:
     """
 
     def __init__(
-        self, taken: np.ndarray, rewards: np.ndarray, discounts: np.ndarray, lengths: np.ndarray
+        self,
+        taken: np.ndarray,
+        rewards: np.ndarray,
+        discounts: np.ndarray,
+        lengths: np.ndarray,
+        ridge: float = 1e-4,
     ) -> None:
-        """`taken` is `[N, D]`, the features of each step's history and its logged action."""
+        """`taken` is `[N, D]`, the features of each step's history and its logged action.
+
+        `ridge` is a share of the features' variance.
+        """
         self._mean, spread = taken.mean(0, float), taken.std(0, float)
         # A feature that hardly varies in the logs must not be blown up where the policy moves it.
         self._spread = spread + 0.05 * spread.mean() + 1e-6
@@ -50,8 +56,8 @@ class FittedQ:
         self._running = running_chances(lengths, discounts[stops - 1] > 0)
         self.groups = np.array_split(np.arange(len(lengths)), min(len(lengths), _MOST_GROUPS))
         self._edges = stops[[group[-1] for group in self.groups[:-1]]]
-        ridge = np.diag([_RIDGE * len(taken)] * len(spread) + [0])
-        self._inverses = np.linalg.inv(self._products(self._taken) + ridge)
+        penalty = np.diag([ridge * len(taken)] * len(spread) + [0])
+        self._inverses = np.linalg.inv(self._products(self._taken) + penalty)
         self._pay = (self._inverses @ self._products(rewards[:, None]))[..., 0]
 
     def fit(self, first: np.ndarray, following: np.ndarray) -> Fit:
@@ -86,7 +92,8 @@ def fixed_point(
     """
     mean = taken.mean(0, float)
     now, after = (np.column_stack([part - mean, np.ones(len(part))]) for part in (taken, following))
-    ridge = _RIDGE * len(now) * (now[:, :-1].var(0).mean() + 1e-12) * np.diag([1] * len(mean) + [0])
+    # As strong as one row for each feature, so it fades as the logs grow.
+    ridge = len(mean) * (now[:, :-1].var(0).mean() + 1e-12) * np.diag([1] * len(mean) + [0])
     found = np.linalg.solve(now.T @ (now - discounts[:, None] * after) + ridge, now.T @ rewards)
     return found[:-1], float(found[-1] - mean @ found[:-1])
 

@@ -21,11 +21,11 @@ from tfa_ext.training._logs import stream
 from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._reading.adapter import TaskAdapter
 
-_FEWEST_UPDATES, _MOST_UPDATES = 150, 800
+_FEWEST_UPDATES, _MOST_UPDATES = 150, 1200
 _MOST_PASSES = 30
 MOST_ROWS = 300_000
 _WIDTH = 96
-_DISCOUNTS = 0, 0.7, 0.9, 0.98, 1
+_DISCOUNTS = 0, 0.5, 0.8, 0.95, 1
 _MOST_SIGNALS = 12
 
 
