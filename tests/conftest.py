@@ -7,7 +7,6 @@ import tests.tensorflow_setup  # noqa: F401
 import hypothesis
 import pytest
 import tensorflow as tf
-from tensorflow.python.util import tf_stack
 
 from tfa_ext.networks import _cells
 
@@ -18,7 +17,6 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.debugging.disable_traceback_filtering()
-EXTRACT_STACK, ONE_STACK = tf_stack.extract_stack, tf_stack.extract_stack()
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -54,17 +52,15 @@ def eagerly():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Spares most tests three things that would double the suite's time.
+    """Spares most tests two things that would double the suite's time.
 
     The default cell takes five times as long to trace as an LRU. And TensorFlow's graph optimiser
     takes a third of all time, so only the quick tests, the default cell's and the commands have it.
-    Only they record the Python stack behind each op, which just serves the text of an error.
     """
     is_default = item.get_closest_marker("default_cell") is not None
     _cells.CELLS["taped"] = DEFAULT_CELL if is_default else lambda size, **_: _cells.Lru(size)
     is_optimised = is_default or item.get_closest_marker("quick") is not None
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_optimised})
-    tf_stack.extract_stack = EXTRACT_STACK if is_optimised else lambda **_: ONE_STACK
 
 
 def pytest_collection_finish():

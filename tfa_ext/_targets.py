@@ -50,6 +50,7 @@ def whole_returns(
     `values` are those of the rows' own states. A return stops before a row that is not `valid`.
     With `taken`, the values of the rows' actions, a λ-return gets back what each later action lost
     against the policy's (Harutyunyan et al., 2016). Without, it is Peng's, and pays for them.
+    Errors in those losses can feed on themselves, so the trace fades at one beyond `tolerance`.
     """
     discounts = np.array(gammas, np.float32)[:, None, None] * rows.discount
     rewards = rows.reward * tf.ones_like(discounts)

@@ -68,12 +68,12 @@ class Randomness:
             self._state = _swap(outer)
 
     @contextlib.contextmanager
-    def building(self) -> Iterator[None]:
+    def building(self, purpose: int = NETWORKS) -> Iterator[None]:
         """Also makes the initial values of variables follow the seed."""
         with self.in_use(), tf.variable_creator_scope(self._create):
             # Inside a graph of its own, this seeds Keras without touching the global seed.
             with tf.Graph().as_default():
-                tf.keras.utils.set_random_seed(derive(self._seed, NETWORKS))
+                tf.keras.utils.set_random_seed(derive(self._seed, purpose))
             yield
 
     def _create(self, create: Callable[..., Any], **arguments: Any) -> Any:

@@ -63,8 +63,8 @@ class Trainer:
             self.loop: Loop
             self.judge: Judge | LogJudge
             if isinstance(self._settings, Offline):
-                judge = self.judge = LogJudge(components, lambda: components.own_logs)
-                self.loop = LogLoop(components, self._settings, lambda: judge.model)
+                self.judge = LogJudge(components, lambda: components.own_logs)
+                self.loop = LogLoop(components, self._settings)
             else:
                 self.loop, self.judge = self._build_loop(), Judge(components)
         self._folder = folder

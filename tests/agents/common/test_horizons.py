@@ -9,7 +9,7 @@ from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec
 
 from tests import rows as R
-from tfa_ext import agents, networks
+from tfa_ext import _targets, agents, networks
 from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.policies._state_recording import RecordedInfo
 
@@ -57,16 +57,26 @@ def with_state(rows, state=0.0):
     return data._replace(policy_info=RecordedInfo((states, states), ()))
 
 
-def naive_returns(rows, values, taken, lambda_):
+def naive_returns(rows, values, taken, lambda_, tolerance=np.inf):
     """`[K, T - 1]` λ-returns, from the `[K, T]` values of the rows' states and actions."""
     whole = np.zeros((3, len(rows) - 1))
     for k, gamma in enumerate(GAMMAS):
         for t in reversed(range(len(rows) - 1)):
             goes_on = t + 2 < len(rows) and rows[t + 1].step_type != R.LAST
             later = values[k, t + 1]
-            later += lambda_ * (whole[k, t + 1] - taken[k, t + 1]) if goes_on else 0
+            trace = lambda_ * np.exp(-abs(later - taken[k, t + 1]) / tolerance)
+            later += trace * (whole[k, t + 1] - taken[k, t + 1]) if goes_on else 0
             whole[k, t] = rows[t].reward + gamma * rows[t].discount * later
     return whole
+
+
+def test_errors_of_any_size_in_the_actions_values_move_a_return_by_a_bounded_amount():
+    rows = tf.nest.map_structure(tf.constant, R.to_trajectory([R.episode(40)]))
+    valid, values = ~rows.is_boundary(), tf.zeros([1, *rows.reward.shape])
+    rows = rows._replace(reward=0 * rows.reward)
+    for error in np.logspace(-2, 9, 23):
+        found = _targets.whole_returns(rows, valid, values, [1.0], 0.8, None, values - error, 1.0)
+        assert np.abs(found).max() < 1
 
 
 def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
@@ -83,7 +93,8 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     online, slow = (q - (1 - shares) * (q - q.mean(2, keepdims=True)) for q in (online, slow))
     best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
     values = np.where(is_final[:, None], slow.mean(2), best).T
-    targets = naive_returns(PACKED, values, slow[np.arange(len(PACKED)), :, data.action[0]].T, 0.7)
+    taken = slow[np.arange(len(PACKED)), :, data.action[0]].T
+    targets = naive_returns(PACKED, values, taken, 0.7, 30 * scales[0])
     errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
     losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
     typical = agent._weights._typical.numpy() + 1e-3

@@ -21,6 +21,8 @@ from tfa_ext.replay_buffers import SequenceReplayBuffer
 from tfa_ext.replay_buffers._core.storage import bytes_per_row, positive_int
 
 _MOST_BYTES_A_SAMPLE = 2**24
+# In typical rewards. Less learns control slowly, and without any, values diverge on many actions.
+_TOLERANCE = 30.0
 
 
 class RecurrentAgent(ValueAgent):
@@ -75,7 +77,7 @@ class RecurrentAgent(ValueAgent):
             self._lambda,
             self._n_step,
             horizons.to_rewards(taken) if self._corrects else None,
-            horizons.unit(),
+            _TOLERANCE * horizons.unit(),
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))
         return Lessons(

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tfa_ext._system import _intervals
-from tfa_ext._tf import _xla
 from tfa_ext.policies._scores import drawing
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation.scores import Evaluation
 from tfa_ext.training._logs.episodes import Split
 from tfa_ext.training._logs.estimates import Estimate, Estimator
-from tfa_ext.training._logs.model import LogModel
+from tfa_ext.training._logs.model import LogModel, fitted_model
 from tfa_ext.training._logs.replay import Replay
 from tfa_ext.training._storage import records
 from tfa_ext.training._storage.export import Rank
@@ -35,7 +34,7 @@ class LogJudge:
 
     @functools.cached_property
     def reporting(self) -> Estimator:
-        return Estimator(self.model, self._split().reporting, self._split().returns)
+        return Estimator(self._model, self._split().reporting, self._split().returns)
 
     def check(self) -> None:
         """Reads the logs, so that a fault in them shows before anything is written."""
@@ -73,14 +72,9 @@ class LogJudge:
     def _choosing(self) -> Estimator:
         if (part := self._split().choosing) is None:
             raise ValueError("Too few of these logs are held out. Give more, or a new root_dir.")
-        return Estimator(self.model, part, self._split().returns)
+        return Estimator(self._model, part, self._split().returns)
 
     @functools.cached_property
-    def model(self) -> LogModel:
-        components = self._components
-        seed = components.seed(_randomness.EVALUATION)
-        with components.xla_rule():
-            with components.randomness.building():
-                model = LogModel(components.adapter, self._split().learning)
-            model.learn(self._split().learning, seed, _xla.is_allowed())
-        return model
+    def _model(self) -> LogModel:
+        """Not the one that taught the policy, which has learned to profit from that one's errors."""
+        return fitted_model(self._components, self._split().learning, _randomness.EVALUATION)

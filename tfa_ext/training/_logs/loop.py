@@ -1,7 +1,5 @@
 """The loop of a run that learns from logs. Its steps are updates."""
 
-from collections.abc import Callable
-
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
@@ -10,7 +8,7 @@ from tfa_ext.training import _randomness, presets
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._logs import stream
 from tfa_ext.training._logs.advantages import Advantages
-from tfa_ext.training._logs.model import LogModel
+from tfa_ext.training._logs.model import fitted_model
 from tfa_ext.training._loop import progress
 from tfa_ext.training._loop.base import Loop
 
@@ -18,14 +16,12 @@ from tfa_ext.training._loop.base import Loop
 class LogLoop(Loop):
     """The logs are read at the first update, so a run that only predicts needs none."""
 
-    def __init__(
-        self, components: RunComponents, settings: presets.Offline, model: Callable[[], LogModel]
-    ) -> None:
+    def __init__(self, components: RunComponents, settings: presets.Offline) -> None:
         super().__init__(components.steps)
         self._compiles = bool(settings.xla)
         self._stream: stream.Stream | None = None
         # A function keeps the agent out of this module's checkpoint.
-        self._begin = lambda: _stream(components, settings, model())
+        self._begin = lambda: _stream(components, settings)
 
     @property
     def compiles(self) -> str | None:
@@ -39,11 +35,12 @@ class LogLoop(Loop):
         return progress.summarize(0, 0, 0, loss, steps)
 
 
-def _stream(components: RunComponents, settings: presets.Offline, model: LogModel) -> stream.Stream:
+def _stream(components: RunComponents, settings: presets.Offline) -> stream.Stream:
     agent, part = components.parts.agent, components.own_logs.learning
     seed, now = components.seed(_randomness.TRAINING), int(components.steps.numpy())
     if not now:
         stream.calibrate(components.normalizer, part)
+    model = fitted_model(components, part, _randomness.TRAINING)
     advantages = Advantages(model, part, settings.gamma, settings.inverse_temperature, seed)
 
     def update(rows: Trajectory, states: Nest) -> tuple[tf.Tensor, Nest]:

@@ -1,6 +1,6 @@
 """A network that learns what follows each logged history and action, and so gives them features.
 
-It knows nothing of any new policy, so one serves both to improve on the logs and to judge.
+It knows nothing of any new policy, so one serves to judge them all.
 """
 
 from typing import Any
@@ -10,13 +10,14 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext import returns
-from tfa_ext._tf import _actions, _graph, _replicas
+from tfa_ext._tf import _actions, _graph, _replicas, _xla
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common import imitation, schedules
 from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._masked import restricted
 from tfa_ext.training import _randomness, presets
+from tfa_ext.training._components import RunComponents
 from tfa_ext.training._logs import stream
 from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._reading.adapter import TaskAdapter
@@ -144,6 +145,16 @@ class LogModel(tf.Module):
             sums = [returns.lambda_returns(signals, d * goes_on, none, 1.0) for d in _DISCOUNTS]
             groups.append(_standardized(np.concatenate(sums).T, is_step) / len(signals) ** 0.5)
         return np.hstack(groups)
+
+
+def fitted_model(components: RunComponents, part: Part, purpose: int) -> LogModel:
+    """Each `purpose` of `_randomness` gives a model of its own, and always the same one."""
+    seed = components.seed(purpose)
+    with components.xla_rule():
+        with components.randomness.building(purpose):
+            model = LogModel(components.adapter, part)
+        model.learn(part, seed, _xla.is_allowed())
+    return model
 
 
 def _standardized(columns: np.ndarray, is_step: np.ndarray) -> np.ndarray:
