@@ -1,14 +1,18 @@
 """Measures tfa_ext beside its peers, and prints Markdown: python -m benchmarks"""
 
 import functools
+import math
+import statistics
 import tempfile
 
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
+from benchmarks.time_to_score import TASKS
 
 from absl import app, flags
 
 PARTS = [
+    "time_to_score",
     "swap",
     "buffers",
     "capacity",
@@ -45,6 +49,20 @@ OURS = {
 
 def of_buffer(task: str, name: str, rows: int = ROWS_HELD) -> dict[str, float]:
     return in_process("buffers", task, name, str(rows))
+
+
+def time_to_score() -> None:
+    rows: dict[str, dict[str, float]] = {task: {} for task in TASKS}
+    for task, row in rows.items():
+        for side, python in (("ours", ""), ("zoo", PEERS.value)):
+            runs = [
+                in_process("time_to_score", side, task, seed, python=python, threads=1)
+                for seed in "012"
+            ]
+            if all(runs):
+                seconds = [run["seconds"] if run["reached"] else math.inf for run in runs]
+                row[side] = statistics.median(seconds)
+    print_table("processor seconds, the median of three seeds", rows)
 
 
 def swap() -> None:

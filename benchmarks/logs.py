@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmarks import logs_tasks as tasks
 from benchmarks._measure import machine
+from benchmarks.tables import markdown
 
 import numpy as np
 import pandas as pd
@@ -90,12 +91,6 @@ def _runs(name, kind):
     return [json.loads(path.read_text()) for path in sorted(RESULTS.glob(f"{name}-{kind}-?.json"))]
 
 
-def _table(header, rows):
-    rule = "|---|" + "--:|" * (len(header) - 1)
-    first, *others = ("| " + " | ".join(cells) + " |" for cells in [header, *rows])
-    return "\n".join([first, rule, *others])
-
-
 def tables():
     learning, judging, beside = [], [], []
     for name, task in tasks.TASKS.items():
@@ -145,11 +140,11 @@ def tables():
         beside.append(["", "d3rlpy", *found, column("seconds", peers, digits=0)])
     verdicts = (f'"better", of {kind}' for kind in ("worse", "clearly better", "any better"))
     return [
-        _table(
+        markdown(
             ["task", "logged", "without noise", "cloned", "`policy`", "`best_policy`"], learning
         ),
-        _table(["task", "rank correlation", *verdicts, "covered", "interval holds"], judging),
-        _table(["task", "library", "true return", "estimate", "seconds"], beside),
+        markdown(["task", "rank correlation", *verdicts, "covered", "interval holds"], judging),
+        markdown(["task", "library", "true return", "estimate", "seconds"], beside),
     ]
 
 

@@ -76,5 +76,5 @@ class LogJudge:
 
     @functools.cached_property
     def _model(self) -> LogModel:
-        """Not the one that taught the policy, which has learned to profit from that one's errors."""
+        """Not the one that taught the policy, whose errors the policy has learned to exploit."""
         return fitted_model(self._components, self._split().learning, _randomness.EVALUATION)
