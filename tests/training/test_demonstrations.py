@@ -185,7 +185,7 @@ def test_cloning_never_raises_the_value_that_returns_bootstrap_from():
     with tf.GradientTape() as tape:
         losses = imitation.conservative(values, None, tf.constant([0, 1]), [3])
     steps = -np.sign(tape.gradient(losses, values))
-    assert steps.tolist() == [[0, -1, -1], [0, 1, -1]]
+    assert steps.tolist() == [[0, -1, -1], [-1, 1, -1]]
 
 
 def test_values_of_bare_episodes_name_the_fields_that_they_lack():

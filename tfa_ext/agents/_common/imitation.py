@@ -43,15 +43,16 @@ def conservative(
 ) -> tf.Tensor:
     """The cross-entropy of `[..., A]` values as logits, which is also conservative Q's penalty.
 
-    It leaves the highest value alone. Returns bootstrap from that one, so any push on it would add
-    up over the horizon, to values that no rewards allow.
+    It never raises the highest value. Returns bootstrap from that one, so the push would add up
+    over the horizon, to values that no rewards allow. It does lower one that the data did not take.
     """
     if mask is not None:
         values = tf.where(tf.cast(mask, tf.bool), values, _actions.EXCLUDED)
     if len(sizes) > 1:
         values = _actions.by_part(values, sizes, _actions.EXCLUDED)
-    is_best = tf.one_hot(tf.argmax(values, axis=-1), values.shape[-1], True, False)
-    values = tf.where(is_best, tf.stop_gradient(values), values)
+    best = tf.argmax(values, axis=-1, output_type=chosen.dtype)
+    is_kept = tf.one_hot(tf.where(tf.equal(best, chosen), best, -1), values.shape[-1], True, False)
+    values = tf.where(is_kept, tf.stop_gradient(values), values)
     losses = -_actions.select(tf.nn.log_softmax(values), chosen)
     return tf.reduce_mean(losses, axis=-1) if len(sizes) > 1 else losses
 

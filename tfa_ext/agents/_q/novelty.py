@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 import tensorflow as tf
+from tf_agents.specs import tensor_spec
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext import shapes
@@ -29,7 +30,7 @@ class Novelty:
         # Floats that lie close together share most bits. Two symbols are never close.
         self._projections = [
             random.normal(0, 1 if leaf.dtype.is_floating else 16, [math.prod(leaf.shape), _BITS])
-            for leaf in _fields(observation_spec)
+            for leaf in _fields(tensor_spec.from_spec(observation_spec))
         ]
         self._offsets = random.uniform(0, 2, _BITS)
         self._counts = statistic(tf.zeros([2**_BITS]))
