@@ -141,7 +141,9 @@ class CloningDqn(agents.DqnAgent):
         observation, mask = split(rows.observation) if split else (rows.observation, None)
         values, _ = self._q_network(observation, step_type=rows.step_type)
         chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
-        losses = imitation.conservative(values, mask, chosen, _actions.sizes(self.action_spec))
+        losses = imitation.conservative(
+            values, mask, chosen, _actions.sizes(self.action_spec), lowers_best=True
+        )
         losses = tf.where(rows.is_boundary(), 0.0, imitation.weighted(self._cloning, losses))
         # As the stock loss: a sum over time, and a mean over the batch.
         return LossInfo(loss + tf.reduce_mean(tf.reduce_sum(losses, axis=1)), extra)
