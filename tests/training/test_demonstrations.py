@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from minari.data_collector import EpisodeBuffer
+from tf_agents.trajectories import time_step_spec
 
 from tests import rows as R
 from tests.commands import output_of
 from tests.own_parts import Diary
-from tfa_ext import datasets, environments, replay_buffers, shapes
+from tfa_ext import agents, datasets, environments, networks, replay_buffers, shapes
 from tfa_ext.agents._common import imitation
 from tfa_ext.training import Callback, Run
 from tfa_ext.training._demonstrations.mixture import Mixture, Share
@@ -187,6 +188,23 @@ def test_cloning_never_raises_the_value_that_returns_bootstrap_from(lowers_best)
         losses = imitation.conservative(values, None, tf.constant([0, 1]), [3], lowers_best)
     steps = -np.sign(tape.gradient(losses, values))
     assert steps.tolist() == [[0, -1, -1], [-lowers_best, 1, -1]]
+
+
+def test_values_stay_possible_under_cloning():
+    random, specs = np.random.default_rng(0), (time_step_spec(R.SPEC.observation), R.SPEC.action)
+    network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, rnn_size=(), heads=2)
+    agent = agents.RecurrentDqnAgent(*specs, network, gamma=0.9, cloning=1.0, stored_state=False)
+    rows = R.to_trajectory([R.episode(20)] * 10)
+    rows = rows._replace(
+        observation=0 * rows.observation,
+        action=(random.random(rows.action.shape) < 0.2).astype(rows.action.dtype),
+        reward=np.ones_like(rows.reward),
+        discount=np.ones_like(rows.discount),
+    )
+    train = tf.function(agent.train)
+    for _ in range(600):
+        train(rows)
+    assert 8 < np.max(agent.q_values(rows)) < 10.5
 
 
 def test_values_of_bare_episodes_name_the_fields_that_they_lack():

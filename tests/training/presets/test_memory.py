@@ -30,6 +30,8 @@ def test_a_run_lengthens_its_sequences_and_learns_a_cue_beyond_the_usual_one():
         "learning_rate": 0.01,
         # At this rate the memory changes too fast for the heads to reuse its output.
         "head_updates": 0,
+        # It is in proportion to that rate, and would erase so faint a cue.
+        "weight_decay": 0,
         "eval_interval": 10**6,
         "previous_action_reward": False,
     }

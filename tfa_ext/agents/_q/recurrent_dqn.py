@@ -91,6 +91,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             config.damp_advantages,
             self._novelty.rewards if self._novelty else None,
         )
+        # Cloning widens the gaps between actions, which a correction would take for lost reward.
+        self._corrects = self._corrects and not cloning
         heads, self._acts_by_target = self._horizons.heads, config.act_by_target
         chooses = heads and config.choose_discount
         self._choice = DiscountChoice(heads, bool(config.novelty)) if heads and chooses else None
@@ -185,7 +187,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         online, slow = (horizons.by_discount(each, by_action=True) for each in (online, slow))
 
         # Each head bootstraps from its own best action, and regresses on its own returns.
-        values = _targets.state_values(online, slow, mask, rows.is_last(), self._sizes)
+        # Cloning pushes the other actions far down, so under it their mean is no state's value.
+        averages = rows.is_last() & (not self._cloning)
+        values = _targets.state_values(online, slow, mask, averages, self._sizes)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
         lessons = self._lessons(window, values, self._taken(slow, rows), features, cloning_mask)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
