@@ -24,6 +24,7 @@ def predicting(agent, env, compiles=False, **settings):
     run = Run(agent, env, verbose=False, hidden_sizes=(8,), num_envs=1, **settings)
     for variable in run.policy.trainable_variables:
         variable.assign_add(tf.random.stateless_normal(variable.shape, [1, 2], stddev=0.3))
+    run.agent.initialize()
     predictor = Predictor(run.policy, False, (), compiles)
     return run, functools.partial(predictor.predict, state=None, reward=None, episode_start=None)
 

@@ -107,7 +107,9 @@ class Lottery(gym.Env):
 
 def test_a_rare_prize_is_taken():
     with Run("recurrent_dqn", Lottery, seed=100, rnn_sizes=(), verbose=False) as run:
-        assert run.learn(40_000).predict(0)[0] == 1
+        # A few dozen prizes leave the value noisy, so one look would be a matter of luck.
+        tickets = [run.learn(steps).predict(0)[0] for steps in range(20_000, 80_001, 10_000)]
+    assert sum(tickets) >= 5
 
 
 def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():

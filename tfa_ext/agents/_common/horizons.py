@@ -43,7 +43,7 @@ class Horizons(tf.Module):
         self._damps, self._bonus = damp, bonus
         self.gammas = np.array(gammas, np.float32)
         self.heads = len(gammas) if len(gammas) > 1 else None
-        self._reward_scale, self._rescale = reward_scale, rescale
+        self._reward_scale, self._rescale, self.normalizes = reward_scale, rescale, normalize
         self._sums = self._sizes = None
         if normalize:
             self._sums = statistic(tf.zeros([2, len(gammas)], tf.float64))

@@ -43,7 +43,7 @@ def conservative(
     mask: tf.Tensor | None,
     chosen: tf.Tensor,
     sizes: Sequence[int],
-    lowers_best: bool = False,
+    lowers_best: bool,
 ) -> tf.Tensor:
     """The cross-entropy of `[..., A]` values as logits, which is also conservative Q's penalty.
 

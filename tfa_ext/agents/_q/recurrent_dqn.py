@@ -222,6 +222,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         loss = tf.reduce_sum(head_weights * losses)
         if self._cloning:
             mask = lessons.mask if self._splitter else None
-            penalties = imitation.conservative(self._leading(outputs), mask, chosen, self._sizes)
+            logits, is_raw = self._leading(outputs), not self._horizons.normalizes
+            penalties = imitation.conservative(logits, mask, chosen, self._sizes, is_raw)
             loss += lessons.mean(lessons.cloning_weight * penalties)
         return loss, losses, taken
