@@ -12,7 +12,7 @@ class Resetting(TFPolicy):
     """Stock traces a new function for each part of the state, in every call."""
 
     def _maybe_reset_state(self, time_step: TimeStep, policy_state: Nest) -> Nest:
-        first = time_step.is_first()
+        first = tf.convert_to_tensor(time_step.is_first())
         parts = list(map(tf.convert_to_tensor, tf.nest.flatten(policy_state)))
         if first.shape.rank != 1 or not parts or not all(part.shape.rank for part in parts):
             return super()._maybe_reset_state(time_step, policy_state)
