@@ -181,13 +181,12 @@ def test_a_dataset_that_does_not_fit_the_default_task_names_both_ways_out(copied
         Run("dqn", None, demonstrations=copied, **SMALL)
 
 
-@pytest.mark.parametrize("lowers_best", [False, True])
-def test_cloning_never_raises_the_value_that_returns_bootstrap_from(lowers_best):
+def test_cloning_never_raises_the_value_that_returns_bootstrap_from():
     values = tf.Variable([[3.0, 1.0, 2.0]] * 2)
     with tf.GradientTape() as tape:
-        losses = imitation.conservative(values, None, tf.constant([0, 1]), [3], lowers_best)
+        losses = imitation.conservative(values, None, tf.constant([0, 1]), [3], spares_best=True)
     steps = -np.sign(tape.gradient(losses, values))
-    assert steps.tolist() == [[0, -1, -1], [-lowers_best, 1, -1]]
+    assert steps.tolist() == [[0, -1, -1], [0, 1, -1]]
 
 
 def test_values_stay_possible_under_cloning():

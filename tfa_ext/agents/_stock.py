@@ -142,7 +142,7 @@ class CloningDqn(agents.DqnAgent):
         values, _ = self._q_network(observation, step_type=rows.step_type)
         chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
         losses = imitation.conservative(
-            values, mask, chosen, _actions.sizes(self.action_spec), lowers_best=True
+            values, mask, chosen, _actions.sizes(self.action_spec), spares_best=False
         )
         losses = tf.where(rows.is_boundary(), 0.0, imitation.weighted(self._cloning, losses))
         # As the stock loss: a sum over time, and a mean over the batch.

@@ -43,23 +43,21 @@ def conservative(
     mask: tf.Tensor | None,
     chosen: tf.Tensor,
     sizes: Sequence[int],
-    lowers_best: bool,
+    spares_best: bool,
 ) -> tf.Tensor:
     """The cross-entropy of `[..., A]` values as logits, which is also conservative Q's penalty.
 
-    It never raises the highest value. Returns bootstrap from that one, so the push would add up
-    over the horizon, to values that no rewards allow.
-    Values in units of reward also need `lowers_best`, or their TD errors outweigh this loss and an
-    untried action stays on top. Normalised ones do not, and under it would fall without bound.
+    Returns bootstrap from the highest value, so a push on it adds up over the horizon. In units of
+    a return's scale, that leads to values that no rewards allow, and `spares_best` prevents it.
+    Values in units of reward need the push, or their TD errors keep an untried action on top.
     """
     if mask is not None:
         values = tf.where(tf.cast(mask, tf.bool), values, _actions.EXCLUDED)
     if len(sizes) > 1:
         values = _actions.by_part(values, sizes, _actions.EXCLUDED)
-    best = tf.argmax(values, axis=-1, output_type=chosen.dtype)
-    kept = tf.where(tf.equal(best, chosen), best, -1) if lowers_best else best
-    is_kept = tf.one_hot(kept, values.shape[-1], True, False)
-    values = tf.where(is_kept, tf.stop_gradient(values), values)
+    if spares_best:
+        is_best = tf.one_hot(tf.argmax(values, axis=-1), values.shape[-1], True, False)
+        values = tf.where(is_best, tf.stop_gradient(values), values)
     losses = -_actions.select(tf.nn.log_softmax(values), chosen)
     return tf.reduce_mean(losses, axis=-1) if len(sizes) > 1 else losses
 

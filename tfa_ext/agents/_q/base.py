@@ -245,8 +245,8 @@ class QAgent(ValueAgent):
     def _cloning_losses(self, values: tf.Tensor, rows: Trajectory) -> tf.Tensor:
         """`[B, T]`, from `[B, T, A]` values."""
         chosen = _actions.indices(rows.action, self.action_spec, _graph.dimensions(rows.step_type))
-        is_raw = not self._horizons.normalizes
-        losses = imitation.conservative(values, self._mask(rows), chosen, self._sizes, is_raw)
+        spares_best = self._horizons.normalizes
+        losses = imitation.conservative(values, self._mask(rows), chosen, self._sizes, spares_best)
         return imitation.weighted(self._cloning, losses)
 
 

@@ -222,7 +222,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         loss = tf.reduce_sum(head_weights * losses)
         if self._cloning:
             mask = lessons.mask if self._splitter else None
-            logits, is_raw = self._leading(outputs), not self._horizons.normalizes
-            penalties = imitation.conservative(logits, mask, chosen, self._sizes, is_raw)
+            logits, spares_best = self._leading(outputs), self._horizons.normalizes
+            penalties = imitation.conservative(logits, mask, chosen, self._sizes, spares_best)
             loss += lessons.mean(lessons.cloning_weight * penalties)
         return loss, losses, taken
