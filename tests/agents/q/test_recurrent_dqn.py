@@ -144,8 +144,8 @@ def test_each_environment_explores_at_its_own_rate_among_legal_actions(network_s
         epsilon_greedy=[0.0, 0.4, 1.0],
     )
     # Every value is negative, and the illegal action's is the highest.
-    bias = agent._q_network.trainable_variables[-1]
-    bias.assign([0, -9, -20] if network else [0, 0, -9, -20] * 4)
+    bias = (network or agent._target_q_network).trainable_variables[-1]
+    bias.assign([0, -9, -20] if network else [0, 0, -9, -20] * 5)
     step = restart({"board": tf.zeros([6000, 3]), "mask": tf.tile([[0, 1, 1]], [6000, 1])}, 6000)
     policy = agent.collect_policy
     actions = policy.action(step, policy.get_initial_state(6000)).action.numpy().reshape(2000, 3)

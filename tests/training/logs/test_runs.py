@@ -116,6 +116,7 @@ def test_it_resumes_and_judges_any_actions(trained, tmp_path):
         untried = estimator.estimate(np.full_like(rows.action, 2))
         assert (untried.covered, untried.verdict) == (False, "cannot tell")
         assert "do not cover" in str(untried)
+        assert untried.estimate == untried.low
 
 
 def test_it_predicts_and_converts_without_its_logs(trained, tmp_path):

@@ -21,6 +21,7 @@ class Estimate(NamedTuple):
 
     Attributes:
       estimate: The mean undiscounted return, of episodes that are cut where the logged ones are.
+        Unless the policy is `covered`, it is `low`.
       low: The lower end of its 95% interval. That allows for the episodes' luck, and not for what
         the logs do not show.
       high: The upper end.
@@ -103,6 +104,8 @@ class Estimator:
         verdict = "cannot tell" if not is_clear else "better" if mean > logged else "worse"
         mean, low, high = np.clip([mean, mean - margin, mean + margin], *self._possible).tolist()
         episodes = len(self.part.starts)
+        # Beyond the logs the fit can run away in either direction, and must promise nothing.
+        mean = mean if covered else low
         return Estimate(
             mean, low, high, logged, covered, difference, verdict, episodes, untried, overlap
         )
