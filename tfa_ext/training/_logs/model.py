@@ -77,7 +77,7 @@ class LogModel(tf.Module):
         """`[N, F]`, what is known at each row."""
         state, found, count = _graph.plain(self.initial_state), [], len(part.rows.reward)
         for start in range(0, count, self._length):
-            places = np.arange(start, start + self._length).clip(max=count - 1)
+            places = np.arange(start, start + self._length, dtype=np.int64).clip(max=count - 1)
             memories, state = self._remembering(part.take(places[None]), state)
             found.append(memories[0])
         return np.concatenate(found)[:count]
