@@ -1,13 +1,12 @@
 """Measures tfa_ext beside its peers, and prints Markdown: python -m benchmarks"""
 
 import functools
-import math
-import statistics
 import tempfile
 
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
-from benchmarks.time_to_score import TASKS
+from benchmarks.calls import CASES
+from benchmarks.time_to_score import TASKS, race_table
 
 from absl import app, flags
 
@@ -26,6 +25,7 @@ PARTS = [
     "whole_loops",
     "environments",
     "start_up",
+    "calls",
     "trials",
     "cache",
     "on_policy",
@@ -37,6 +37,9 @@ PARTS = [
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 MEMORAX = flags.DEFINE_string("memorax_python", "", "A Python that has memorax.")
+RELEASE = flags.DEFINE_string(
+    "release", "", "A folder with an earlier tfa_ext, to set beside this."
+)
 
 CELLS = ("lstm", "lru", "min_gru", "hybrid", "ffm", "attention")
 OURS = {
@@ -52,17 +55,13 @@ def of_buffer(task: str, name: str, rows: int = ROWS_HELD) -> dict[str, float]:
 
 
 def time_to_score() -> None:
-    rows: dict[str, dict[str, float]] = {task: {} for task in TASKS}
-    for task, row in rows.items():
-        for side, python in (("ours", ""), ("zoo", PEERS.value)):
-            runs = [
-                in_process("time_to_score", side, task, seed, python=python, threads=1)
-                for seed in "012"
-            ]
-            if all(runs):
-                seconds = [run["seconds"] if run["reached"] else math.inf for run in runs]
-                row[side] = statistics.median(seconds)
-    print_table("processor seconds, the median of three seeds", rows)
+    runs = [
+        in_process("time_to_score", side, task, seed, python=python, threads=1)
+        for task in TASKS
+        for seed in "012"
+        for side, python in (("ours", ""), ("zoo", PEERS.value))
+    ]
+    print("\n" + race_table([run for run in runs if run]))
 
 
 def swap() -> None:
@@ -178,6 +177,16 @@ def environments() -> None:
 def start_up() -> None:
     rows = {flag: in_process("start_up", flag) for flag in ("xla", "noxla")}
     print_table("seconds of the README's job", rows)
+
+
+def calls() -> None:
+    rows = {}
+    for case in [*CASES, "Learner"]:
+        rows[case] = in_process("calls", case, threads=1)
+        if RELEASE.value and case in ("vectors", "float actions", "images", "Learner"):
+            rows[f"{case}, earlier"] = in_process("calls", case, RELEASE.value, threads=1)
+    print_table("processor time", rows)
+    print_table("processor time", in_process("calls", "commands", threads=1))
 
 
 def trials() -> None:

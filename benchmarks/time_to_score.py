@@ -7,8 +7,11 @@ which is `{}` if Stable-Baselines3 is missing, and has `"reached": false` after 
 # ruff: noqa: C408
 import importlib.util
 import json
+import math
+import statistics
 import sys
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 EPISODES = LOOKS = 20
@@ -157,8 +160,30 @@ def zoo(name: str, seed: int, clock: Clock) -> None:
     model.learn(steps, goes_on)
 
 
+def race_table(runs: list[dict[str, Any]]) -> str:
+    """Each seed's seconds, and the ratio of the two medians."""
+    from benchmarks.tables import markdown
+
+    rows = []
+    for name, task in TASKS.items():
+        own = sorted((run for run in runs if run["task"] == name), key=lambda run: run["seed"])
+        sides = [
+            [run["seconds"] if run["reached"] else math.inf for run in own if run["side"] == side]
+            for side in ("ours", "zoo")
+        ]
+        cells = ["; ".join(f"{s:.0f}".replace("inf", "never") for s in side) for side in sides]
+        ratio = statistics.median(sides[0]) / statistics.median(sides[1] or [math.nan])
+        rows.append([name, f"{task.score}", *cells, f"{ratio:.2f}" if 0 < ratio < math.inf else ""])
+    return markdown(["task", "score", "ours, s", "the Zoo, s", "ours over the Zoo's"], rows)
+
+
+def tables() -> list[str]:
+    stored = Path(__file__).parent / "results" / "time_to_score.jsonl"
+    return [race_table([*map(json.loads, stored.read_text().splitlines())])]
+
+
 if __name__ == "__main__":
     side, name, seed = sys.argv[1:]
     clock = Clock(TASKS[name].score)
     {"ours": ours, "zoo": zoo}[side](name, int(seed), clock)
-    print(json.dumps(clock.latest))
+    print(json.dumps(clock.latest and {"task": name, "side": side, "seed": seed, **clock.latest}))

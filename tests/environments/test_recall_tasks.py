@@ -111,3 +111,11 @@ def test_a_run_learns_from_its_first_attempt_and_scores_each(tmp_path):
 def test_one_sequence_of_actions_reaches_the_bottom_of_the_deep_sea():
     returns = [play("DeepSea-4", lambda _, t, plan=plan: plan >> t & 1)[0] for plan in range(16)]
     assert sorted(returns)[-2:] == pytest.approx([0, 0.99])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_the_first_action_changes_the_umbrella_chains_return(seed):
+    right = play("Umbrella-5", lambda seen, t: 0 if t else int(seen[0]), seed)
+    also_right = play("Umbrella-5", lambda seen, t: 1 if t else int(seen[0]), seed)
+    wrong = play("Umbrella-5", lambda seen, _: 1 - int(seen[0]), seed)
+    assert right == also_right == (wrong[0] + 2, 5)

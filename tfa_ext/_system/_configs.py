@@ -62,6 +62,12 @@ class RecurrentConfig(AgentConfig):
         may_change=True,
         topic=LEARNING,
     )
+    act_by_target: bool | None = setting(
+        None,
+        "act by a running average of the weights, which removes the noise of the updates; by "
+        "default, unless you give a network or DQN's target lags by more than 100 updates",
+        topic=LEARNING,
+    )
     bands: bool = setting(
         False,
         "read the heads as weights from 0.2 need it: as differences between the returns",
@@ -124,12 +130,6 @@ class DqnConfig(RecurrentConfig):
         "scale down a head's differences between actions, the more the longer its discount",
         needs=("shorter_gammas", lambda config: config.shorter_gammas),
         topic=NETWORK,
-    )
-    act_by_target: bool | None = setting(
-        None,
-        "act by the target network, which averages out the noise of the updates; by default, "
-        "unless you give a network or the target lags by more than 100 updates",
-        topic=LEARNING,
     )
     weight_decay: float | None = setting(
         None,
@@ -197,5 +197,6 @@ class SacConfig(RecurrentConfig):
     _shorter_gammas: ClassVar = (0.0, 0.8)
 
     def _for_kind_of_action(self, is_discrete: bool) -> Any:
-        config = self._or_else(shorter_gammas=self._gammas_below() if is_discrete else ())
+        shorter = self._gammas_below() if is_discrete else ()
+        config = self._or_else(shorter_gammas=shorter, act_by_target=True)
         return config._or_else(minimum_alpha=0.1 if config.shorter_gammas else 0.0)

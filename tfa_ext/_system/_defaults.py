@@ -75,6 +75,7 @@ class RecurrentSac(Recurrent):
     memory_gain = exact_gain = 0.08
     # The heads' updates read what the memory gave a while ago, so it must change slowly.
     memory_rate_share = 0.1
+    actor_tau = 0.02
     initial_alpha = 0.1
     entropy_share = 0.7
 

@@ -39,6 +39,7 @@ BUILT_IN = {
     "LookUp-v0": _Entry("_tasks.recall:LookUp"),
     "ShellGame-v0": _Entry("_tasks.recall:ShellGame"),
     "DeepSea-v0": _Entry("_tasks.exploration:DeepSea"),
+    "Umbrella-v0": _Entry("_tasks.credit:Umbrella"),
     "Inventory-v0": _Entry("_tasks.operations:inventory"),
     "Heating-v0": _Entry("_tasks.operations:heating"),
     "tf/Alternation-v0": _Entry("_tasks.tf_memory:Alternation"),
@@ -57,7 +58,7 @@ BUILT_IN = {
 }
 # `TMaze-250` is `TMaze-v0` with `length=250`.
 _WITH_LENGTH = re.compile(
-    r"((?:tf/)?(?:MemoryChain|TMaze)|ActiveTMaze|LookUp|ShellGame|DeepSea)-([0-9]+)"
+    r"((?:tf/)?(?:MemoryChain|TMaze)|ActiveTMaze|LookUp|ShellGame|DeepSea|Umbrella)-([0-9]+)"
 )
 
 

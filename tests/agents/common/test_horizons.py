@@ -157,6 +157,8 @@ def test_a_compiled_agent_prefers_the_later_reward_at_any_scale(kind):
             variable.assign(value)
         for _ in range(200):
             data, waits = R.to_trajectory([R.episode(4)] * 16), rng.integers(2, size=16)
+            # Later actions do not matter, which the agent can know only if both are tried.
+            data.action[:] = rng.integers(2, size=data.action.shape)
             data.action[:, 0], data.reward[:] = waits, 0
             data.observation[:, 1:, 0], data.observation[:, 0, 1] = waits[:, None], 1
             data.reward[:, 0], data.reward[:, 3] = scale * (1 - waits), scale * 2 * waits

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tf_agents.specs import BoundedTensorSpec
 from tf_agents.trajectories import restart, time_step_spec
+from tf_agents.utils import common
 
 from tests import rows as R
 from tfa_ext import _targets, agents, networks
@@ -164,6 +165,18 @@ def test_the_policy_follows_a_target_network_that_lags_little(options, by_target
         variable.assign(tf.ones_like(variable))
     agent.initialize()
     assert all(np.all(variable == 1) for variable in agent.trainable_variables)
+
+
+def test_sac_acts_by_a_running_average_of_its_actor():
+    agent = agents.RecurrentSacAgent(*SPECS, head_updates=0)
+    agent.initialize()
+    before = [variable.numpy() for variable in agent.policy.trainable_variables]
+    common.function(agent.train)(tf.nest.map_structure(tf.constant, DATA))
+    learned = [variable.numpy() for variable in agent._actor.trainable_variables]
+    assert max(np.abs(new - old).max() for new, old in zip(learned, before)) > 5e-4
+    for policy in (agent.policy, agent.collect_policy):
+        for acting, old, new in zip(policy.trainable_variables, before, learned, strict=True):
+            np.testing.assert_allclose(acting, old + 0.02 * (new - old), atol=3e-7)
 
 
 def test_a_network_that_the_user_gave_acts_itself():

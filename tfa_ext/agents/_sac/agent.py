@@ -138,8 +138,9 @@ class RecurrentSacAgent(RecurrentAgent):
         action_spec = _actions.for_actor(action_spec)
         given = [critic for critic in (critic_network, critic_network_2) if critic is not None]
         config = arguments.config_from(SacConfig, settings)._of_agent(heads_of(critic_network))
+        is_ours = not given and actor_network is None
+        config = config._or_else(shared_memory=is_ours, act_by_target=is_ours)
         config = config._for_kind_of_action(action_spec.dtype.is_integer)
-        config = config._or_else(shared_memory=not given and actor_network is None)
         self._configure(config, burn_in, trim_padding, cloning)
 
         whole_spec = _graph.plain(time_step_spec.observation)
@@ -155,6 +156,12 @@ class RecurrentSacAgent(RecurrentAgent):
         self._actor = masked(actor, splitter, whole_spec, action_spec)
         self._actor.create_variables(whole_spec)
         _foreign.check_resets(whole_spec, actor_network=self._actor)
+        self._target_actor = None
+        if config.act_by_target:
+            copy = actor.copy(name="TargetActor")
+            self._target_actor = masked(copy, splitter, whole_spec, action_spec)
+            self._target_actor.create_variables(whole_spec)
+            common.soft_variables_update(self._actor.variables, self._target_actor.variables)
         # The actor, if its memory serves the critics too.
         self._trunk = _sharable(actor, given) if config.shared_memory else None
         heads = self._horizons.heads
@@ -188,7 +195,7 @@ class RecurrentSacAgent(RecurrentAgent):
         elif memory_optimizer:
             raise ValueError("memory_optimizer has no effect without shared_memory. Leave it out.")
 
-        policy = SamplingActorPolicy(time_step_spec, action_spec, self._actor)
+        policy = SamplingActorPolicy(time_step_spec, action_spec, self._target_actor or self._actor)
         holds = config.longest_hold > 1 and action_spec.dtype.is_floating
         super().__init__(
             GreedyPolicy(policy),
@@ -223,6 +230,9 @@ class RecurrentSacAgent(RecurrentAgent):
 
     def _initialize(self) -> None:
         common.soft_variables_update(*self._critic_variables())
+        if self._target_actor:
+            # Weights that were loaded into the policy must outlast this.
+            common.soft_variables_update(self._target_actor.variables, self._actor.variables)
 
     def _critic_variables(self) -> tuple[list[tf.Variable], list[tf.Variable]]:
         online, target = (
@@ -240,6 +250,8 @@ class RecurrentSacAgent(RecurrentAgent):
             optimizers = self._critic_optimizer, self._actor_optimizer, self._alpha_optimizer
             self._rehearsal.repeat(self._train_heads, self.train_step_counter, optimizers)
         self._follow(*self._critic_variables(), *self._target_update)
+        if self._target_actor:
+            self._follow(self._actor.variables, self._target_actor.variables, _OWN.actor_tau, 1)
         return info
 
     def _train_heads(self, lessons: Lessons, turn: Any) -> None:
@@ -255,7 +267,8 @@ class RecurrentSacAgent(RecurrentAgent):
         """A step for the heads and the temperature and, if `whole`, for all else."""
         critics = [v for critic in self._critics for v in critic.trainable_variables]
         if whole:
-            own = self._actor, *self._critics, *self._target_critics, self._log_alpha
+            actors = self._actor, self._target_actor or self._actor
+            own = *actors, *self._critics, *self._target_critics, self._log_alpha
             critics += self._added_variables(*own)
         actor = self._trunk._head_variables() if self._trunk else self._actor.trainable_variables
         groups = [

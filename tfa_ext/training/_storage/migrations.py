@@ -64,13 +64,17 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         config = _to_format_3(config, built_in)
     if config.format_version < 4:
         config = _to_format_4(config, built_in)
-    return _to_format_5(config, built_in) if config.format_version < 5 else config
+    if config.format_version < 5:
+        config = _to_format_5(config, built_in)
+    # A folder without this setting holds no average to act by.
+    lacking = {"act_by_target": False} if built_in in _RECURRENT else {}
+    return dataclasses.replace(config, settings={**lacking, **config.settings})
 
 
 def _to_format_5(config: StoredConfig, built_in: str | None) -> StoredConfig:
     if built_in != "recurrent_dqn":
         return config
-    values = {**config.settings, "novelty": False, "act_by_target": False}
+    values = {**config.settings, "novelty": False}
     values.pop("longest_hold", None)
     # Bands were damped already.
     values["damp_advantages"] = values["bands"] or not values["shorter_gammas"]

@@ -1,0 +1,171 @@
+"""Times each call on a run, and its floor: python -m benchmarks.calls CASE [SOURCE]
+
+SOURCE is a folder with another release's `tfa_ext`, which is then timed in place of this one.
+Prints one JSON line of processor time, on one thread.
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks._measure import microseconds
+
+
+class Case(NamedTuple):
+    agent: str
+    env: str
+    # The rows that go forwards and back through the network for each step of the task.
+    rows: float
+    steps: int = 4000
+
+
+CASES = {
+    "vectors": Case("recurrent_dqn", "Acrobot-v1", 16),
+    "float actions": Case("recurrent_sac", "Pendulum-P", 16),
+    "images": Case("recurrent_dqn", "MinAtar/Asterix-v1", 16, 1000),
+    "dicts": Case("recurrent_dqn", "MiniGrid-MemoryS7-v0", 16, 1000),
+    "5 steps": Case("recurrent_dqn", "MemoryChain-4", 16),
+    "4,000 steps": Case("recurrent_dqn", "MemoryChain-3999", 16),
+    "8,100 actions": Case("lambda_dqn", "Janggi-v0", 16, 800),
+    "dqn": Case("dqn", "Acrobot-v1", 64),
+    "ppo": Case("ppo", "Acrobot-v1", 10, 20_480),
+    "sac": Case("sac", "Pendulum-v1", 256, 200),
+}
+FIRST_STEPS = 3000
+
+
+def _seconds(action):
+    start = time.process_time()
+    action()
+    return time.process_time() - start
+
+
+def _flops():
+    """What one core's matrix products reach."""
+    import numpy as np
+
+    matrix = np.ones([512, 512], np.float32)
+    return 2 * 512**3 / microseconds(lambda: matrix @ matrix) * 1e6
+
+
+def _task_seconds(run):
+    """Of one step of the task alone, which repeats the run's first action."""
+    from tfa_ext import environments
+
+    import numpy as np
+
+    if "Janggi" in run.settings.env:
+        return 0.0
+    with environments.load(run.settings.env, 16) as env:
+        env.reset()
+        spec = env.action_spec()
+        action = np.zeros([16, *spec.shape], spec.dtype)
+        return microseconds(lambda: env.step(action), 16) / 1e6
+
+
+def of_a_run(case, folder):
+    from tfa_ext import environments, training
+
+    import tensorflow as tf
+
+    found = {}
+
+    class Laps(training.Callback):
+        def on_progress(self, run, metrics):
+            found["at"] = time.process_time()
+
+    settings = {"eval_episodes": 1, "eval_max_steps": 1, "eval_interval": 10**9, "verbose": False}
+    run = training.Run(case.agent, case.env, seed=0, **settings)
+    run.learn(max(FIRST_STEPS, getattr(run.settings, "warmup_steps", 0) + 100), Laps())
+    found["start, s"], before, start = found.pop("at"), run.steps, time.process_time()
+    run.learn(before + case.steps, Laps())
+    found["step, ms"] = 1e3 * (found.pop("at") - start) / (run.steps - before)
+    weights = sum(v.shape.num_elements() for v in run.agent.policy.variables() if v.trainable)
+    # A weight is multiplied and added once forwards, and twice on the way back.
+    found["its floor"] = 1e3 * (_task_seconds(run) + 6 * weights * case.rows / _flops())
+
+    with environments.load(case.env) as env:
+        seen = tf.nest.map_structure(lambda field: field[0], env.reset().observation)
+    predict = functools.partial(run.predict, seen, run.predict(seen)[1], 0.0)
+    found["predict, ms"] = microseconds(predict) / 1000
+    found["save, s"] = _seconds(lambda: run.save(folder))
+    found["load, s"] = _seconds(lambda: training.Run.load(folder, verbose=False))
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    found["reading the folder, s"] = _seconds(lambda: [path.read_bytes() for path in files])
+    return found
+
+
+def stock_learner(folder):
+    """Builds TF-Agents' `Learner`, with the trigger that exports three policies."""
+    from tfa_ext import agents, environments
+
+    import tensorflow as tf
+    from tf_agents import train
+
+    env = environments.load("Pendulum-P")
+    agent = agents.RecurrentSacAgent(env.time_step_spec(), env.action_spec())
+    counter = agent.train_step_counter
+    rows = tf.nest.map_structure(
+        lambda spec: tf.zeros([1, 512, *spec.shape], spec.dtype), agent.collect_data_spec
+    )
+
+    def build():
+        trigger = train.triggers.PolicySavedModelTrigger(str(folder), agent, counter, 1000)
+        dataset = tf.data.Dataset.from_tensors((rows, ())).repeat
+        train.Learner(str(folder), counter, agent, dataset, triggers=[trigger])
+
+    return {"start, s": _seconds(build)}
+
+
+def commands(folder):
+    """Each of the commands' forms, on the README's job. Most cannot beat the first line."""
+
+    def seconds(*arguments):
+        before = sum(os.times()[2:4])
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        return {"s": sum(os.times()[2:4]) - before}
+
+    def command(name, line):
+        words = [word.format(folder) for word in line.split()]
+        return seconds("-c", f"from tfa_ext.cli.{name} import run; run()", *words)
+
+    job = "--agent=recurrent_dqn --env=MemoryChain-100 --noprevious_action_reward --root_dir={}/a"
+    lines = {
+        "tfa-train --help": ("train", "--help"),
+        "tfa-train, 20,000 steps": ("train", f"{job} --steps=20000"),
+        "resumed for 1,000 more": ("train", f"{job} --steps=21000"),
+        "tfa-eval": ("evaluate", "{}/a"),
+        "--episodes=1000": ("evaluate", "{}/a --episodes=1000"),
+        "--against=random": ("evaluate", "{}/a --against=random"),
+        "--trace": ("evaluate", "{}/a --trace"),
+        "--memory": ("evaluate", "{}/a --memory"),
+        "--record": ("evaluate", "{0}/a --record={0}/data --episodes=100"),
+        "--logs": ("evaluate", "{0}/a --logs={0}/data"),
+        "--export, ONNX": ("evaluate", "{0}/a --export={0}/a.onnx"),
+        "--export, TFLite": ("evaluate", "{0}/a --export={0}/a.tflite"),
+        "tfa-sweep, two short runs of dqn": (
+            "sweep",
+            "--agents=dqn --envs=CartPole-v1 --seeds=0,1 --steps=2000 --root_dir={}/sweep",
+        ),
+        "tfa-report": ("report", "{}/sweep"),
+    }
+    floor = {"importing TF-Agents": seconds("-c", "import tf_agents")}
+    return floor | {label: command(*line) for label, line in lines.items()}
+
+
+if __name__ == "__main__":
+    name, *source = sys.argv[1:]
+    sys.path[:0] = source
+    from tfa_ext.cli import _common
+
+    _common.import_tensorflow(threads=1)
+    others = {"Learner": stock_learner, "commands": commands}
+    measure = others.get(name) or functools.partial(of_a_run, CASES[name])
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(measure(Path(scratch) / "run")))
