@@ -37,9 +37,7 @@ PARTS = [
 CHOSEN = flags.DEFINE_multi_enum("part", PARTS, PARTS, "What to measure. Repeatable.")
 PEERS = flags.DEFINE_string("peer_python", "", "A Python that has flashbax and Stable-Baselines3.")
 MEMORAX = flags.DEFINE_string("memorax_python", "", "A Python that has memorax.")
-RELEASE = flags.DEFINE_string(
-    "release", "", "A folder with an earlier tfa_ext, to set beside this."
-)
+RELEASE = flags.DEFINE_string("release", "", "A folder with an earlier tfa_ext, to time too.")
 
 CELLS = ("lstm", "lru", "min_gru", "hybrid", "ffm", "attention")
 OURS = {

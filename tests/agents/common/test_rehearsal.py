@@ -170,13 +170,15 @@ def test_the_policy_follows_a_target_network_that_lags_little(options, by_target
 def test_sac_acts_by_a_running_average_of_its_actor():
     agent = agents.RecurrentSacAgent(*SPECS, head_updates=0)
     agent.initialize()
-    before = [variable.numpy() for variable in agent.policy.trainable_variables]
-    common.function(agent.train)(tf.nest.map_structure(tf.constant, DATA))
-    learned = [variable.numpy() for variable in agent._actor.trainable_variables]
-    assert max(np.abs(new - old).max() for new, old in zip(learned, before)) > 5e-4
+    average = agent._target_actor.trainable_variables
     for policy in (agent.policy, agent.collect_policy):
-        for acting, old, new in zip(policy.trainable_variables, before, learned, strict=True):
-            np.testing.assert_allclose(acting, old + 0.02 * (new - old), atol=3e-7)
+        assert set(map(id, policy.trainable_variables)) == set(map(id, average))
+    before = [variable.numpy() for variable in average]
+    common.function(agent.train)(tf.nest.map_structure(tf.constant, DATA))
+    steps = [new - old for new, old in zip(agent._actor.trainable_variables, before, strict=True)]
+    assert max(np.abs(step).max() for step in steps) > 5e-4
+    for acting, old, step in zip(average, before, steps):
+        np.testing.assert_allclose(acting, old + 0.02 * step, atol=3e-7)
 
 
 def test_a_network_that_the_user_gave_acts_itself():
