@@ -109,3 +109,9 @@ def best_discount(counts: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> tf.
     best = tf.reduce_max(bounds)
     is_tied = bounds >= best - 1e-5 * tf.abs(best)
     return tf.reduce_max(tf.where(is_tied, tf.range(counts.shape[0]), 0))
+
+
+def shrunk_rows(kernel: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    """Each row's root mean square falls by `step`, and stops at 0: the group lasso's step."""
+    sizes = tf.sqrt(tf.reduce_mean(kernel * kernel, axis=1, keepdims=True) + 1e-20)
+    return kernel * tf.maximum(1 - step / sizes, 0)

@@ -13,7 +13,7 @@ _Self = TypeVar("_Self", bound="RecurrentConfig")
 _Dqn = TypeVar("_Dqn", bound="DqnConfig")
 _NOVELTY_GAMMA = 0.99
 _LONGEST_LAG = 100
-_WEIGHT_DECAY = 0.3
+_WEIGHT_DECAY = _SPARSITY = 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +139,14 @@ class DqnConfig(RecurrentConfig):
         may_change=True,
         topic=LEARNING,
     )
+    sparsity: float | None = setting(
+        None,
+        "how strongly inputs that predict nothing are pruned where the rewards are noisy; by "
+        "default 0.3, or 0 with one discount or if you give a network or an optimizer",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
+    )
     value_rescaling: bool = setting(False, "learn R2D2's squashed values", topic=LEARNING)
 
     _lambda: ClassVar = 0.8
@@ -147,7 +155,8 @@ class DqnConfig(RecurrentConfig):
     def _for_network(self: _Dqn, heads: int) -> _Dqn:
         known = super()._for_network(heads - bool(self.novelty))
         has_spare_head = heads > len(known._gammas())
-        return known._or_else(novelty=has_spare_head, act_by_target=False, weight_decay=0.0)
+        plain = {"act_by_target": False, "weight_decay": 0.0, "sparsity": 0.0}
+        return known._or_else(novelty=has_spare_head, **plain)
 
     def resolved(self: _Dqn) -> _Dqn:
         known = super().resolved()._or_else(shorter_gammas=self._gammas_below())
@@ -158,6 +167,7 @@ class DqnConfig(RecurrentConfig):
                 "shorter_gammas and choose_discount, and no bands. Leave it out."
             )
         is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
+        known = known._or_else(sparsity=_SPARSITY if known.shorter_gammas else 0.0)
         return known._or_else(novelty=chooses, act_by_target=is_recent, weight_decay=_WEIGHT_DECAY)
 
     def _head_gammas(self) -> tuple[float, ...]:

@@ -147,6 +147,12 @@ class Memory(tf.keras.layers.Layer):
         layers: list[Any] = [*self._cells, *self._links]
         return [variable for layer in layers for variable in layer.trainable_variables]
 
+    def feature_readers(self) -> list[Any]:
+        """The layers that take the encoder's features as they are, and may lose some of them."""
+        cells = [cell for cell in self._cells[:1] if isinstance(cell, _cells.Combined)]
+        parts = [part for cell in cells for part in cell.feature_readers()]
+        return [*self._encoder._dense[:1], *parts, *([self.record] if self.record else [])]
+
     def call(
         self, observation: Nest, step_type: types.NestedTensor | None, state: State
     ) -> tuple[tf.Tensor, State]:

@@ -12,6 +12,7 @@ from tfa_ext._system._docstrings import described_like
 from tfa_ext._tf import _actions, _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.networks import _dense, _heads
+from tfa_ext.networks._action_head import ActionHead
 from tfa_ext.networks._memory import Memory, MemoryNetwork, chosen_encoder
 from tfa_ext.networks._parts import LayerSource
 
@@ -111,6 +112,12 @@ class RecurrentQNetwork(MemoryNetwork):
             layer_norm,
         )
         self._guard_restores()
+
+    def _feature_kernels(self) -> list[tf.Variable]:
+        """The kernels with a row for each of the encoder's features, or of the memory's."""
+        first = self._head[0]._dense[0] if isinstance(self._head[0], ActionHead) else self._head[0]
+        layers = [*self._memory.feature_readers(), *[first] * isinstance(first, _dense.Dense)]
+        return [v for layer in layers for v in layer.trainable_variables if "kernel" in v.name]
 
     def score(self, features: tf.Tensor) -> tf.Tensor:
         """Runs the layers after the memory.

@@ -68,6 +68,24 @@ def test_weight_decay_shrinks_the_kernels_by_the_learning_rate(eagerly):
         np.testing.assert_allclose(other, one * (0.8 if "kernel" in one.name else 1), atol=1e-6)
 
 
+def test_sparsity_shrinks_each_inputs_weights_by_the_noise_in_the_rewards(eagerly):
+    (plain, first), (sparse, second) = (
+        small(agents.RecurrentDqnAgent, **options) for options in ({}, {"sparsity": 5})
+    )
+    for agent in (plain, sparse):
+        agent.train(DATA)
+    step = 5 * 0.1 * min(float(sparse._weights.typical[0]), 1) ** 2
+    expected = [variable.numpy() for variable in first.trainable_variables]
+    place = [v is first._head_variables()[0] for v in first.trainable_variables].index(True)
+    for row in expected[place]:
+        row *= max(1 - step / np.sqrt(np.mean(row**2)), 0)
+    assert 0 < expected[place].any(axis=1).mean() < 1
+    for variable, values in zip(second.trainable_variables, expected):
+        np.testing.assert_allclose(variable, values, atol=1e-6)
+    with pytest.raises(ValueError, match="sparsity needs"):
+        agents.RecurrentDqnAgent(*SPECS, shorter_gammas=(), sparsity=0.1)
+
+
 def test_a_subclass_with_its_own_loss_gets_no_update_without_it(eagerly):
     class Frozen(agents.RecurrentDqnAgent):
         def _loss(self, experience, weights, training=False):

@@ -76,11 +76,12 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         **settings: Any,
     ) -> None:
         tf.Module.__init__(self, name=name)
-        if optimizer is not None and settings.get("weight_decay") is None:
-            settings["weight_decay"] = 0.0
         shared = arguments.taken_by(QAgent, settings)
-        config = arguments.config_from(DqnConfig, settings)._of_agent(heads_of(q_network))
-        self._weight_decay = config.weight_decay
+        config = arguments.config_from(DqnConfig, settings)
+        if optimizer is not None:
+            config = config._or_else(weight_decay=0.0, sparsity=0.0)
+        config = config._of_agent(heads_of(q_network))
+        self._weight_decay, self._sparsity = config.weight_decay, config.sparsity
         self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
         self._configure(
             config,
@@ -105,6 +106,10 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             gradient_clipping=config.gradient_clipping,
             **shared,
         )
+        if self._sparsity and not (heads and isinstance(self._q_network, RecurrentQNetwork)):
+            raise ValueError(
+                "sparsity needs a RecurrentQNetwork with heads for shorter_gammas. Leave it out."
+            )
         if isinstance(self._q_network, RecurrentQNetwork) and self._q_network._splits():
             # Only the cloning loss reads the mask.
             mask = tf.TensorSpec([sum(self._sizes)]) if self._splitter and cloning else ()
@@ -151,7 +156,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             self._novelty.observe(experience)
         if self._rehearsal:
             self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
-        if self._weight_decay:
+        if self._weight_decay or self._sparsity:
             _replicas.once(self._shrink_kernels)
         return info
 
@@ -162,6 +167,12 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         for variable in self._q_network.trainable_variables:
             if "kernel" in variable.name:
                 variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
+        if self._sparsity:
+            # The shortest discount's loss is the share of the rewards that nothing predicts.
+            noise = tf.minimum(self._weights.typical[int(bool(self._novelty))], 1.0)
+            for kernel in self._q_network._feature_kernels():
+                shrunk = _targets.shrunk_rows(kernel, self._sparsity * rate * noise * noise)
+                kernel.assign(shrunk, read_value=False)
 
     def _train_head(self, lessons: Lessons, turn: Any) -> None:
         with tf.GradientTape() as tape:

@@ -22,6 +22,10 @@ class Combined(MemoryCell):
     def state_spec(self) -> Nest:
         return tuple(part.state_spec for part in self.parts)
 
+    def feature_readers(self) -> list[MemoryCell]:
+        """Not the tally: it multiplies two maps, which could not leave 0 once both were there."""
+        return self.parts[1:3]
+
     def call(
         self,
         inputs: tf.Tensor,
