@@ -55,18 +55,21 @@ def _flops():
 
 
 def _task_seconds(run):
-    """Of one step of the task alone, which repeats the run's first action."""
+    """Of one step of the task alone, which takes its first legal action."""
     from tfa_ext import environments
 
     import numpy as np
 
-    if "Janggi" in run.settings.env:
-        return 0.0
     with environments.load(run.settings.env, 16) as env:
-        env.reset()
         spec = env.action_spec()
-        action = np.zeros([16, *spec.shape], spec.dtype)
-        return microseconds(lambda: env.step(action), 16) / 1e6
+
+        def step():
+            seen, action = env.current_time_step().observation, np.zeros([16, *spec.shape])
+            has_mask = isinstance(seen, dict) and "mask" in seen
+            env.step((seen["mask"].argmax(axis=1) if has_mask else action).astype(spec.dtype))
+
+        env.reset()
+        return microseconds(step, 16) / 1e6
 
 
 def of_a_run(case, folder):

@@ -35,7 +35,18 @@ def test_reads_and_their_search_match_a_naive_loop():
     reads = naive_reads(cell.entry(inputs[:, 0]).numpy())
     np.testing.assert_allclose(outputs, 3 * signs * reads[:, range(3), offsets], atol=1e-5)
     search = tape.gradient(outputs, cell.scores, slopes)
-    np.testing.assert_allclose(search, np.einsum("tpos,tps->po", reads, slopes), atol=1e-4)
+    plain = np.einsum("tpos,tps->po", reads, slopes)
+    # So short a tape is one neighbourhood.
+    np.testing.assert_allclose(search, plain - plain.mean(1, keepdims=True), atol=1e-4)
+
+
+def test_what_all_entries_share_favours_no_delay():
+    cell, first = Tape(2, 60), tf.range(64)[:, None] == 0
+    cell.entry.bias_initializer = tf.ones_initializer()
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+    with tf.GradientTape() as tape:
+        outputs = cell(tf.zeros([64, 1, 3]), first, state)[0]
+    np.testing.assert_allclose(tape.gradient(outputs, cell.scores)[0, 8:-8], 0, atol=1e-4)
 
 
 def test_it_learns_to_say_a_thousand_symbols_backwards():

@@ -141,8 +141,8 @@ class DqnConfig(RecurrentConfig):
     )
     sparsity: float | None = setting(
         None,
-        "how strongly inputs that predict nothing are pruned where the rewards are noisy; by "
-        "default 0.3, or 0 with one discount or if you give a network or an optimizer",
+        "how strongly inputs that predict nothing are pruned where the rewards are mostly "
+        "noise; by default 0.3, or 0 with one discount or if you give a network or an optimizer",
         low=0,
         may_change=True,
         topic=LEARNING,

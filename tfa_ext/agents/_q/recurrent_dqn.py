@@ -169,10 +169,10 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
                 variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
         if self._sparsity:
             # The shortest discount's loss is the share of the rewards that nothing predicts.
-            noise = tf.minimum(self._weights.typical[int(bool(self._novelty))], 1.0)
+            noise = self._weights.typical[int(bool(self._novelty))]
+            step = self._sparsity * rate * tf.clip_by_value(2 * noise - 1, 0, 1)
             for kernel in self._q_network._feature_kernels():
-                shrunk = _targets.shrunk_rows(kernel, self._sparsity * rate * noise * noise)
-                kernel.assign(shrunk, read_value=False)
+                kernel.assign(_targets.shrunk_rows(kernel, step), read_value=False)
 
     def _train_head(self, lessons: Lessons, turn: Any) -> None:
         with tf.GradientTape() as tape:

@@ -22,6 +22,7 @@ _GAIN = 3.0
 _SCORE_RATE = 20.0
 # The rows of a sequence on which every offset is tried.
 _PROBES = 64
+_NEIGHBOURS = 17
 
 
 class Tape(MemoryCell):
@@ -110,11 +111,17 @@ def _with_search(outputs: Any, scores: Any, entries: Any, places: Any, steps: An
             rows = tf.gather(places, probes), tf.gather(steps, probes)
             reads = _reads(entries, *rows, tf.range(reach), reach)
             products = reads * tf.reshape(wanted, [_PROBES, _POINTERS, 1, -1])
-            return slopes, tf.reduce_sum(products, [0, 3])
+            return slopes, _above_neighbours(tf.reduce_sum(products, [0, 3]))
 
         return tf.identity(outputs), gradients
 
     return [unchanged(outputs, scores)]
+
+
+def _above_neighbours(gradients: tf.Tensor) -> tf.Tensor:
+    """What entries share, such as their mean, moves whole ranges of offsets, and hides the one."""
+    around = tf.nn.avg_pool1d(gradients[..., None], _NEIGHBOURS, 1, "SAME")
+    return gradients - around[..., 0]
 
 
 def _largest(values: tf.Tensor) -> tf.Tensor:
