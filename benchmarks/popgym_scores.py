@@ -1,22 +1,31 @@
 """Scores and draws the POPGym sweep: python -m benchmarks.popgym_scores [RUNS]
 
-A run may have stopped at a lucky evaluation, so it plays fresh episodes. Without RUNS, this
-redraws the stored scores.
+A run may have stopped at a lucky evaluation, so it plays fresh episodes. This stores their scores,
+and each run's settings and curve. Without RUNS, it redraws the stored scores.
 """
 
-import csv
 import re
+import shutil
 import statistics
 import sys
 from pathlib import Path
 
+from benchmarks.tables import markdown
+
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parent.parent
 SCORES = ROOT / "benchmarks/results/popgym.csv"
+TASKS = 39
 EPISODES = 96
+# A margin over its standard error, for that many episodes.
+STUDENT = 1.985
 # Runs only use seeds below this.
 SEED = 2**31
+# No default was chosen on these.
+UNSEEN = "HigherLower|MultiarmedBandit|Noisy"
 LEVELS = {"Easy": ("o", "#0072B2"), "Medium": ("s", "#E69F00"), "Hard": ("^", "#D55E00")}
 # Means over the suite, as read from the figure of Grigsby et al. (2024).
 PUBLISHED = {
@@ -28,23 +37,49 @@ PUBLISHED = {
 
 
 def score(runs: Path) -> None:
+    """Replaces this version's scores."""
+    from tfa_ext import __version__
     from tfa_ext._system._intervals import margin
     from tfa_ext.training._evaluation.playback import Playback
     from tfa_ext.training._storage import records
 
-    rows = [("task", "agent", "steps", "return_mean", "margin")]
+    scores = pd.read_csv(SCORES)
+    rows = scores[scores.version != __version__].to_numpy().tolist()
     for export in sorted(runs.glob("*/*/seed-0/policy")):
         task, agent = export.parts[-4:-2]
         result = Playback(export, task, {}).evaluate(EPISODES, SEED)
         steps = records.read_evaluations(export.parent)[-1].step
-        rows.append((task, agent, steps, f"{result.mean:.4f}", f"{margin(result.returns):.4f}"))
-    with SCORES.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(rows)
+        rows.append([__version__, task, agent, steps, result.mean, float(margin(result.returns))])
+        (kept := SCORES.with_suffix("") / task / "seed-0").mkdir(parents=True, exist_ok=True)
+        for name in ("config.json", "eval.csv"):
+            shutil.copy(export.parent / name, kept)
+    pd.DataFrame(rows, columns=scores.columns).to_csv(SCORES, index=False, float_format="%.4f")
+
+
+def _mean_and_median(scores: pd.DataFrame) -> list[str]:
+    """The intervals come from drawing each task's score anew, with its standard error."""
+    noise = np.random.default_rng(0).normal(size=[10_000, len(scores)]) / STUDENT
+    draws = scores.return_mean.to_numpy() + scores.margin.to_numpy() * noise
+    cells = []
+    for statistic in (np.mean, np.median):
+        low, high = np.quantile(statistic(draws, axis=1), [0.025, 0.975])
+        cells.append(f"{statistic(scores.return_mean):.3f} ({low:.3f} to {high:.3f})")
+    return cells
+
+
+def tables() -> list[str]:
+    rows = []
+    for version, scores in pd.read_csv(SCORES).groupby("version"):
+        if len(scores) == TASKS:
+            rows.append([version, f"all {TASKS}", *_mean_and_median(scores)])
+        unseen = scores[scores.task.str.contains(UNSEEN)]
+        rows.append([version, f"the {len(unseen)} held out", *_mean_and_median(unseen)])
+    return [markdown(["version", "tasks", "mean", "median"], rows)]
 
 
 def draw() -> None:
-    with SCORES.open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+    whole = pd.read_csv(SCORES).groupby("version").filter(lambda scores: len(scores) == TASKS)
+    rows = whole.tail(TASKS).to_dict("records")
     for row in rows:
         name = re.fullmatch(rf"popgym-(\w+)({'|'.join(LEVELS)})-v0", row["task"])
         row["family"], row["level"] = name.groups()
@@ -54,9 +89,9 @@ def draw() -> None:
     for place, (level, (marker, colour)) in enumerate(LEVELS.items()):
         own = [row for row in rows if row["level"] == level]
         tasks.errorbar(
-            [float(row["return_mean"]) for row in own],
+            [row["return_mean"] for row in own],
             [families.index(row["family"]) + 0.22 * (1 - place) for row in own],
-            xerr=[float(row["margin"]) for row in own],
+            xerr=[row["margin"] for row in own],
             fmt=marker,
             color=colour,
             markersize=5,
@@ -66,9 +101,9 @@ def draw() -> None:
     tasks.set_title(f"One seed; 95% intervals over {EPISODES} episodes", fontsize="medium")
     tasks.legend(loc="lower left", frameon=False)
 
-    ours = statistics.fmean(float(row["return_mean"]) for row in rows)
-    steps = statistics.fmean(int(row["steps"]) for row in rows)
-    named = {f"ours, {steps / 1000:.0f}k steps on average": ours, **PUBLISHED}
+    ours = statistics.fmean(row["return_mean"] for row in rows)
+    steps = statistics.fmean(row["steps"] for row in rows)
+    named = {f"ours in {rows[0]['version']}, {steps / 1000:.0f}k steps a task": ours, **PUBLISHED}
     bars = means.barh(list(named), list(named.values()), color=["#0072B2", *["0.7"] * 4])
     means.bar_label(bars, fmt="%.2f", padding=3)
     means.invert_yaxis()
@@ -78,10 +113,10 @@ def draw() -> None:
         panel.grid(axis="x", alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
     figure.savefig(ROOT / "docs/images/popgym.png", dpi=110)
-    print(f"Mean {ours:.3f} over {len(rows)} tasks, in {steps:.0f} steps on average")
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         score(Path(sys.argv[1]))
     draw()
+    print(*tables())

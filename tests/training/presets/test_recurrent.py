@@ -117,6 +117,11 @@ def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():
         assert run.learn(40_000).evaluate(1).mean > 0.9
 
 
+def test_one_choice_is_learned_through_noisy_rewards_and_inputs():
+    with Run("recurrent_dqn", "Umbrella-10", seed=100, cell="lru", verbose=False) as run:
+        assert run.learn(50_000).evaluate(200).success_rate > 0.85
+
+
 class Glitching(gym.Env):
     """A memory chain with tiny observations, and once a huge one."""
 
