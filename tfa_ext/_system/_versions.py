@@ -38,6 +38,11 @@ def check_numpy() -> None:
         )
 
 
+def keeps_programs() -> bool:
+    """Whether XLA can store what it compiles for a CPU. In 2.15, asking for that breaks it."""
+    return _version("tensorflow") >= (2, 22)
+
+
 def select_python_wrapt() -> None:
     """TensorFlow wraps dicts with wrapt, whose C version a newer typing-extensions cannot inspect.
 

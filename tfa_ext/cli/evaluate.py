@@ -145,7 +145,7 @@ def _main(rest: list[str]) -> None:
     _common.import_tensorflow(env_may_call_it=True)
     from tfa_ext.training import _judging
     from tfa_ext.training._evaluation.controllers import Trained
-    from tfa_ext.training._logs import spaces
+    from tfa_ext.training._log_files import spaces
     from tfa_ext.training._lookback import profile
 
     stored, max_steps = _judging.run_of(named[0]), _FLAGS.eval_max_steps

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 from tfa_ext import training
-from tfa_ext._system import _setting, _threads
+from tfa_ext._system import _compile_cache, _setting, _threads
 from tfa_ext._system._setting import settings_of
 from tfa_ext.cli import _common, _setting_flags
 from tfa_ext.environments import _registry
@@ -107,7 +107,8 @@ def _define_settings() -> None:
 
 def _import_tensorflow(runs_users_code: bool) -> None:
     """Before any module of the user's, whose own import would be noisy and fix the threads."""
-    _common.import_tensorflow(_FLAGS.threads, env_may_call_it=runs_users_code or bool(_FLAGS.role))
+    with _compile_cache.in_use(_FLAGS.threads or _threads.usable_cpus()):
+        _common.import_tensorflow(_FLAGS.threads, runs_users_code or bool(_FLAGS.role))
 
 
 def choose() -> tuple[_config.RunConfig, Path]:

@@ -27,8 +27,8 @@ from tfa_ext.policies._normalizing import normalizing
 from tfa_ext.training import _demonstrations as demonstrations
 from tfa_ext.training import _randomness, _self_play, presets
 from tfa_ext.training._config import RunConfig
-from tfa_ext.training._logs import spaces
-from tfa_ext.training._logs.episodes import Logs, Split
+from tfa_ext.training._log_files import spaces
+from tfa_ext.training._log_files.episodes import Logs, Split
 from tfa_ext.training._reading.adapter import Environment, TaskAdapter
 from tfa_ext.training._storage import migrations
 from tfa_ext.training.presets import _limits

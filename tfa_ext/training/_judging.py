@@ -17,7 +17,7 @@ from tfa_ext.training._evaluation.controllers import Chance, Controller, Rule, T
 from tfa_ext.training._evaluation.log_judge import NO_ENVIRONMENT, LogJudge
 from tfa_ext.training._evaluation.playback import Playback
 from tfa_ext.training._evaluation.scores import Comparison, Evaluation
-from tfa_ext.training._logs import spaces
+from tfa_ext.training._log_files import spaces
 from tfa_ext.training._logs.estimates import Estimate
 from tfa_ext.training._loop.base import Loop
 from tfa_ext.training._run import Run

@@ -9,7 +9,7 @@ from tfa_ext.policies._scores import drawing
 from tfa_ext.training import _randomness
 from tfa_ext.training._components import RunComponents
 from tfa_ext.training._evaluation.scores import Evaluation
-from tfa_ext.training._logs.episodes import Split
+from tfa_ext.training._log_files.episodes import Split
 from tfa_ext.training._logs.estimates import Estimate, Estimator
 from tfa_ext.training._logs.model import LogModel, fitted_model
 from tfa_ext.training._logs.replay import Replay

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
 from tfa_ext._tf._graph import Nest
+from tfa_ext.training._log_files.episodes import Part
 from tfa_ext.training._logs import fitted_q
-from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._logs.model import MOST_ROWS, LogModel
 
 _DRAWS = 8

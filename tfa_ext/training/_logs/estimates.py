@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfa_ext._system import _intervals
+from tfa_ext.training._log_files.episodes import Part
 from tfa_ext.training._logs import fitted_q
-from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._logs.model import LogModel
 
 _MOST_ROWS = 200_000

@@ -18,8 +18,8 @@ from tfa_ext.networks import _dense, _heads
 from tfa_ext.networks._masked import restricted
 from tfa_ext.training import _randomness, presets
 from tfa_ext.training._components import RunComponents
+from tfa_ext.training._log_files.episodes import Part
 from tfa_ext.training._logs import stream
-from tfa_ext.training._logs.episodes import Part
 from tfa_ext.training._reading.adapter import TaskAdapter
 
 _FEWEST_UPDATES, _MOST_UPDATES = 150, 1200

@@ -7,7 +7,7 @@ from tf_agents.trajectories import TimeStep
 
 from tfa_ext._tf import _draws, _graph
 from tfa_ext._tf._graph import Nest
-from tfa_ext.training._logs.episodes import Part
+from tfa_ext.training._log_files.episodes import Part
 
 _EPISODES_AT_ONCE = 128
 

@@ -11,7 +11,7 @@ from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext._tf._moments import Normalizer
 from tfa_ext.agents._common.recurrent import affordable
-from tfa_ext.training._logs.episodes import Part
+from tfa_ext.training._log_files.episodes import Part
 
 _FEWEST_ROWS, _MOST_ROWS = 1024, 4224
 # A pass ends in rows that fill no window, so it is at least this many windows long.

@@ -20,7 +20,7 @@ from tfa_ext.environments._backends import gym_spaces
 from tfa_ext.environments._wrappers import action_masks
 from tfa_ext.shapes._padding import FIRST
 from tfa_ext.training._demonstrations import fitting
-from tfa_ext.training._logs import spaces
+from tfa_ext.training._log_files import spaces
 from tfa_ext.training._reading.adapter import TaskAdapter
 from tfa_ext.training.presets._offline import IN_MEMORY
 
