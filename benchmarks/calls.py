@@ -129,6 +129,8 @@ def stock_learner(folder):
 def commands(folder):
     """Each of the commands' forms, on the README's job. Most cannot beat the first line."""
 
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+
     def seconds(*arguments):
         before = sum(os.times()[2:4])
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True)

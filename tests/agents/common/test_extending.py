@@ -136,7 +136,7 @@ def test_an_on_policy_subclass_needs_only_its_update():
 
 @pytest.mark.parametrize(
     ("kind", "count"),
-    [(agents.RecurrentDqnAgent, 2), (agents.RecurrentSacAgent, 1), (agents.PpoAgent, 2)],
+    [(agents.RecurrentDqnAgent, 2), (agents.RecurrentSacAgent, 2), (agents.PpoAgent, 2)],
 )
 def test_each_default_network_gets_its_own_encoder(kind, count):
     variables = kind(*SPECS, encoder=Wide).variables

@@ -97,7 +97,7 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     targets = naive_returns(PACKED, values, taken, 0.7, 30 * scales[0])
     errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
     losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
-    typical = agent._weights.typical.numpy() + 1e-3
+    typical = agent._weights._typical.numpy() + 1e-3
     weights = np.average(typical, weights=[1, 0.5, 0.1]) / 3 / typical
 
     loss, extra = agent.loss(data)
@@ -114,7 +114,7 @@ def test_packed_episodes_give_the_loss_and_update_of_padded_ones(name):
     # The first continues from a stored state, and the last is cut by the end of the sequence.
     pieces = [R.episode(7)[3:], R.episode(3, "limit", number=1), R.episode(9, number=2)[:4]]
     padded = with_state([R.padded(piece, 6) for piece in pieces], 0.5)
-    variables = [*agent.variables, agent._weights.typical]
+    variables = [*agent.variables, agent._weights._typical]
     before, results = [variable.numpy() for variable in variables], []
     for data in (with_state([PACKED], 0.5), padded):
         results.append(

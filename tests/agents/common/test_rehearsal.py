@@ -74,7 +74,7 @@ def test_sparsity_shrinks_each_inputs_weights_by_the_noise_in_the_rewards(eagerl
     )
     for agent in (plain, sparse):
         agent.train(DATA)
-    step = 5 * 0.1 * min(2 * float(sparse._weights.typical[0]) - 1, 1)
+    step = 5 * 0.1 * min(2 * float(sparse._weights.latest[0]) - 1, 1)
     expected = [variable.numpy() for variable in first.trainable_variables]
     place = [v is first._head_variables()[0] for v in first.trainable_variables].index(True)
     for row in expected[place]:

@@ -147,16 +147,18 @@ class LossWeights:
 
     def __init__(self, gammas: Sequence[float]) -> None:
         self.for_memory = _targets.by_horizon(gammas)
-        self.typical: Any = statistic(tf.zeros([len(gammas)])) if len(gammas) > 1 else None
+        self._typical = statistic(tf.zeros([len(gammas)])) if len(gammas) > 1 else None
+        self.latest: Any = statistic(tf.zeros([len(gammas)])) if len(gammas) > 1 else None
 
     def for_heads(self) -> Any:
-        return 1.0 if self.typical is None else _targets.balanced(self.typical, self.for_memory)
+        return 1.0 if self._typical is None else _targets.balanced(self._typical, self.for_memory)
 
     def observe(self, losses: tf.Tensor) -> None:
-        if self.typical is not None:
+        if self._typical is not None:
             losses = _replicas.total(tf.stop_gradient(losses))
-            kept = tf.where(self.typical > 0, _KEPT, 0.0)
-            self.typical.assign(kept * self.typical + (1 - kept) * losses, read_value=False)
+            self.latest.assign(losses, read_value=False)
+            kept = tf.where(self._typical > 0, _KEPT, 0.0)
+            self._typical.assign(kept * self._typical + (1 - kept) * losses, read_value=False)
 
 
 def heads_of(network: Network | None) -> int | None:

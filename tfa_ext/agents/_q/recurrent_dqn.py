@@ -169,7 +169,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
                 variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
         if self._sparsity:
             # The shortest discount's loss is the share of the rewards that nothing predicts.
-            noise = self._weights.typical[int(bool(self._novelty))]
+            # A running mean would long remember the first updates, when that is all of them.
+            noise = self._weights.latest[int(bool(self._novelty))]
             step = self._sparsity * rate * tf.clip_by_value(2 * noise - 1, 0, 1)
             for kernel in self._q_network._feature_kernels():
                 kernel.assign(_targets.shrunk_rows(kernel, step), read_value=False)

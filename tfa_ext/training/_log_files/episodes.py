@@ -48,7 +48,7 @@ class Part:
         """The rows of those episodes, in that order."""
         lengths = self.lengths[episodes]
         shifts = self.starts[episodes] - (np.cumsum(lengths) - lengths)
-        return np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        return np.arange(lengths.sum(), dtype=np.int64) + np.repeat(shifts, lengths)
 
     def at_most(self, rows: int) -> "Part":
         """Its first episodes, which stand for all, since they are in no order."""

@@ -62,7 +62,7 @@ class Stream:
 def calibrate(normalizer: Normalizer, part: Part) -> None:
     """The episodes are in no order, so the first rows stand for all."""
     count = min(len(part.rows.reward), _SAMPLE_WINDOWS * window_length(part))
-    rows = tf.nest.map_structure(tf.constant, part.take(np.arange(count)[None]))
+    rows = tf.nest.map_structure(tf.constant, part.take(np.arange(count, dtype=np.int64)[None]))
     normalizer.update(rows, ~rows.is_boundary())
 
 
