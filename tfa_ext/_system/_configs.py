@@ -125,6 +125,12 @@ class DqnConfig(RecurrentConfig):
         "choose_discount, unless a network of your own has no head to spare",
         topic=EXPLORATION,
     )
+    cautious_head: bool | None = setting(
+        None,
+        "let the second longest discount pay for later exploring actions, and so keep a margin "
+        "from failure; by default, with choose_discount and at least four discounts",
+        topic=LEARNING,
+    )
     damp_advantages: bool = setting(
         True,
         "scale down a head's differences between actions, the more the longer its discount",
@@ -166,6 +172,7 @@ class DqnConfig(RecurrentConfig):
                 "novelty adds a head to those that take turns in acting, so it needs "
                 "shorter_gammas and choose_discount, and no bands. Leave it out."
             )
+        known = known._or_else(cautious_head=chooses and len(known._gammas()) >= 4)
         is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
         known = known._or_else(sparsity=_SPARSITY if known.shorter_gammas else 0.0)
         return known._or_else(novelty=chooses, act_by_target=is_recent, weight_decay=_WEIGHT_DECAY)

@@ -70,6 +70,19 @@ def naive_returns(rows, values, taken, lambda_, tolerance=np.inf):
     return whole
 
 
+def test_only_the_cautious_head_pays_for_exploring_and_follows_a_longer_trace(eagerly):
+    network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, heads=3, **SMALL)
+    agent = agents.RecurrentDqnAgent(TIME_STEP, R.SPEC.action, network, cautious_head=True, **HEADS)
+    rows = tf.nest.map_structure(tf.constant, R.to_trajectory([PACKED]))
+    values, taken = np.random.default_rng(0).normal(size=[2, 3, len(PACKED)]).astype(np.float32)
+    both = tf.constant(values[:, None]), tf.constant(taken[:, None])
+    lessons = agent._lessons(agent._window(rows, None), *both, (), None)
+    expected = naive_returns(PACKED, values, taken, 0.7, 30)
+    expected[1] = naive_returns(PACKED, values, values, 0.85)[1]
+    valid = lessons.valid[0, :-1].numpy()
+    np.testing.assert_allclose(lessons.returns[0, :-1].numpy()[valid], expected.T[valid], atol=1e-4)
+
+
 def test_errors_of_any_size_in_the_actions_values_move_a_return_by_a_bounded_amount():
     rows = tf.nest.map_structure(tf.constant, R.to_trajectory([R.episode(40)]))
     valid, values = ~rows.is_boundary(), tf.zeros([1, *rows.reward.shape])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
@@ -27,6 +28,7 @@ _TOLERANCE = 30.0
 
 class RecurrentAgent(ValueAgent):
     _rehearsal: Rehearsal | None = None
+    _has_cautious_head = False
 
     def _configure(
         self,
@@ -69,14 +71,21 @@ class RecurrentAgent(ValueAgent):
     ) -> Lessons:
         """The window's rows with their returns, from `[K, B, L]` values of states and actions."""
         horizons, rows = self._horizons, window.rows
+        lambda_: Any = self._lambda
+        taken = horizons.to_rewards(taken) if self._corrects else None
+        if self._corrects and self._has_cautious_head:
+            # Its return gets nothing back, and follows what really happened for twice as long.
+            is_cautious = np.arange(len(horizons.gammas))[::-1, None, None] == 1
+            taken = tf.where(is_cautious, values, taken)
+            lambda_ = tf.where(is_cautious, (1 + lambda_) / 2, float(lambda_))
         returns = _targets.whole_returns(
             horizons.scaled(rows),
             window.valid,
             values,
             horizons.gammas,
-            self._lambda,
+            lambda_,
             self._n_step,
-            horizons.to_rewards(taken) if self._corrects else None,
+            taken,
             _TOLERANCE * horizons.unit(),
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))

@@ -94,6 +94,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         )
         # Cloning widens the gaps between actions, which a correction would take for lost reward.
         self._corrects = self._corrects and not cloning
+        self._has_cautious_head = bool(config.cautious_head)
         heads, self._acts_by_target = self._horizons.heads, config.act_by_target
         chooses = heads and config.choose_discount
         self._choice = DiscountChoice(heads, bool(config.novelty)) if heads and chooses else None

@@ -54,9 +54,8 @@ class FittedQ:
         self._taken, self._discounts = self._scaled(taken), discounts[:, None]
         stops = np.cumsum(lengths)
         self._running = running_chances(lengths, discounts[stops - 1] > 0)
-        self.groups = np.array_split(
-            np.arange(len(lengths), dtype=np.int64), min(len(lengths), _MOST_GROUPS)
-        )
+        episodes = np.arange(len(lengths), dtype=np.int64)
+        self.groups = np.array_split(episodes, min(len(lengths), _MOST_GROUPS))
         self._edges = stops[[group[-1] for group in self.groups[:-1]]]
         penalty = np.diag([ridge * len(taken)] * len(spread) + [0])
         self._inverses = np.linalg.inv(self._products(self._taken) + penalty)
