@@ -6,8 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
-# Runs of an earlier format had the learner before today's.
-_FORMAT = 5
 # What each task's score can be set beside.
 _ORDINARY = {
     "lunar-lander": "200 counts as solved",
@@ -33,19 +31,23 @@ def _score(value):
     return f"{value:,.{2 if abs(value) < 2 else 1 if abs(value) < 50 else 0}f}"
 
 
+def _each(values):
+    scores = [_score(value) for value in values]
+    are_alike = len(set(scores)) == 1 < len(scores)
+    return f"{scores[0]} on {len(scores)} seeds" if are_alike else "; ".join(scores)
+
+
 def _row(folder):
     """The task, the agent, the steps, and each seed's last and best evaluation."""
-    seeds = sorted(folder.glob("seed-*"))
-    config = json.loads((seeds[0] / "config.json").read_text())
-    settings, curves = config["settings"], [pd.read_csv(seed / "eval.csv") for seed in seeds]
-    marks = " *" * (not settings["previous_action_reward"])
-    marks += " ‡" * (config["format_version"] < _FORMAT)
+    config = json.loads((folder / "seed-0/config.json").read_text())
+    settings, paths = config["settings"], sorted(folder.glob("seed-*/eval.csv"))
+    curves = [pd.read_csv(path, index_col="step").return_mean for path in paths]
     return [
-        settings["env"].removeprefix("popgym-") + marks,
+        settings["env"].removeprefix("popgym-") + " *" * (not settings["previous_action_reward"]),
         config["agent"].removeprefix("recurrent_").upper(),
-        f"{curves[0].step.iloc[-1] // 1000}k",
-        "; ".join(_score(curve.return_mean.iloc[-1]) for curve in curves),
-        "; ".join(_score(curve.return_mean.max()) for curve in curves),
+        f"{curves[0].index[-1] // 1000}k",
+        _each([curve.iloc[-1] for curve in curves]),
+        _each([curve.max() for curve in curves]),
     ]
 
 

@@ -129,6 +129,7 @@ class DqnConfig(RecurrentConfig):
         None,
         "let the second longest discount pay for later exploring actions, and so keep a margin "
         "from failure; by default, with choose_discount and at least four discounts",
+        may_change=True,
         topic=LEARNING,
     )
     damp_advantages: bool = setting(
