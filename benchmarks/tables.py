@@ -1,6 +1,7 @@
 """Prints the recurrent agents' tables of the docs from stored runs: python -m benchmarks.tables"""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -33,8 +34,9 @@ def _score(value):
 
 def _each(values):
     scores = [_score(value) for value in values]
-    are_alike = len(set(scores)) == 1 < len(scores)
-    return f"{scores[0]} on {len(scores)} seeds" if are_alike else "; ".join(scores)
+    if len(scores) <= 3:
+        return "; ".join(scores)
+    return "; ".join(f"{score} on {count}" for score, count in Counter(scores).most_common())
 
 
 def _row(folder):
