@@ -1,12 +1,13 @@
 """Measures tfa_ext beside its peers, and prints Markdown: python -m benchmarks"""
 
 import functools
+import json
 import tempfile
 
 from benchmarks._measure import in_process, machine, print_table
 from benchmarks._workload import ROWS_HELD
 from benchmarks.calls import CASES
-from benchmarks.time_to_score import TASKS, race_table
+from benchmarks.time_to_score import STORED, TASKS, race_table
 
 from absl import app, flags
 
@@ -59,6 +60,8 @@ def time_to_score() -> None:
         for seed in "012"
         for side, python in (("ours", ""), ("zoo", PEERS.value))
     ]
+    if all(runs):
+        STORED.write_text("".join(f"{json.dumps(run)}\n" for run in runs))
     print("\n" + race_table([run for run in runs if run]))
 
 

@@ -23,12 +23,16 @@ class Case(NamedTuple):
     # The rows that go forwards and back through the network for each step of the task.
     rows: float
     steps: int = 4000
+    settings: dict | None = None
 
 
 CASES = {
     "vectors": Case("recurrent_dqn", "Acrobot-v1", 16),
     "float actions": Case("recurrent_sac", "Pendulum-P", 16),
     "images": Case("recurrent_dqn", "MinAtar/Asterix-v1", 16, 1000),
+    "Atari": Case(
+        "recurrent_dqn", "Pong-v5", 8, 768, {"warmup_steps": 8500, "buffer_size": 50_000}
+    ),
     "dicts": Case("recurrent_dqn", "MiniGrid-MemoryS7-v0", 16, 1000),
     "5 steps": Case("recurrent_dqn", "MemoryChain-4", 16),
     "4,000 steps": Case("recurrent_dqn", "MemoryChain-3999", 16),
@@ -72,6 +76,26 @@ def _task_seconds(run):
         return microseconds(step, 16) / 1e6
 
 
+def _encoder_seconds(run, rows):
+    """Of a step's passes through the encoder alone, uncompiled: to learn, for targets and to act."""
+    from tfa_ext import networks
+
+    import tensorflow as tf
+
+    spec, size = run.agent.time_step_spec.observation["observation"], 32
+    encoder, frames = networks.FieldEncoder(spec), tf.ones([size, *spec.shape], spec.dtype)
+    forwards = tf.function(encoder)
+
+    @tf.function
+    def and_back(frames):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(encoder(frames) ** 2)
+        return tape.gradient(loss, encoder.trainable_variables)
+
+    one, both = (microseconds(functools.partial(f, frames), size) for f in (forwards, and_back))
+    return (rows * (both + one) + one) / 1e6
+
+
 def of_a_run(case, folder):
     from tfa_ext import environments, training
 
@@ -79,19 +103,21 @@ def of_a_run(case, folder):
 
     found = {}
 
-    class Laps(training.Callback):
+    class Stamp(training.Callback):
         def on_progress(self, run, metrics):
             found["at"] = time.process_time()
 
     settings = {"eval_episodes": 1, "eval_max_steps": 1, "eval_interval": 10**9, "verbose": False}
-    run = training.Run(case.agent, case.env, seed=0, **settings)
-    run.learn(max(FIRST_STEPS, getattr(run.settings, "warmup_steps", 0) + 100), Laps())
+    run = training.Run(case.agent, case.env, seed=0, **settings, **(case.settings or {}))
+    run.learn(max(FIRST_STEPS, getattr(run.settings, "warmup_steps", 0) + 100), Stamp())
     found["start, s"], before, start = found.pop("at"), run.steps, time.process_time()
-    run.learn(before + case.steps, Laps())
+    run.learn(before + case.steps, Stamp())
     found["step, ms"] = 1e3 * (found.pop("at") - start) / (run.steps - before)
     weights = sum(v.shape.num_elements() for v in run.agent.policy.variables() if v.trainable)
     # A weight is multiplied and added once forwards, and twice on the way back.
     found["its floor"] = 1e3 * (_task_seconds(run) + 6 * weights * case.rows / _flops())
+    if case is CASES["Atari"]:
+        found["its floor"] = 1e3 * _encoder_seconds(run, case.rows)
 
     with environments.load(case.env) as env:
         seen = tf.nest.map_structure(lambda field: field[0], env.reset().observation)

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.tables import markdown
+from tfa_ext._system._intervals import margin, margin_from
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,6 @@ ROOT = Path(__file__).parent.parent
 SCORES = ROOT / "benchmarks/results/popgym.csv"
 TASKS = 39
 EPISODES = 96
-# A margin over its standard error, for that many episodes.
-STUDENT = 1.985
 # Runs only use seeds below this.
 SEED = 2**31
 # No default was chosen on these.
@@ -39,7 +38,6 @@ PUBLISHED = {
 def score(runs: Path) -> None:
     """Replaces this version's scores."""
     from tfa_ext import __version__
-    from tfa_ext._system._intervals import margin
     from tfa_ext.training._evaluation.playback import Playback
     from tfa_ext.training._storage import records
 
@@ -58,7 +56,8 @@ def score(runs: Path) -> None:
 
 def _mean_and_median(scores: pd.DataFrame) -> list[str]:
     """The intervals come from drawing each task's score anew, with its standard error."""
-    noise = np.random.default_rng(0).normal(size=[10_000, len(scores)]) / STUDENT
+    student = margin_from(np.sqrt(EPISODES - 1), EPISODES)
+    noise = np.random.default_rng(0).normal(size=[10_000, len(scores)]) / student
     draws = scores.return_mean.to_numpy() + scores.margin.to_numpy() * noise
     cells = []
     for statistic in (np.mean, np.median):

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 EPISODES = LOOKS = 20
+STORED = Path(__file__).parent / "results" / "time_to_score.jsonl"
 
 
 class Task(NamedTuple):
@@ -178,8 +179,7 @@ def race_table(runs: list[dict[str, Any]]) -> str:
 
 
 def tables() -> list[str]:
-    stored = Path(__file__).parent / "results" / "time_to_score.jsonl"
-    return [race_table([*map(json.loads, stored.read_text().splitlines())])]
+    return [race_table([*map(json.loads, STORED.read_text().splitlines())])]
 
 
 if __name__ == "__main__":

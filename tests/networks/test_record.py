@@ -95,3 +95,34 @@ def test_only_few_discrete_actions_that_the_observation_shows_have_a_record(kind
     assert parts_of_state(with_history(few), few, rnn_size=()) == 0
     assert parts_of_state(with_history(few)["observation"], few) == 1
     assert parts_of_state(with_history(many), many) == 1
+
+
+def test_pooling_draws_each_actions_weights_towards_those_of_the_others():
+    action = BoundedTensorSpec([], tf.int64, 0, 4)
+    network = networks.RecurrentQNetwork(with_history(action), action, cell="lru", heads=2)
+    network.create_variables()
+    for variable in network.trainable_variables:
+        variable.assign(tf.random.normal(variable.shape))
+    expected = {id(variable): variable.numpy() for variable in network.trainable_variables}
+    last, around = network._head[0]._dense[-1], network._head[0]._reader.around
+    pairs = expected[id(around.kernel)].reshape(5, 4, 5, 2)
+    before = pairs.copy()
+    for source, target in np.ndindex(5, 5):
+        alike = [before[a, :, b] for a, b in np.ndindex(5, 5) if b - a == target - source]
+        pairs[source, :, target] += 0.5 * (np.mean(alike, 0) - before[source, :, target])
+    by_action = [expected[id(each)].reshape(-1, 6)[:, 1:] for each in (last.kernel, last.bias)]
+    for rows in (*by_action, expected[id(around.bias)].reshape(5, 2).T):
+        rows += 0.5 * (rows.mean(1, keepdims=True) - rows)
+
+    network._pool(tf.constant(0.1))
+    for variable in network.trainable_variables:
+        np.testing.assert_allclose(variable, expected[id(variable)], atol=1e-5)
+
+
+@pytest.mark.parametrize(("width", "gain"), [(0, 1), (8, 1), (2, 0.25)])
+def test_a_wide_shortcut_is_scaled_down(width, gain):
+    spec, action = tf.TensorSpec([8]), BoundedTensorSpec([], tf.int64, 0, 4)
+    options = {"cell": "lru", "changes": False, "shortcut_width": width}
+    seen = tf.random.normal([3, 8])
+    features, _ = networks.RecurrentQNetwork(spec, action, **options).features(seen)
+    np.testing.assert_allclose(features[:, -8:], gain * seen)

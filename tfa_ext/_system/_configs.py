@@ -14,6 +14,7 @@ _Dqn = TypeVar("_Dqn", bound="DqnConfig")
 _NOVELTY_GAMMA = 0.99
 _LONGEST_LAG = 100
 _WEIGHT_DECAY = _SPARSITY = 0.3
+_POOLING = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,19 +29,13 @@ class RecurrentConfig(AgentConfig):
     )
     lambda_: float | None = setting(
         None,
-        "the lambda of returns; by default 0.8 for DQN and 0.6 for SAC, unless n-step is chosen",
+        "the lambda of returns; by default 0.9 for DQN and 0.6 for SAC, unless n-step is chosen",
         low=0,
         high=1,
         topic=LEARNING,
     )
     n_step: int | None = setting(
         None, "use n-step returns with this n, instead of lambda-returns", low=1, topic=LEARNING
-    )
-    correct_returns: bool = setting(
-        True,
-        "give a lambda-return back what exploring actions lost; otherwise it is Peng's",
-        may_change=True,
-        topic=LEARNING,
     )
     reward_scale: float = setting(1.0, "multiplies rewards", low=0, topic=TASK)
     normalize_values: bool | None = setting(
@@ -125,13 +120,6 @@ class DqnConfig(RecurrentConfig):
         "choose_discount, unless a network of your own has no head to spare",
         topic=EXPLORATION,
     )
-    cautious_head: bool | None = setting(
-        None,
-        "let the second longest discount pay for later exploring actions, and so keep a margin "
-        "from failure; by default, with choose_discount and at least four discounts",
-        may_change=True,
-        topic=LEARNING,
-    )
     damp_advantages: bool = setting(
         True,
         "scale down a head's differences between actions, the more the longer its discount",
@@ -154,16 +142,27 @@ class DqnConfig(RecurrentConfig):
         may_change=True,
         topic=LEARNING,
     )
+    pooling: float | None = setting(
+        None,
+        "how strongly the weights of each recorded action are drawn towards those of the others; "
+        "by default 0.15, or 0 if you give a network or an optimizer",
+        low=0,
+        may_change=True,
+        topic=LEARNING,
+    )
     value_rescaling: bool = setting(False, "learn R2D2's squashed values", topic=LEARNING)
 
-    _lambda: ClassVar = 0.8
+    _lambda: ClassVar = 0.9
     _shorter_gammas: ClassVar = (0.0, 0.9, 0.99)
 
     def _for_network(self: _Dqn, heads: int) -> _Dqn:
         known = super()._for_network(heads - bool(self.novelty))
         has_spare_head = heads > len(known._gammas())
-        plain = {"act_by_target": False, "weight_decay": 0.0, "sparsity": 0.0}
-        return known._or_else(novelty=has_spare_head, **plain)
+        return known._unshrunk()._or_else(novelty=has_spare_head, act_by_target=False)
+
+    def _unshrunk(self: _Dqn) -> _Dqn:
+        """For a user's network or optimizer, whose weights move only as the user says."""
+        return self._or_else(weight_decay=0.0, sparsity=0.0, pooling=0.0)
 
     def resolved(self: _Dqn) -> _Dqn:
         known = super().resolved()._or_else(shorter_gammas=self._gammas_below())
@@ -173,9 +172,10 @@ class DqnConfig(RecurrentConfig):
                 "novelty adds a head to those that take turns in acting, so it needs "
                 "shorter_gammas and choose_discount, and no bands. Leave it out."
             )
-        known = known._or_else(cautious_head=chooses and len(known._gammas()) >= 4)
         is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
-        known = known._or_else(sparsity=_SPARSITY if known.shorter_gammas else 0.0)
+        known = known._or_else(
+            sparsity=_SPARSITY if known.shorter_gammas else 0.0, pooling=_POOLING
+        )
         return known._or_else(novelty=chooses, act_by_target=is_recent, weight_decay=_WEIGHT_DECAY)
 
     def _head_gammas(self) -> tuple[float, ...]:
@@ -189,6 +189,12 @@ class SacConfig(RecurrentConfig):
     target_tau: float = 0.2
     head_updates: int = 8
     gradient_clipping: float | None = None
+    correct_returns: bool = setting(
+        True,
+        "give a lambda-return back what exploring actions lost; otherwise it is Peng's",
+        may_change=True,
+        topic=LEARNING,
+    )
     shared_memory: bool | None = setting(
         None,
         "let the critics read the actor's memory; by default they do, unless networks are given",

@@ -9,6 +9,7 @@ class Memory:
     input_sizes = (32,)
     hidden_sizes = (64, 64)
     reach = 512
+    shortcut_width = 64
     with_reach = ("tape", "taped")
 
     @staticmethod
@@ -40,6 +41,7 @@ class Recurrent:
     fewest_rows = 128
     # It grows to hold an episode of 4,096 steps, with room for a few more.
     most_rows = 4224
+    recent_rows: int
 
     @staticmethod
     def capacity(num_envs: int, longest_rows: int) -> int:
@@ -65,6 +67,7 @@ class RecurrentDqn(Recurrent):
     epsilon_updates = 280
     learning_rate = 2e-3
     head_batch = 128
+    recent_rows = 32_000
     memory_gain = 0.3
 
 
@@ -72,6 +75,7 @@ class RecurrentSac(Recurrent):
     hidden_sizes = (128, 128)
     learning_rate = 1e-3
     head_batch = 256
+    recent_rows = 16_000
     memory_gain = exact_gain = 0.08
     # The heads' updates read what the memory gave a while ago, so it must change slowly.
     memory_rate_share = 0.1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfa_ext.networks import _dense, _record
@@ -20,15 +21,53 @@ class ActionHead(tf.keras.layers.Layer):
     ) -> None:
         super().__init__()
         self._dense = list(layers)
-        self._dueling = dueling
+        self._dueling, self._actions = int(dueling), record.actions
         self._recorded = record.floats
         self._reader = _RecordReader(record.actions, record.width, heads)
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         features, record = tf.split(features, [-1, self._recorded], 1)
         outputs = _dense.apply(self._dense, features)
-        added = tf.pad(self._reader(record), [[0, 0], [0, 0], [int(self._dueling), 0]])
+        added = tf.pad(self._reader(record), [[0, 0], [0, 0], [self._dueling, 0]])
         return outputs + tf.reshape(added, [-1, outputs.shape[1]])
+
+    def pool(self, step: tf.Tensor) -> None:
+        """Moves the weights of single actions, and of pairs, towards what they have in common.
+
+        With many actions, each of those learns from few rows, and is mostly noise. So they go
+        `step` of the way for each action that there is.
+        """
+        last, around, actions = self._dense[-1], self._reader.around, self._actions
+        pairs = tf.reshape(around.kernel, [actions, _record.OUTCOMES, actions, _AROUND])
+        # On a board, two pairs of squares whose numbers differ alike lie alike.
+        by_distance = diagonal_means(tf.transpose(pairs, [1, 3, 0, 2]))
+        for variable, common in (
+            (last.kernel, _means(last.kernel, self._dueling, actions, 1)),
+            (last.bias, _means(last.bias, self._dueling, actions, 1)),
+            (around.kernel, tf.transpose(by_distance, [2, 0, 3, 1])),
+            (around.bias, _means(around.bias, 0, actions, _AROUND)),
+        ):
+            apart = variable - tf.reshape(common, variable.shape)
+            variable.assign_sub(tf.minimum(step * actions, 1.0) * apart, read_value=False)
+
+
+def _means(weights: tf.Variable, spared: int, actions: int, width: int) -> tf.Tensor:
+    """Read as `[N, spared + actions, width]`, each action's become the mean over the actions."""
+    kept, own = tf.split(tf.reshape(weights, [-1, spared + actions, width]), [spared, actions], 1)
+    return tf.concat([kept, tf.tile(tf.reduce_mean(own, 1, keepdims=True), [1, actions, 1])], 1)
+
+
+def diagonal_means(matrices: tf.Tensor) -> tf.Tensor:
+    """Each element of `[..., n, n]` becomes the mean of its diagonal."""
+    size = matrices.shape[-1]
+    wide = 2 * size
+    # Read in rows that are one longer, each diagonal becomes a column.
+    padded = tf.pad(tf.reshape(matrices, [-1, size, size]), [[0, 0], [0, 1], [size, 0]])
+    skewed = tf.reshape(padded, [-1, (size + 1) * wide])[:, : size * (wide + 1)]
+    sums = tf.reduce_sum(tf.reshape(skewed, [-1, size, wide + 1]), 1)
+    means = sums / np.maximum(size - abs(np.arange(-size, size + 1, dtype=np.float32)), 1)
+    spread = tf.reshape(tf.tile(means, [1, size])[:, : size * wide], [-1, size, wide])
+    return tf.reshape(spread[..., size:], matrices.shape)
 
 
 class _RecordReader(tf.keras.layers.Layer):

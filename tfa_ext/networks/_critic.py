@@ -50,6 +50,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
         layer_norm: bool = False,
         changes: bool = True,
         shortcut: bool = True,
+        shortcut_width: int = _defaults.Memory.shortcut_width,
         memory_gain: float = 1.0,
         exact_gain: float = 1.0,
         reach: int | None = None,
@@ -67,6 +68,7 @@ class RecurrentCriticNetwork(MemoryNetwork):
             recorded_actions=action_spec if action_record else None,
             changes=changes,
             shortcut=shortcut,
+            shortcut_width=shortcut_width,
             gains=(memory_gain, exact_gain),
             reach=reach,
         )

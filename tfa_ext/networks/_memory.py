@@ -86,6 +86,7 @@ class Memory(tf.keras.layers.Layer):
         recorded_actions: Nest = None,
         changes: bool = False,
         shortcut: bool = False,
+        shortcut_width: int = 0,
         gains: tuple[float, float] = (1.0, 1.0),
         reach: int | None = None,
     ) -> None:
@@ -106,6 +107,7 @@ class Memory(tf.keras.layers.Layer):
         self.outer_shape = outer_shape
         self._encoder = Encoding(spec, encoder, input_fc_layer_params)
         self._shortcut = self._shows_encoding = shortcut and bool(sizes)
+        self._shortcut_width = shortcut_width * self._shortcut
         self._gain, self._exact_gain = gains
         self._projects = bool(input_fc_layer_params)
         self._cells = [_cells.make(cell, size, reach) for size in sizes]
@@ -135,7 +137,7 @@ class Memory(tf.keras.layers.Layer):
         head = encoder.action_head(count, tuple(sizes or ()))
         if head is None:
             return []
-        self._shows_encoding, self.record = True, None
+        self._shows_encoding, self._shortcut_width, self.record = True, 0, None
         return [_EncodersHead(head, count, dueling, lambda: self._encoding_width)]
 
     def state_spec(self) -> tuple[tf.TensorSpec, ...]:
@@ -180,7 +182,7 @@ class Memory(tf.keras.layers.Layer):
             encoding, latest = tf.concat([changes, encoding], 1), [floats]
         shown = self._shown(encoding)
         # Counts and keys are linear in the task's own features, and learned far sooner from them.
-        plain = self._encoder.of_task(encoding)
+        plain = self._encoder.of_task(self._direct(encoding))
         is_too_wide = plain.shape[1] > _MOST_PLAIN_FEATURES and not self._shortcut
         plain = shown[0] if is_too_wide or not plain.shape[1] else plain
         inputs, fields = (
@@ -196,7 +198,13 @@ class Memory(tf.keras.layers.Layer):
     def _shown(self, encoding: tf.Tensor) -> list[tf.Tensor]:
         """The dense layers' output, and then what they read if the head is to see that too."""
         encoded = self._encoder.project(encoding)
-        return [encoded, encoding] if self._shows_encoding and self._projects else [encoded]
+        is_shown = self._shows_encoding and self._projects
+        return [encoded, self._direct(encoding)] if is_shown else [encoded]
+
+    def _direct(self, encoding: tf.Tensor) -> tf.Tensor:
+        """Adam moves every weight alike, so a step would move a sum of many inputs too far."""
+        gain = self._shortcut_width / encoding.shape[1]
+        return gain * encoding if 0 < gain < 1 else encoding
 
     def _joined(self, parts: list[tf.Tensor]) -> tf.Tensor:
         self.width = sum(part.shape[1] for part in parts)

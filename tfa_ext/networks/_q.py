@@ -51,6 +51,8 @@ class RecurrentQNetwork(MemoryNetwork):
         memory and the default encoder.
       shortcut: Whether the head, and the cells that count and look up, read the encoder's own
         features however many there are. It needs memory.
+      shortcut_width: Where the encoder gives more features than this, the shortcut multiplies them
+        by this over their number, so that they are slower to fit noise. 0 leaves them as they are.
       memory_gain: Multiplies the memory's output, or the hybrid part's of `'taped'` and
         `'combined'`. Below 1, the head is slower to learn episodes by heart.
       exact_gain: The same for the other parts of those cells.
@@ -80,6 +82,7 @@ class RecurrentQNetwork(MemoryNetwork):
         action_record: bool = True,
         changes: bool = True,
         shortcut: bool = True,
+        shortcut_width: int = _defaults.Memory.shortcut_width,
         memory_gain: float = 1.0,
         exact_gain: float = 1.0,
         reach: int | None = None,
@@ -93,6 +96,7 @@ class RecurrentQNetwork(MemoryNetwork):
             recorded_actions=action_spec if action_record else None,
             changes=changes,
             shortcut=shortcut,
+            shortcut_width=shortcut_width,
             gains=(memory_gain, exact_gain),
             reach=reach,
         )
@@ -118,6 +122,11 @@ class RecurrentQNetwork(MemoryNetwork):
         first = self._head[0]._dense[0] if isinstance(self._head[0], ActionHead) else self._head[0]
         layers = [*self._memory.feature_readers(), *[first] * isinstance(first, _dense.Dense)]
         return [v for layer in layers for v in layer.trainable_variables if "kernel" in v.name]
+
+    def _pool(self, step: tf.Tensor) -> None:
+        """Only a record gives the actions weights in common."""
+        if isinstance(self._head[0], ActionHead):
+            self._head[0].pool(step)
 
     def score(self, features: tf.Tensor) -> tf.Tensor:
         """Runs the layers after the memory.

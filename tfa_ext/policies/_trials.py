@@ -15,6 +15,9 @@ from tfa_ext.policies._state_recording import ExploringState, recorded_state
 
 # The other episodes go to the head that leads.
 _TRIAL_EPISODES = 0.5
+# Each discount below the leader's gets this share of the trials of the next longer one. Where a
+# long one leads, short ones play badly, and their episodes would fill the buffer.
+_SHORTER = 0.4
 
 
 class Trial(NamedTuple):
@@ -51,7 +54,10 @@ class TrialPolicy(QPolicy):
         *others: Any,
         leader: tf.Variable,
         updates: tf.Variable,
+        first_discount: int,
     ) -> None:
+        """Heads before `first_discount` explore, and so keep all of their trials."""
+        self._first_discount = first_discount
         own = tf.TensorSpec([], name="head"), tf.TensorSpec([], name="earned")
         # A random policy draws its info from the spec, and these bounds give it the head 0.
         trial = Trial(*(BoundedTensorSpec([], t, 0, 0) for t in (tf.int32, tf.float32, tf.float32)))
@@ -71,8 +77,11 @@ class TrialPolicy(QPolicy):
         is_new, leader = head < 1, self._trials.leader
         count, draw = leader.shape[0], _draws.uniform([_graph.dimension(head, 0)], seed)
         leading = tf.reduce_sum(leader * np.arange(count, dtype=np.float32))
-        tried = tf.floor(draw * (count / _TRIAL_EPISODES))
-        head = tf.where(is_new, 1 + tf.where(tried < count, tried, leading), head)
+        draw *= count / _TRIAL_EPISODES
+        tried = tf.floor(draw)
+        below = tf.where(tried < self._first_discount, 0.0, leading - tried)
+        is_trial = (tried < count) & (draw - tried < _SHORTER**below)
+        head = tf.where(is_new, 1 + tf.where(is_trial, tried, leading), head)
         earned = tf.where(is_new, 0.0, earned + time_step.reward)
 
         updates = tf.cast(self._trials.updates, tf.float32) + tf.zeros_like(head)

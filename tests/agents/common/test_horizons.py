@@ -70,15 +70,12 @@ def naive_returns(rows, values, taken, lambda_, tolerance=np.inf):
     return whole
 
 
-def test_only_the_cautious_head_pays_for_exploring_and_follows_a_longer_trace(eagerly):
-    network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, heads=3, **SMALL)
-    agent = agents.RecurrentDqnAgent(TIME_STEP, R.SPEC.action, network, cautious_head=True, **HEADS)
-    rows = tf.nest.map_structure(tf.constant, R.to_trajectory([PACKED]))
+def test_sacs_returns_get_back_what_later_actions_lost(eagerly):
+    agent, rows = shared("sac"), tf.nest.map_structure(tf.constant, R.to_trajectory([PACKED]))
     values, taken = np.random.default_rng(0).normal(size=[2, 3, len(PACKED)]).astype(np.float32)
-    both = tf.constant(values[:, None]), tf.constant(taken[:, None])
-    lessons = agent._lessons(agent._window(rows, None), *both, (), None)
-    expected = naive_returns(PACKED, values, taken, 0.7, 30)
-    expected[1] = naive_returns(PACKED, values, values, 0.85)[1]
+    window = agent._window(rows, None)
+    lessons = agent._lessons(window, tf.constant(values[:, None]), (), None, taken[:, None])
+    expected = naive_returns(PACKED, values, taken, 0.7, 30 * float(agent._horizons.unit()))
     valid = lessons.valid[0, :-1].numpy()
     np.testing.assert_allclose(lessons.returns[0, :-1].numpy()[valid], expected.T[valid], atol=1e-4)
 
@@ -106,8 +103,7 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     online, slow = (q - (1 - shares) * (q - q.mean(2, keepdims=True)) for q in (online, slow))
     best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
     values = np.where(is_final[:, None], slow.mean(2), best).T
-    taken = slow[np.arange(len(PACKED)), :, data.action[0]].T
-    targets = naive_returns(PACKED, values, taken, 0.7, 30 * scales[0])
+    targets = naive_returns(PACKED, values, values, 0.7)
     errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
     losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
     typical = agent._weights._typical.numpy() + 1e-3

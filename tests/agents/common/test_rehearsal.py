@@ -158,8 +158,8 @@ def test_each_episode_keeps_the_head_that_it_drew(eagerly):
     heads = steps[0].info.head.numpy()
     np.testing.assert_equal(steps[-1].info.head.numpy(), heads)
     np.testing.assert_equal(steps[-1].info.earned.numpy(), 5)
-    shares = [0, 0.1, 0.1, 0.1, 0.1, 0.6]
-    np.testing.assert_allclose(np.bincount(heads) / len(heads), shares, atol=0.025)
+    trials = [0, 0.1, 0.1 * 0.4**3, 0.1 * 0.4**2, 0.1 * 0.4]
+    np.testing.assert_allclose(np.bincount(heads)[:5] / len(heads), trials, rtol=0.15, atol=0.003)
 
 
 def test_the_head_that_seeks_novelty_never_leads():

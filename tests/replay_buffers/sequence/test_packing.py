@@ -72,3 +72,29 @@ def test_no_transition_weighs_over_twice_as_much_as_another(plan, count):
     assert len(weights) == np.sum(shapes.valid_mask(buffer.gather_all()))
     # The margin is for the noise of the draws.
     assert weights.max() < 2.2 * weights.min()
+
+
+def test_the_newest_rows_are_favoured_only_while_rows_arrive():
+    options = {"episode_ends": "pack", "stride": LENGTH - 1, "seed": 0, "thread_safe": False}
+    buffer = SequenceReplayBuffer(R.SPEC, 2, 4000, recent_rows=400, **options)
+    R.fill(buffer, [[3], [3]], 4000)
+    stored = buffer.gather_all()
+
+    @tf.function(jit_compile=True, autograph=False)
+    def ages(adds):
+        def draw(turn):
+            for _ in range(adds):
+                buffer.add_batch(tf.nest.map_structure(lambda f: f[:, turn % 4], stored))
+            return buffer._ring.head - buffer.sample(1, LENGTH)[1].ids[0, LENGTH // 2]
+
+        return tf.map_fn(draw, tf.range(4000), fn_output_signature=tf.int64)
+
+    def shares(ages):
+        return [np.mean(ages <= columns) for columns in (200, 400, 2000)]
+
+    np.testing.assert_allclose(shares(ages(0)), [0.05, 0.1, 0.5], atol=0.03)
+    # A draw reaches x times as far with the chance 1 / x², and is uniform within its reach.
+    np.testing.assert_allclose(shares(ages(1)), [2 / 3, 11 / 12, 1], atol=0.03)
+    np.testing.assert_allclose(shares(ages(0)[64:]), [0.05, 0.1, 0.5], atol=0.03)
+    with pytest.raises(ValueError, match="recent_rows needs episode_ends='pack'"):
+        SequenceReplayBuffer(R.SPEC, 2, recent_rows=400)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
@@ -27,8 +26,8 @@ _TOLERANCE = 30.0
 
 
 class RecurrentAgent(ValueAgent):
+    _DEFAULTS: Any
     _rehearsal: Rehearsal | None = None
-    _has_cautious_head = False
 
     def _configure(
         self,
@@ -44,7 +43,6 @@ class RecurrentAgent(ValueAgent):
         self._burn_in, self._trim_padding = burn_in, trim_padding
         self._cloning = imitation.checked(cloning)
         self._lambda, self._n_step = config.lambda_, config.n_step
-        self._corrects = config.correct_returns and not config.n_step
         kind = Bands if config.bands and config.shorter_gammas else Horizons
         gammas, normalize = config._head_gammas(), bool(config.normalize_values)
         damp = damp or kind is Bands
@@ -67,23 +65,19 @@ class RecurrentAgent(ValueAgent):
         self._rehearsal = Rehearsal(spec, updates, batch_size)
 
     def _lessons(
-        self, window: LossWindow, values: tf.Tensor, taken: Any, features: Any, mask: Any
+        self, window: LossWindow, values: tf.Tensor, features: Any, mask: Any, taken: Any = None
     ) -> Lessons:
-        """The window's rows with their returns, from `[K, B, L]` values of states and actions."""
+        """The window's rows with their returns, from `[K, B, L]` values of states.
+
+        With `taken`, the values of the rows' actions, the returns are corrected.
+        """
         horizons, rows = self._horizons, window.rows
-        lambda_: Any = self._lambda
-        taken = horizons.to_rewards(taken) if self._corrects else None
-        if self._corrects and self._has_cautious_head:
-            # Its return gets nothing back, and follows what really happened for twice as long.
-            is_cautious = np.arange(len(horizons.gammas))[::-1, None, None] == 1
-            taken = tf.where(is_cautious, values, taken)
-            lambda_ = tf.where(is_cautious, (1 + lambda_) / 2, float(lambda_))
         returns = _targets.whole_returns(
             horizons.scaled(rows),
             window.valid,
             values,
             horizons.gammas,
-            lambda_,
+            self._lambda,
             self._n_step,
             taken,
             _TOLERANCE * horizons.unit(),
@@ -114,7 +108,8 @@ class RecurrentAgent(ValueAgent):
 
         A sample is one sequence of 512 rows that starts with an episode and runs on through later
         ones, so that the gradient of a late reward reaches an early cue. Where episodes are longer,
-        it grows to hold them, up to 4,224 rows.
+        it grows to hold them, up to 4,224 rows. While a driver keeps adding, most samples come from
+        the newest rows; `recent_rows=None` draws all alike.
 
         Args:
           num_envs: The environments that step together.
@@ -147,6 +142,8 @@ class RecurrentAgent(ValueAgent):
             "sparse_state": self._stored_state,
             "sample_shape": (batch_size, self._burn_in + rows),
         }
+        if "episode_ends" not in options:
+            own["recent_rows"] = self._DEFAULTS.recent_rows
         if not (self._burn_in or {"episode_ends", "sample_shape"} & set(options)):
             own["longest_sample"] = min(longest, length)
         return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})

@@ -79,9 +79,10 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         shared = arguments.taken_by(QAgent, settings)
         config = arguments.config_from(DqnConfig, settings)
         if optimizer is not None:
-            config = config._or_else(weight_decay=0.0, sparsity=0.0)
+            config = config._unshrunk()
         config = config._of_agent(heads_of(q_network))
         self._weight_decay, self._sparsity = config.weight_decay, config.sparsity
+        self._pooling = config.pooling
         self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
         self._configure(
             config,
@@ -92,9 +93,6 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             config.damp_advantages,
             self._novelty.rewards if self._novelty else None,
         )
-        # Cloning widens the gaps between actions, which a correction would take for lost reward.
-        self._corrects = self._corrects and not cloning
-        self._has_cautious_head = bool(config.cautious_head)
         heads, self._acts_by_target = self._horizons.heads, config.act_by_target
         chooses = heads and config.choose_discount
         self._choice = DiscountChoice(heads, bool(config.novelty)) if heads and chooses else None
@@ -111,6 +109,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             raise ValueError(
                 "sparsity needs a RecurrentQNetwork with heads for shorter_gammas. Leave it out."
             )
+        if self._pooling and not isinstance(self._q_network, RecurrentQNetwork):
+            raise ValueError("pooling needs a RecurrentQNetwork. Leave it out.")
         if isinstance(self._q_network, RecurrentQNetwork) and self._q_network._splits():
             # Only the cloning loss reads the mask.
             mask = tf.TensorSpec([sum(self._sizes)]) if self._splitter and cloning else ()
@@ -144,7 +144,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
     def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
         if not self._choice:
             return QPolicy(*parts, *epsilon)
-        return TrialPolicy(*parts, *epsilon, leader=self._choice.leader, updates=updates)
+        leader, first = self._choice.leader, self._choice.first_discount
+        return TrialPolicy(*parts, *epsilon, leader=leader, updates=updates, first_discount=first)
 
     def _leading(self, values: tf.Tensor) -> tf.Tensor:
         return leading(values, self._choice and self._choice.leader)
@@ -157,7 +158,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             self._novelty.observe(experience)
         if self._rehearsal:
             self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
-        if self._weight_decay or self._sparsity:
+        if self._weight_decay or self._sparsity or self._pooling:
             _replicas.once(self._shrink_kernels)
         return info
 
@@ -168,6 +169,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         for variable in self._q_network.trainable_variables:
             if "kernel" in variable.name:
                 variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
+        if self._pooling:
+            self._q_network._pool(self._pooling * rate)
         if self._sparsity:
             # The shortest discount's loss is the share of the rewards that nothing predicts.
             # A running mean would long remember the first updates, when that is all of them.
@@ -204,7 +207,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         averages = rows.is_last() & (not self._cloning)
         values = _targets.state_values(online, slow, mask, averages, self._sizes)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
-        lessons = self._lessons(window, values, self._taken(slow, rows), features, cloning_mask)
+        lessons = self._lessons(window, values, features, cloning_mask)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 
         misses = self._wanted(lessons) - taken

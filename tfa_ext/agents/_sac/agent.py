@@ -97,6 +97,7 @@ class RecurrentSacAgent(RecurrentAgent):
     """
 
     _CONFIG = SacConfig
+    _DEFAULTS = _OWN
 
     def __init__(
         self,
@@ -178,6 +179,7 @@ class RecurrentSacAgent(RecurrentAgent):
         self._log_alpha = tf.Variable(float(initial_log_alpha), name="log_alpha")
         self._minimum_alpha = min(config.minimum_alpha, math.exp(initial_log_alpha))
         self._entropy_in_targets = config.entropy_in_targets
+        self._corrects = config.correct_returns and not config.n_step
         self._target_entropy = (
             soft_values.default_entropy(action_spec) if target_entropy is None else target_entropy
         )
@@ -300,8 +302,10 @@ class RecurrentSacAgent(RecurrentAgent):
         values = horizons.to_rewards(expected.values(slow))
         if self._entropy_in_targets:
             values += tf.exp(self._log_alpha) * horizons.unit() * expected.entropy
-        taken = tf.minimum(*[critic.score(window.rows.action) for critic in slow])
-        lessons = self._lessons(window, values, taken, features, mask)
+        taken = None
+        if self._corrects:
+            taken = horizons.to_rewards(tf.minimum(*[c.score(window.rows.action) for c in slow]))
+        lessons = self._lessons(window, values, features, mask, taken)
         critics = self._scorers(self._critics, features, window, training)
         (critic_loss, actor_loss, alpha_loss), by_head, misses = self._fit(
             distribution, expected, critics, lessons, self._sequence_weights()

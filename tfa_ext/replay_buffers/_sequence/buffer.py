@@ -18,6 +18,7 @@ from tfa_ext.replay_buffers._core.rows import STATE_FIELD
 from tfa_ext.replay_buffers._sequence import one_pass, whole_episodes
 from tfa_ext.replay_buffers._sequence.fitting import Fit
 from tfa_ext.replay_buffers._sequence.packing import Packing
+from tfa_ext.replay_buffers._sequence.recency import Recency
 from tfa_ext.replay_buffers._sequence.ring import PADDED, Ring
 from tfa_ext.replay_buffers._sequence.starts import StartList
 
@@ -68,6 +69,9 @@ class SequenceReplayBuffer(base.Buffer):
       longest_sample: With `sample_shape` and `'pack'`, its `num_steps` doubles, up to this number,
         until it holds the longest recent episode. Inside a graph, T is then unknown. Under XLA it
         stays as it was when the graph was traced.
+      recent_rows: With `'pack'`, about two thirds of the samples come from this many of the newest
+        rows, counted over all environments, and older rows are drawn ever more seldom. That holds
+        only while rows keep arriving: after 64 draws without an add, all rows count alike.
 
     Raises:
       ValueError: If a size is not a positive whole number, free memory cannot hold the rows, a spec
@@ -95,6 +99,7 @@ class SequenceReplayBuffer(base.Buffer):
         jit_compile: bool = True,
         sample_shape: tuple[int, int] | None = None,
         longest_sample: int | None = None,
+        recent_rows: int | None = None,
     ) -> None:
         batch_size = storage.positive_int("batch_size", batch_size)
         max_length = storage.positive_int("max_length", max_length)
@@ -132,6 +137,7 @@ class SequenceReplayBuffer(base.Buffer):
         if sample_shape is not None:
             self._sample_shape = self._check_request(*sample_shape)
         self._fit = None if longest_sample is None else self._fit_up_to(longest_sample)
+        self._recency = None if recent_rows is None else self._favouring(recent_rows)
         self._checkpoint(
             self._ring.tables(),
             batch_size=batch_size,
@@ -209,6 +215,12 @@ class SequenceReplayBuffer(base.Buffer):
         most = self._check_request(size, longest)[1]
         with tf.device(self._device):
             return Fit(self._ring, fewest, most) if most > fewest else None
+
+    def _favouring(self, recent_rows: int) -> Recency:
+        if self._episode_ends != "pack":
+            raise ValueError("recent_rows needs episode_ends='pack'. Give that, or leave it out.")
+        with tf.device(self._device):
+            return Recency(storage.positive_int("recent_rows", recent_rows) // self._batch_size)
 
     def variables(self) -> list[tf.Variable]:
         """Writes any staged rows, and lists the variables.
@@ -348,9 +360,8 @@ class SequenceReplayBuffer(base.Buffer):
                 rows = start_list.rows_at(places)
                 origins, starts = rows - rows % ring.max_length, ring.column_of(rows, head)
             if self._episode_ends == "pack" and ring.stride < (num_steps or 1):
-                origins, starts, head = Packing(ring, self._random, num_steps or 1, head).draw(
-                    origins, starts
-                )
+                packing = Packing(ring, self._random, num_steps or 1, head, self._recency)
+                origins, starts, head = packing.draw(origins, starts)
             experience, columns = self._windows(origins, starts, num_steps, head)
             probabilities = tf.fill([batch_size], 1 / tf.cast(count, tf.float32))
             return experience, BufferInfo(ids=columns, probabilities=probabilities)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfa_ext._tf import _graph
 from tfa_ext.replay_buffers._core import storage
+from tfa_ext.replay_buffers._sequence.recency import Recency
 from tfa_ext.replay_buffers._sequence.ring import Ring
 from tfa_ext.shapes._padding import FIRST, LAST
 
@@ -27,9 +28,18 @@ class Packing:
     `origins` and columns are `[B]`, and mean what they do in the `Ring`.
     """
 
-    def __init__(self, ring: Ring, random: _graph.RandomStream, length: int, head: tf.Tensor):
+    def __init__(
+        self,
+        ring: Ring,
+        random: _graph.RandomStream,
+        length: int,
+        head: tf.Tensor,
+        recency: Recency | None,
+    ) -> None:
         self._ring, self._random, self._length = ring, random, length
         self._head, self._oldest = head, ring.oldest(head)
+        if recency:
+            self._oldest = tf.maximum(self._oldest, recency.first_column(head, length, random))
 
     def draw(self, origins: tf.Tensor, starts: tf.Tensor) -> list[tf.Tensor]:
         """Each sequence's origin, its first column, and the column before which it must stop.

@@ -68,7 +68,9 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         config = _to_format_5(config, built_in)
     # A folder without this setting holds no average to act by.
     lacking = {"act_by_target": False} if built_in in _RECURRENT else {}
-    return dataclasses.replace(config, settings={**lacking, **config.settings})
+    gone = ("correct_returns", "cautious_head") if built_in == "recurrent_dqn" else ()
+    kept = {name: value for name, value in config.settings.items() if name not in gone}
+    return dataclasses.replace(config, settings={**lacking, **kept})
 
 
 def _to_format_5(config: StoredConfig, built_in: str | None) -> StoredConfig:

@@ -101,6 +101,14 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         needs=WITH_MEMORY,
         topic=NETWORK,
     )
+    shortcut_width: int = setting(
+        _defaults.Memory.shortcut_width,
+        "scale the skip connection by this over its number of features, if it has more; 0 never",
+        low=0,
+        absent=0,
+        needs=("rnn_sizes and shortcut", lambda preset: preset.rnn_sizes and preset.shortcut),
+        topic=NETWORK,
+    )
     memory_gain: float = setting(
         _DQN.memory_gain,
         "multiplies the memory's output, or that of the default cell's hybrid part",
@@ -150,6 +158,15 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         needs=("packed", lambda preset: preset.packed and preset.sequence_length),
         topic=REPLAY,
     )
+    recent_steps: int | None = setting(
+        None,
+        "about two thirds of the sequences come from this many of the newest steps, and 0 draws "
+        "all alike; by default 32,000 for DQN and 16,000 for SAC",
+        low=0,
+        may_change=True,
+        needs=("packed, and no priority_exponent", lambda preset: preset._may_favour_recent()),
+        topic=REPLAY,
+    )
     burn_in: int | None = setting(
         None,
         "extra rows at a sequence's start that only warm up the state; by default 0 if packed",
@@ -180,6 +197,7 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
             .resolved()
             ._or_else(
                 buffer_size=self._own.capacity(self.num_envs, self._own.most_rows),
+                recent_steps=self._own.recent_rows,
                 rnn_sizes=_defaults.Memory.rnn_sizes(self.cell),
                 # Its state is a cache of many steps.
                 stored_state=self.cell != "attention",
@@ -189,6 +207,9 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         )
         known = known._or_else(**known._batch_shape())
         return known._or_else(longest_sequence=known._longest_sequence())
+
+    def _may_favour_recent(self) -> bool:
+        return bool(self.packed and self.sequence_length and not self.priority_exponent)
 
     def _has_tape(self) -> bool:
         return bool(self.rnn_sizes) and self.cell in _defaults.Memory.with_reach
@@ -237,6 +258,7 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
             "action_record": self.action_record,
             "changes": self.changes,
             "shortcut": self.shortcut,
+            "shortcut_width": self.shortcut_width,
             "memory_gain": self.memory_gain,
             "exact_gain": self.exact_gain,
             "layer_norm": self.layer_norm,
@@ -271,6 +293,8 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         rows = self.burn_in + self.sequence_length + 1
         if self.packed:
             options["episode_ends"] = "pack"
+            if self.recent_steps and self._may_favour_recent():
+                options["recent_rows"] = self.recent_steps
             longest = affordable(
                 agent.collect_data_spec, self.burn_in + (self.longest_sequence or 0) + 1
             )
