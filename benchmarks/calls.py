@@ -77,7 +77,7 @@ def _task_seconds(run):
 
 
 def _encoder_seconds(run, rows):
-    """Of a step's passes through the encoder alone, uncompiled: to learn, for targets and to act."""
+    """Of a step's bare passes through the encoder: to learn, and to act."""
     from tfa_ext import networks
 
     import tensorflow as tf
@@ -93,7 +93,7 @@ def _encoder_seconds(run, rows):
         return tape.gradient(loss, encoder.trainable_variables)
 
     one, both = (microseconds(functools.partial(f, frames), size) for f in (forwards, and_back))
-    return (rows * (both + one) + one) / 1e6
+    return (rows * both + one) / 1e6
 
 
 def of_a_run(case, folder):

@@ -98,13 +98,13 @@ def balanced(typical_losses: tf.Tensor, other_weights: np.ndarray) -> tf.Tensor:
 
 
 def best_discount(counts: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
-    """The index with the highest mean return less its standard error. The longest wins a tie.
+    """The index with the highest mean return less two standard errors. The longest wins a tie.
 
     The arguments are `[K]` totals over episodes. The error keeps a lucky few from taking over.
     """
     means = tf.math.divide_no_nan(sums, counts)
     variance = tf.math.divide_no_nan(tf.reduce_sum(squares - sums * means), tf.reduce_sum(counts))
-    bounds = means - tf.sqrt(tf.math.divide_no_nan(tf.maximum(variance, 0), counts))
+    bounds = means - 2 * tf.sqrt(tf.math.divide_no_nan(tf.maximum(variance, 0), counts))
     bounds = tf.where(counts > 0, tf.cast(bounds, tf.float32), tf.float32.min)
     best = tf.reduce_max(bounds)
     is_tied = bounds >= best - 1e-5 * tf.abs(best)

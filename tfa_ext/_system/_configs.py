@@ -172,11 +172,12 @@ class DqnConfig(RecurrentConfig):
                 "novelty adds a head to those that take turns in acting, so it needs "
                 "shorter_gammas and choose_discount, and no bands. Leave it out."
             )
-        is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
-        known = known._or_else(
-            sparsity=_SPARSITY if known.shorter_gammas else 0.0, pooling=_POOLING
-        )
-        return known._or_else(novelty=chooses, act_by_target=is_recent, weight_decay=_WEIGHT_DECAY)
+        sparsity = _SPARSITY if known.shorter_gammas else 0.0
+        known = known._or_else(weight_decay=_WEIGHT_DECAY, sparsity=sparsity, pooling=_POOLING)
+        return known._or_else(novelty=chooses, act_by_target=known._target_is_recent())
+
+    def _target_is_recent(self) -> bool:
+        return self.target_period <= _LONGEST_LAG * self.target_tau
 
     def _head_gammas(self) -> tuple[float, ...]:
         """The head that seeks novelty comes first."""

@@ -41,7 +41,7 @@ class Recurrent:
     fewest_rows = 128
     # It grows to hold an episode of 4,096 steps, with room for a few more.
     most_rows = 4224
-    recent_rows: int
+    recent_rows = 0
 
     @staticmethod
     def capacity(num_envs: int, longest_rows: int) -> int:
@@ -67,7 +67,6 @@ class RecurrentDqn(Recurrent):
     epsilon_updates = 280
     learning_rate = 2e-3
     head_batch = 128
-    recent_rows = 32_000
     memory_gain = 0.3
 
 

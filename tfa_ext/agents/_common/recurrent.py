@@ -108,8 +108,8 @@ class RecurrentAgent(ValueAgent):
 
         A sample is one sequence of 512 rows that starts with an episode and runs on through later
         ones, so that the gradient of a late reward reaches an early cue. Where episodes are longer,
-        it grows to hold them, up to 4,224 rows. While a driver keeps adding, most samples come from
-        the newest rows; `recent_rows=None` draws all alike.
+        it grows to hold them, up to 4,224 rows. While a driver keeps adding, most of SAC's samples
+        come from the newest rows; `recent_rows=None` draws all alike.
 
         Args:
           num_envs: The environments that step together.
@@ -143,7 +143,7 @@ class RecurrentAgent(ValueAgent):
             "sample_shape": (batch_size, self._burn_in + rows),
         }
         if "episode_ends" not in options:
-            own["recent_rows"] = self._DEFAULTS.recent_rows
+            own["recent_rows"] = self._DEFAULTS.recent_rows or None
         if not (self._burn_in or {"episode_ends", "sample_shape"} & set(options)):
             own["longest_sample"] = min(longest, length)
         return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})

@@ -46,9 +46,8 @@ class DiscountChoice(tf.Module):
         seen = _replicas.total(tf.matmul(powers, tf.cast(by_head, tf.float64)))
         totals = (1 - 1 / _MEMORY) * self._totals + seen
         self._totals.assign(totals, read_value=False)
-        best = self.first_discount + _targets.best_discount(
-            *tf.unstack(totals[:, self.first_discount :])
-        )
+        first = self.first_discount
+        best = first + _targets.best_discount(*tf.unstack(totals[:, first:]))
         self.leader.assign(tf.one_hot(best, heads), read_value=False)
 
 

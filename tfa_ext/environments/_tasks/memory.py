@@ -119,6 +119,9 @@ class ActiveTMaze(TMaze):
     An episode has two steps more for that, and the pace is counted from them.
     """
 
+    # An agent that spares those steps can spend them past the junction.
+    observation_space = gym.spaces.Box(-3, 3, (2,), np.float32)
+
     def _begin(self) -> np.ndarray:
         super()._begin()
         return np.zeros(2, np.float32)

@@ -158,10 +158,10 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         needs=("packed", lambda preset: preset.packed and preset.sequence_length),
         topic=REPLAY,
     )
-    recent_steps: int | None = setting(
-        None,
-        "about two thirds of the sequences come from this many of the newest steps, and 0 draws "
-        "all alike; by default 32,000 for DQN and 16,000 for SAC",
+    recent_steps: int = setting(
+        _defaults.Recurrent.recent_rows,
+        "about two thirds of the sequences come from this many of the newest steps; 0 draws all "
+        "alike",
         low=0,
         may_change=True,
         needs=("packed, and no priority_exponent", lambda preset: preset._may_favour_recent()),
@@ -197,7 +197,6 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
             .resolved()
             ._or_else(
                 buffer_size=self._own.capacity(self.num_envs, self._own.most_rows),
-                recent_steps=self._own.recent_rows,
                 rnn_sizes=_defaults.Memory.rnn_sizes(self.cell),
                 # Its state is a cache of many steps.
                 stored_state=self.cell != "attention",
@@ -375,6 +374,7 @@ class RecurrentSac(SacConfig, _Recurrent):
     num_envs: int = 8
     hidden_sizes: Sizes = _SAC.hidden_sizes
     shared_memory: bool = True
+    recent_steps: int = _SAC.recent_rows
     learning_rate: float = _SAC.learning_rate
     memory_gain: float = _SAC.memory_gain
     exact_gain: float = _SAC.exact_gain
