@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 import pytest
 import tensorflow as tf
+from tf_agents.policies import TFPolicy
 from tf_agents.specs import BoundedTensorSpec
-from tf_agents.trajectories import restart, time_step_spec
+from tf_agents.trajectories import PolicyStep, restart, time_step_spec
 
 from tfa_ext import agents, policies
 from tfa_ext.training import Run
@@ -87,3 +88,22 @@ def test_an_own_policy_exports_for_bare_tensorflow(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert float(result.stdout) == pytest.approx(float(wanted.action[0]), abs=1e-5)
+
+
+def test_an_export_holds_a_lookup_table_and_its_file(tmp_path):
+    (words := tmp_path / "words.txt").write_text("7\n5\n9\n")
+
+    class Listed(TFPolicy):
+        def __init__(self):
+            spec = tf.TensorSpec([], tf.int64)
+            super().__init__(time_step_spec(spec), spec)
+            lines = tf.lookup.TextFileInitializer(str(words), tf.int64, -2, tf.int64, -1)
+            self.table = tf.lookup.StaticHashTable(lines, -1)
+
+        def _action(self, time_step, policy_state, seed):
+            return PolicyStep(self.table.lookup(time_step.observation), ())
+
+    policies.export(Listed(), tmp_path / "policy")
+    words.unlink()
+    step = restart(tf.constant([9, 7], tf.int64), 2)
+    assert tf.saved_model.load(tmp_path / "policy").action(step).action.numpy().tolist() == [2, 0]

@@ -17,6 +17,8 @@ from tfa_ext._tf import _graph
 from tfa_ext._tf._graph import Nest
 from tfa_ext.policies._wrapping import with_previous_action
 
+_HOLD_STATE = tf.Variable, tf.saved_model.Asset, tf.saved_model.experimental.TrackableResource
+
 
 def export(policy: TFPolicy, folder: str | os.PathLike[str]) -> None:
     """Writes a SavedModel with `action`, `get_initial_state` and `with_previous_action`.
@@ -45,9 +47,7 @@ class Exporter:
         with _quiet():
             self._saver = PolicySaver(_Actions(policy), train_step=train_step)
         del self._saver.policy.distribution
-        specs = _graph.plain((policy.policy_state_spec, policy.action_spec))
-        # Specs that share a name cannot be arguments together.
-        rows = tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), specs)
+        rows = _any_batch(_graph.plain((policy.policy_state_spec, policy.action_spec)))
         overrule = tf.function(
             lambda state, action: with_previous_action(policy, state, action), autograph=False
         )
@@ -76,15 +76,33 @@ class _Actions(TFPolicy):
             automatic_state_reset=False,
             validate_args=False,
         )
-        self._policy = policy
+        # A SavedModel needs what holds state. The layers around it would double the time to write.
+        parts = tf.train.TrackableView(policy).descendants()
+        self._held = [part for part in parts if isinstance(part, _HOLD_STATE)]
+        self._policy = lambda: policy
+        nest = _graph.plain((policy.time_step_spec, policy.policy_state_spec))
+        # PolicySaver would trace the policy anew for each of its forms, and store every copy.
+        self._act = tf.function(
+            lambda *flat: policy.action(*tf.nest.pack_sequence_as(nest, flat)),
+            tf.nest.flatten(_any_batch(nest)),
+            autograph=False,
+        )
 
     def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
-        return self._policy.get_initial_state(batch_size)
+        return self._policy().get_initial_state(batch_size)
+
+    def variables(self) -> list[tf.Variable]:
+        return self._policy().variables()
 
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
     ) -> PolicyStep:
-        return self._policy.action(time_step, policy_state, seed)
+        return self._act(*tf.nest.flatten((time_step, policy_state)))
+
+
+def _any_batch(specs: Nest) -> Nest:
+    """Without names, since specs that share one cannot be arguments together."""
+    return tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
 
 
 @contextlib.contextmanager

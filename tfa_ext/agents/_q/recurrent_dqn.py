@@ -210,7 +210,12 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         averages = rows.is_last() & (not self._cloning)
         values = _targets.state_values(online, slow, mask, averages, self._sizes)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
-        lessons = self._lessons(window, values, features, cloning_mask)
+        of_actions = None
+        if self._novelty:
+            # That head acts in few episodes, and must not pay for the other heads' actions.
+            own = horizons.to_rewards(self._taken(slow, rows))[:1]
+            of_actions = tf.concat([own, values[1:]], 0)
+        lessons = self._lessons(window, values, features, cloning_mask, of_actions)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 
         misses = self._wanted(lessons) - taken
