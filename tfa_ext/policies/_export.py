@@ -78,7 +78,8 @@ class _Actions(TFPolicy):
         )
         # A SavedModel needs what holds state. The layers around it would double the time to write.
         parts = tf.train.TrackableView(policy).descendants()
-        self._held = [part for part in parts if isinstance(part, _HOLD_STATE)]
+        held = {str(at): part for at, part in enumerate(parts) if isinstance(part, _HOLD_STATE)}
+        self._weights, self._held = list(policy.variables()), tf.train.Checkpoint(**held)
         self._policy = lambda: policy
         nest = _graph.plain((policy.time_step_spec, policy.policy_state_spec))
         # PolicySaver would trace the policy anew for each of its forms, and store every copy.
@@ -90,9 +91,6 @@ class _Actions(TFPolicy):
 
     def _get_initial_state(self, batch_size: types.Int | None) -> Nest:
         return self._policy().get_initial_state(batch_size)
-
-    def variables(self) -> list[tf.Variable]:
-        return self._policy().variables()
 
     def _action(
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
