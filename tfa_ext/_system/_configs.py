@@ -174,10 +174,8 @@ class DqnConfig(RecurrentConfig):
             )
         sparsity = _SPARSITY if known.shorter_gammas else 0.0
         known = known._or_else(weight_decay=_WEIGHT_DECAY, sparsity=sparsity, pooling=_POOLING)
-        return known._or_else(novelty=chooses, act_by_target=known._target_is_recent())
-
-    def _target_is_recent(self) -> bool:
-        return self.target_period <= _LONGEST_LAG * self.target_tau
+        is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
+        return known._or_else(novelty=chooses, act_by_target=is_recent)
 
     def _head_gammas(self) -> tuple[float, ...]:
         """The head that seeks novelty comes first."""

@@ -82,7 +82,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             config = config._unshrunk()
         config = config._of_agent(heads_of(q_network))
         self._weight_decay, self._sparsity = config.weight_decay, config.sparsity
-        self._pooling, self._target_is_recent = config.pooling, config._target_is_recent()
+        self._pooling = config.pooling
         self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
         self._configure(
             config,
@@ -193,13 +193,14 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         window, state = self._window(experience, weights), self._first_state(experience)
         rows, horizons, mask = window.rows, self._horizons, self._mask(window.rows)
 
-        # Both networks give [K, B, L, A] outputs. A recent target reads the online one's memory.
+        # Both networks give [K, B, L, A] outputs. A running average lags so little that
+        # its head can read the online memory.
         if self._rehearsal:
             features = self._window_values(self._q_network.features, window, state, training)
             online = self._q_network.score(features)
         else:
             features, online = (), self._window_values(self._q_network, window, state, training)
-        if self._rehearsal and self._target_is_recent:
+        if self._rehearsal and self._acts_by_target:
             slow = self._target_q_network.score(tf.stop_gradient(features))
         else:
             slow = self._window_values(self._target_q_network, window, state)
