@@ -18,6 +18,7 @@ from tfa_ext.training._evaluation.playback import Playback
 from tfa_ext.training._storage import files, records
 
 SHIPPED = Path(__file__).parents[2] / "pretrained"
+EARLIER = Path(__file__).parent / "exports_of_0_2"
 
 
 @pytest.mark.parametrize(
@@ -37,20 +38,23 @@ def test_a_shipped_policy_scores(name, needs):
 
 
 @pytest.mark.parametrize(
-    ("name", "needs"),
+    ("folder", "name", "needs"),
     [
-        ("cartpole-p", "gym"),
-        ("janggi", "gym"),
-        ("halfcheetah", "envpool"),
-        ("fetch-reach", "gymnasium_robotics"),
+        (EARLIER / "cartpole-p", "cartpole-p", "gym"),
+        (EARLIER / "janggi", "janggi", "gym"),
+        (SHIPPED / "cartpole-p", "cartpole-p of 0.3", "gym"),
+        (SHIPPED / "janggi", "janggi", "gym"),
+        (SHIPPED / "halfcheetah", "halfcheetah", "envpool"),
+        (SHIPPED / "fetch-reach", "fetch-reach", "gymnasium_robotics"),
     ],
 )
-def test_an_export_acts_as_it_did_and_so_does_its_run(name, needs, tmp_path):
+@pytest.mark.default_cell
+def test_an_export_acts_as_it_did_and_so_does_its_run(folder, name, needs, tmp_path):
     expected = json.loads((Path(__file__).parent / "pretrained.json").read_text())[name]
-    probes.assert_alike(probes.of_export(SHIPPED / name / "policy"), expected)
+    probes.assert_alike(probes.of_export(folder / "policy"), expected)
     pytest.importorskip(needs)
-    with Run.load(shutil.copytree(SHIPPED / name, tmp_path / name)) as run:
-        spec = probes.observation_spec(tf.saved_model.load(str(SHIPPED / name / "policy")))
+    with Run.load(shutil.copytree(folder, tmp_path / "run")) as run:
+        spec = probes.observation_spec(tf.saved_model.load(str(folder / "policy")))
         probes.assert_alike(probes.of_policy(run.policy, spec), expected)
 
 

@@ -182,7 +182,9 @@ def test_every_export_takes_the_applied_action_and_the_files_describe_themselves
 
 
 def test_an_older_export_cannot_be_told_its_action(tmp_path):
-    policy = tf.saved_model.load(str(Path(__file__).parents[2] / "pretrained/cartpole-p/policy"))
+    policy = tf.saved_model.load(
+        str(Path(__file__).parents[1] / "stored/exports_of_0_2/cartpole-p/policy")
+    )
     vars(policy).pop("with_previous_action", None)
     with pytest.raises(ValueError, match="Write it again"):
         portable.write(policy, environments.load("CartPole-P"), tmp_path / "p.onnx", True)
