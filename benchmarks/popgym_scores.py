@@ -36,13 +36,13 @@ PUBLISHED = {
 
 
 def score(runs: Path) -> None:
-    """Replaces this version's scores."""
+    """Replaces this version's scores on the tasks that `runs` holds."""
     from tfa_ext import __version__
     from tfa_ext.training._evaluation.playback import Playback
     from tfa_ext.training._storage import records
 
     scores = pd.read_csv(SCORES)
-    rows = scores[scores.version != __version__].to_numpy().tolist()
+    rows = scores.to_numpy().tolist()
     for export in sorted(runs.glob("*/*/seed-0/policy")):
         task, agent = export.parts[-4:-2]
         result = Playback(export, task, {}).evaluate(EPISODES, SEED)
@@ -51,7 +51,9 @@ def score(runs: Path) -> None:
         (kept := SCORES.with_suffix("") / task / "seed-0").mkdir(parents=True, exist_ok=True)
         for name in ("config.json", "eval.csv"):
             shutil.copy(export.parent / name, kept)
-    pd.DataFrame(rows, columns=scores.columns).to_csv(SCORES, index=False, float_format="%.4f")
+    scores = pd.DataFrame(rows, columns=scores.columns)
+    scores = scores.drop_duplicates(["version", "task"], keep="last")
+    scores.sort_values(["version", "task"]).to_csv(SCORES, index=False, float_format="%.4f")
 
 
 def _mean_and_median(scores: pd.DataFrame) -> list[str]:
