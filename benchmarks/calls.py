@@ -11,37 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks._measure import microseconds
-
-
-class Case(NamedTuple):
-    agent: str
-    env: str
-    # The rows that go forwards and back through the network for each step of the task.
-    rows: float
-    steps: int = 4000
-    settings: dict | None = None
-
-
-CASES = {
-    "vectors": Case("recurrent_dqn", "Acrobot-v1", 16),
-    "float actions": Case("recurrent_sac", "Pendulum-P", 16),
-    "images": Case("recurrent_dqn", "MinAtar/Asterix-v1", 16, 1000),
-    "Atari": Case(
-        "recurrent_dqn", "Pong-v5", 8, 768, {"warmup_steps": 8500, "buffer_size": 50_000}
-    ),
-    "dicts": Case("recurrent_dqn", "MiniGrid-MemoryS7-v0", 16, 1000),
-    "5 steps": Case("recurrent_dqn", "MemoryChain-4", 16),
-    "4,000 steps": Case("recurrent_dqn", "MemoryChain-3999", 16),
-    "8,100 actions": Case("lambda_dqn", "Janggi-v0", 16, 800),
-    "dqn": Case("dqn", "Acrobot-v1", 64),
-    "ppo": Case("ppo", "Acrobot-v1", 10, 20_480),
-    "sac": Case("sac", "Pendulum-v1", 256, 200),
-}
-FIRST_STEPS = 3000
 
 
 def _seconds(action):
@@ -96,6 +70,46 @@ def _encoder_seconds(run, rows):
     return (rows * both + one) / 1e6
 
 
+def _arithmetic_seconds(run, rows):
+    """Of a step of the task, and of the matrix products that learn from it."""
+    weights = sum(v.shape.num_elements() for v in run.agent.policy.variables() if v.trainable)
+    # A weight is multiplied and added once forwards, and twice on the way back.
+    return _task_seconds(run) + 6 * weights * rows / _flops()
+
+
+class Case(NamedTuple):
+    agent: str
+    env: str
+    # The rows that go forwards and back through the network for each step of the task.
+    rows: float
+    steps: int = 4000
+    settings: dict | None = None
+    floor: Callable = _arithmetic_seconds
+
+
+CASES = {
+    "vectors": Case("recurrent_dqn", "Acrobot-v1", 16),
+    "float actions": Case("recurrent_sac", "Pendulum-P", 16),
+    "images": Case("recurrent_dqn", "MinAtar/Asterix-v1", 16, 1000),
+    "Atari": Case(
+        "recurrent_dqn",
+        "Pong-v5",
+        8,
+        1536,
+        {"warmup_steps": 8500, "buffer_size": 50_000},
+        _encoder_seconds,
+    ),
+    "dicts": Case("recurrent_dqn", "MiniGrid-MemoryS7-v0", 16, 1000),
+    "5 steps": Case("recurrent_dqn", "MemoryChain-4", 16),
+    "4,000 steps": Case("recurrent_dqn", "MemoryChain-3999", 16),
+    "8,100 actions": Case("lambda_dqn", "Janggi-v0", 16, 800),
+    "dqn": Case("dqn", "Acrobot-v1", 64),
+    "ppo": Case("ppo", "Acrobot-v1", 10, 20_480),
+    "sac": Case("sac", "Pendulum-v1", 256, 200),
+}
+FIRST_STEPS = 3000
+
+
 def of_a_run(case, folder):
     from tfa_ext import environments, training
 
@@ -109,15 +123,12 @@ def of_a_run(case, folder):
 
     settings = {"eval_episodes": 1, "eval_max_steps": 1, "eval_interval": 10**9, "verbose": False}
     run = training.Run(case.agent, case.env, seed=0, **settings, **(case.settings or {}))
-    run.learn(max(FIRST_STEPS, getattr(run.settings, "warmup_steps", 0) + 100), Stamp())
+    # The first group of updates compiles, so it belongs to the start.
+    run.learn(max(FIRST_STEPS, getattr(run.settings, "warmup_steps", 0) + 1000), Stamp())
     found["start, s"], before, start = found.pop("at"), run.steps, time.process_time()
     run.learn(before + case.steps, Stamp())
     found["step, ms"] = 1e3 * (found.pop("at") - start) / (run.steps - before)
-    weights = sum(v.shape.num_elements() for v in run.agent.policy.variables() if v.trainable)
-    # A weight is multiplied and added once forwards, and twice on the way back.
-    found["its floor"] = 1e3 * (_task_seconds(run) + 6 * weights * case.rows / _flops())
-    if case is CASES["Atari"]:
-        found["its floor"] = 1e3 * _encoder_seconds(run, case.rows)
+    found["its floor"] = 1e3 * case.floor(run, case.rows)
 
     with environments.load(case.env) as env:
         seen = tf.nest.map_structure(lambda field: field[0], env.reset().observation)

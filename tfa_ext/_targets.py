@@ -42,15 +42,15 @@ def whole_returns(
     gammas: Sequence[float] | np.ndarray,
     lambda_: float | None,
     n_step: int | None = None,
-    taken: tf.Tensor | None = None,
+    regrets: tf.Tensor | None = None,
     tolerance: float | tf.Tensor = np.inf,
 ) -> tf.Tensor:
     """`[K, B, T]` λ-returns, or n-step ones, of `[B, T]` rows under each discount.
 
     `values` are those of the rows' own states. A return stops before a row that is not `valid`.
-    With `taken`, the values of the rows' actions, a λ-return gets back what each later action lost
-    against the policy's (Harutyunyan et al., 2016). Without, it is Peng's, and pays for them.
-    Errors in those losses can feed on themselves, so the trace fades at one beyond `tolerance`.
+    `regrets` are what the rows' actions lost against the policy's. A λ-return gets those of later
+    rows back (Harutyunyan et al., 2016). Without, it is Peng's, and pays for them. Errors in the
+    regrets can feed on themselves, so the trace fades at one beyond `tolerance`.
     """
     discounts = np.array(gammas, np.float32)[:, None, None] * rows.discount
     rewards = rows.reward * tf.ones_like(discounts)
@@ -61,8 +61,8 @@ def whole_returns(
         return tf.stack([returns.n_step_returns(r, d, v, n_step, valid) for r, d, v in each])
     goes_on = _graph.of_next_row(tf.cast(valid, tf.float32))
     lambdas = lambda_ * goes_on
-    if taken is not None:
-        lost = _graph.of_next_row(tf.where(valid, values - taken, 0.0))
+    if regrets is not None:
+        lost = _graph.of_next_row(tf.where(valid, regrets, 0.0))
         lambdas *= tf.exp(-tf.abs(lost) / tolerance)
         rewards += discounts * lambdas * lost
     return returns.lambda_returns(rewards, discounts, next_values, lambdas)
@@ -98,17 +98,25 @@ def balanced(typical_losses: tf.Tensor, other_weights: np.ndarray) -> tf.Tensor:
 
 
 def best_discount(counts: tf.Tensor, sums: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
-    """The index with the highest mean return less two standard errors. The longest wins a tie.
+    """The index of the discount that is to act, from `[K]` totals over episodes' returns.
 
-    The arguments are `[K]` totals over episodes. The error keeps a lucky few from taking over.
+    The safest has the highest mean less two standard errors, so a lucky few do not make it. But
+    that favours whichever has acted most, and a long discount is the last to learn. So a longer
+    one than the safest needs only the higher mean.
     """
     means = tf.math.divide_no_nan(sums, counts)
     variance = tf.math.divide_no_nan(tf.reduce_sum(squares - sums * means), tf.reduce_sum(counts))
     bounds = means - 2 * tf.sqrt(tf.math.divide_no_nan(tf.maximum(variance, 0), counts))
-    bounds = tf.where(counts > 0, tf.cast(bounds, tf.float32), tf.float32.min)
-    best = tf.reduce_max(bounds)
-    is_tied = bounds >= best - 1e-5 * tf.abs(best)
-    return tf.reduce_max(tf.where(is_tied, tf.range(counts.shape[0]), 0))
+    safest = _last_highest(bounds, counts > 0)
+    return _last_highest(means, (counts > 0) & (tf.range(counts.shape[0]) >= safest))
+
+
+def _last_highest(values: tf.Tensor, is_allowed: tf.Tensor) -> tf.Tensor:
+    """The last index wins a tie, and also where none is allowed."""
+    values = tf.where(is_allowed, tf.cast(values, tf.float32), tf.float32.min)
+    best = tf.reduce_max(values)
+    is_tied = values >= best - 1e-5 * tf.abs(best)
+    return tf.reduce_max(tf.where(is_tied, tf.range(values.shape[0]), 0))
 
 
 def shrunk_rows(kernel: tf.Tensor, step: tf.Tensor) -> tf.Tensor:

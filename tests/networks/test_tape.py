@@ -36,8 +36,8 @@ def test_reads_and_their_search_match_a_naive_loop():
     np.testing.assert_allclose(outputs, 3 * signs * reads[:, range(3), offsets], atol=1e-5)
     search = tape.gradient(outputs, cell.scores, slopes)
     plain = np.einsum("tpos,tps->po", reads, slopes)
-    # So short a tape is one neighbourhood.
-    np.testing.assert_allclose(search, plain - plain.mean(1, keepdims=True), atol=1e-4)
+    trios = [[abs(offset - 1), offset, 5 - abs(4 - offset)] for offset in range(REACH)]
+    np.testing.assert_allclose(search, plain - np.median(plain[:, trios], 2), atol=1e-4)
 
 
 def test_what_all_entries_share_favours_no_delay():
@@ -47,6 +47,14 @@ def test_what_all_entries_share_favours_no_delay():
     with tf.GradientTape() as tape:
         outputs = cell(tf.zeros([64, 1, 3]), first, state)[0]
     np.testing.assert_allclose(tape.gradient(outputs, cell.scores)[0, 8:-8], 0, atol=1e-4)
+
+
+def test_the_edge_between_two_phases_favours_no_step():
+    cell, steps = Tape(2, 60), tf.range(64)[:, None]
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+    with tf.GradientTape() as tape:
+        last = cell(tf.cast(steps[..., None] < 30, tf.float32), steps == 0, state)[0][59]
+    np.testing.assert_allclose(tape.gradient(last, cell.scores)[:2], 0, atol=1e-6)
 
 
 def test_it_learns_to_say_a_thousand_symbols_backwards():

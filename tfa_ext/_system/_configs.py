@@ -15,6 +15,8 @@ _NOVELTY_GAMMA = 0.99
 _LONGEST_LAG = 100
 _WEIGHT_DECAY = _SPARSITY = 0.3
 _POOLING = 0.15
+# With none a lander fears to land, and with all of it a long head's values swell.
+_CORRECTION = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,13 @@ class RecurrentConfig(AgentConfig):
     )
     n_step: int | None = setting(
         None, "use n-step returns with this n, instead of lambda-returns", low=1, topic=LEARNING
+    )
+    correct_returns: bool = setting(
+        True,
+        "give a lambda-return back what exploring actions lost, or for DQN half of it; otherwise "
+        "it is Peng's",
+        may_change=True,
+        topic=LEARNING,
     )
     reward_scale: float = setting(1.0, "multiplies rewards", low=0, topic=TASK)
     normalize_values: bool | None = setting(
@@ -104,6 +113,10 @@ class RecurrentConfig(AgentConfig):
 
     def _head_gammas(self) -> tuple[float, ...]:
         return self._gammas()
+
+    def _corrections(self) -> tuple[float, ...]:
+        """The share of later actions' regrets that each head's return gets back."""
+        return (1.0,) * len(self._gammas())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,6 +194,10 @@ class DqnConfig(RecurrentConfig):
         """The head that seeks novelty comes first."""
         return (min(_NOVELTY_GAMMA, self.gamma),) * bool(self.novelty) + self._gammas()
 
+    def _corrections(self) -> tuple[float, ...]:
+        """The head that seeks novelty acts in few episodes, and must not pay for the others."""
+        return (1.0,) * bool(self.novelty) + (_CORRECTION,) * len(self._gammas())
+
 
 @dataclasses.dataclass(frozen=True)
 class SacConfig(RecurrentConfig):
@@ -188,12 +205,6 @@ class SacConfig(RecurrentConfig):
     target_tau: float = 0.2
     head_updates: int = 8
     gradient_clipping: float | None = None
-    correct_returns: bool = setting(
-        True,
-        "give a lambda-return back what exploring actions lost; otherwise it is Peng's",
-        may_change=True,
-        topic=LEARNING,
-    )
     shared_memory: bool | None = setting(
         None,
         "let the critics read the actor's memory; by default they do, unless networks are given",

@@ -41,7 +41,7 @@ class Recurrent:
     fewest_rows = 128
     # It grows to hold an episode of 4,096 steps, with room for a few more.
     most_rows = 4224
-    recent_rows = 0
+    recent_share = 1.0
 
     @staticmethod
     def capacity(num_envs: int, longest_rows: int) -> int:
@@ -74,7 +74,7 @@ class RecurrentSac(Recurrent):
     hidden_sizes = (128, 128)
     learning_rate = 1e-3
     head_batch = 256
-    recent_rows = 16_000
+    recent_share = 0.25
     memory_gain = exact_gain = 0.08
     # The heads' updates read what the memory gave a while ago, so it must change slowly.
     memory_rate_share = 0.1

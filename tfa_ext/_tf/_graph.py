@@ -133,6 +133,11 @@ def plain(nest: Nest, sequence: Callable[[Any], Any] = list) -> Nest:
     return nest
 
 
+def any_batch(specs: Nest) -> Nest:
+    """With a first axis of any size, and no names: specs that share one cannot be arguments."""
+    return tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
+
+
 def _same_mapping(mapping: Any, items: dict[Any, Any]) -> Any:
     if not hasattr(mapping, "copy"):
         return type(mapping)(items)

@@ -40,7 +40,7 @@ class ActionHead(tf.keras.layers.Layer):
         last, around, actions = self._dense[-1], self._reader.around, self._actions
         pairs = tf.reshape(around.kernel, [actions, _record.OUTCOMES, actions, _AROUND])
         # On a board, two pairs of squares whose numbers differ alike lie alike.
-        by_distance = diagonal_means(tf.transpose(pairs, [1, 3, 0, 2]))
+        by_distance = _diagonal_means(tf.transpose(pairs, [1, 3, 0, 2]))
         for variable, common in (
             (last.kernel, _means(last.kernel, self._dueling, actions, 1)),
             (last.bias, _means(last.bias, self._dueling, actions, 1)),
@@ -57,7 +57,7 @@ def _means(weights: tf.Variable, spared: int, actions: int, width: int) -> tf.Te
     return tf.concat([kept, tf.tile(tf.reduce_mean(own, 1, keepdims=True), [1, actions, 1])], 1)
 
 
-def diagonal_means(matrices: tf.Tensor) -> tf.Tensor:
+def _diagonal_means(matrices: tf.Tensor) -> tf.Tensor:
     """Each element of `[..., n, n]` becomes the mean of its diagonal."""
     size = matrices.shape[-1]
     wide = 2 * size

@@ -167,7 +167,7 @@ class Memory(tf.keras.layers.Layer):
         encoding = self._encoder.encode(observation)
         self._encoding_width = encoding.shape[1]
         if not self._cells:
-            return self._joined(self._shown(encoding)), ()
+            return self._joined(self._shown(encoding, encoding)), ()
         batch_size, length = outer if len(outer) == 2 else (outer[0], 1)
         if step_type is None or isinstance(step_type, tuple):
             first = tf.zeros([batch_size, length], tf.bool)
@@ -180,9 +180,10 @@ class Memory(tf.keras.layers.Layer):
         if self._changes:
             changes, floats = self._changes(observation, first, parts.pop())
             encoding, latest = tf.concat([changes, encoding], 1), [floats]
-        shown = self._shown(encoding)
+        direct = self._direct(encoding)
+        shown = self._shown(encoding, direct)
         # Counts and keys are linear in the task's own features, and learned far sooner from them.
-        plain = self._encoder.of_task(self._direct(encoding))
+        plain = self._encoder.of_task(direct)
         is_too_wide = plain.shape[1] > _MOST_PLAIN_FEATURES and not self._shortcut
         plain = shown[0] if is_too_wide or not plain.shape[1] else plain
         inputs, fields = (
@@ -195,11 +196,10 @@ class Memory(tf.keras.layers.Layer):
             shown, state = [*shown, rows], (*state, sums)
         return self._joined([as_rows(_swap_outer(outputs)), *shown]), (*state, *latest)
 
-    def _shown(self, encoding: tf.Tensor) -> list[tf.Tensor]:
+    def _shown(self, encoding: tf.Tensor, direct: tf.Tensor) -> list[tf.Tensor]:
         """The dense layers' output, and then what they read if the head is to see that too."""
         encoded = self._encoder.project(encoding)
-        is_shown = self._shows_encoding and self._projects
-        return [encoded, self._direct(encoding)] if is_shown else [encoded]
+        return [encoded, direct] if self._shows_encoding and self._projects else [encoded]
 
     def _direct(self, encoding: tf.Tensor) -> tf.Tensor:
         """Adam moves every weight alike, so a step would move a sum of many inputs too far."""

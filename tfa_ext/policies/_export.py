@@ -47,7 +47,7 @@ class Exporter:
         with _quiet():
             self._saver = PolicySaver(_Actions(policy), train_step=train_step)
         del self._saver.policy.distribution
-        rows = _any_batch(_graph.plain((policy.policy_state_spec, policy.action_spec)))
+        rows = _graph.any_batch(_graph.plain((policy.policy_state_spec, policy.action_spec)))
         overrule = tf.function(
             lambda state, action: with_previous_action(policy, state, action), autograph=False
         )
@@ -85,7 +85,7 @@ class _Actions(TFPolicy):
         # PolicySaver would trace the policy anew for each of its forms, and store every copy.
         self._act = tf.function(
             lambda *flat: policy.action(*tf.nest.pack_sequence_as(nest, flat)),
-            tf.nest.flatten(_any_batch(nest)),
+            tf.nest.flatten(_graph.any_batch(nest)),
             autograph=False,
         )
 
@@ -96,11 +96,6 @@ class _Actions(TFPolicy):
         self, time_step: TimeStep, policy_state: Nest, seed: types.Seed | None = None
     ) -> PolicyStep:
         return self._act(*tf.nest.flatten((time_step, policy_state)))
-
-
-def _any_batch(specs: Nest) -> Nest:
-    """Without names, since specs that share one cannot be arguments together."""
-    return tf.nest.map_structure(lambda spec: tf.TensorSpec([None, *spec.shape], spec.dtype), specs)
 
 
 @contextlib.contextmanager

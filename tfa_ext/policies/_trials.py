@@ -54,10 +54,10 @@ class TrialPolicy(QPolicy):
         *others: Any,
         leader: tf.Variable,
         updates: tf.Variable,
-        first_discount: int,
+        novelty: bool,
     ) -> None:
-        """Heads before `first_discount` explore, and so keep all of their trials."""
-        self._first_discount = first_discount
+        """With `novelty` the first head explores, and so keeps all of its trials."""
+        self._first_discount = int(novelty)
         own = tf.TensorSpec([], name="head"), tf.TensorSpec([], name="earned")
         # A random policy draws its info from the spec, and these bounds give it the head 0.
         trial = Trial(*(BoundedTensorSpec([], t, 0, 0) for t in (tf.int32, tf.float32, tf.float32)))

@@ -57,16 +57,17 @@ def with_state(rows, state=0.0):
     return data._replace(policy_info=RecordedInfo((states, states), ()))
 
 
-def naive_returns(rows, values, taken, lambda_, tolerance=np.inf):
+def naive_returns(rows, values, taken, lambda_, tolerance=np.inf, rewards=None, gammas=GAMMAS):
     """`[K, T - 1]` λ-returns, from the `[K, T]` values of the rows' states and actions."""
     whole = np.zeros((3, len(rows) - 1))
-    for k, gamma in enumerate(GAMMAS):
+    for k, gamma in enumerate(gammas):
         for t in reversed(range(len(rows) - 1)):
             goes_on = t + 2 < len(rows) and rows[t + 1].step_type != R.LAST
             later = values[k, t + 1]
             trace = lambda_ * np.exp(-abs(later - taken[k, t + 1]) / tolerance)
             later += trace * (whole[k, t + 1] - taken[k, t + 1]) if goes_on else 0
-            whole[k, t] = rows[t].reward + gamma * rows[t].discount * later
+            reward = rows[t].reward if rewards is None else rewards[k, t]
+            whole[k, t] = reward + gamma * rows[t].discount * later
     return whole
 
 
@@ -85,7 +86,7 @@ def test_errors_of_any_size_in_the_actions_values_move_a_return_by_a_bounded_amo
     valid, values = ~rows.is_boundary(), tf.zeros([1, *rows.reward.shape])
     rows = rows._replace(reward=0 * rows.reward)
     for error in np.logspace(-2, 9, 23):
-        found = _targets.whole_returns(rows, valid, values, [1.0], 0.8, None, values - error, 1.0)
+        found = _targets.whole_returns(rows, valid, values, [1.0], 0.8, None, values + error, 1.0)
         assert np.abs(found).max() < 1
 
 
@@ -103,7 +104,8 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     online, slow = (q - (1 - shares) * (q - q.mean(2, keepdims=True)) for q in (online, slow))
     best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
     values = np.where(is_final[:, None], slow.mean(2), best).T
-    targets = naive_returns(PACKED, values, values, 0.7)
+    taken = slow[np.arange(len(PACKED)), :, data.action[0]].T
+    targets = naive_returns(PACKED, values, (values + taken) / 2, 0.7, 30 * scales[0])
     errors = (targets - online[np.arange(len(PACKED)), :, data.action[0]].T[:, :-1]) * valid
     losses = np.sum((errors / scales[:, None]) ** 2, 1) / valid.sum()
     typical = agent._weights._typical.numpy() + 1e-3
@@ -115,6 +117,31 @@ def test_scales_errors_and_actions_match_a_naive_loop(eagerly):
     np.testing.assert_allclose(agent.q_values(data)[0], online[:, -1], atol=1e-4)
     acting, _ = agent.policy._q_network(data.observation[:, 0], step_type=[1], network_state=START)
     np.testing.assert_allclose(acting[0], online[0, -1], atol=1e-5)
+
+
+def test_the_slow_head_reads_the_online_memory_and_novelty_is_wholly_corrected(eagerly):
+    network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, heads=3, **SMALL)
+    options = {"shorter_gammas": [0.5], "gamma": 0.9, "lambda_": 0.7, "novelty": True}
+    options |= dict.fromkeys(["normalize_values", "normalize_observations"], False)
+    options |= {"act_by_target": True, "damp_advantages": False, "stored_state": False}
+    agent = agents.RecurrentDqnAgent(TIME_STEP, R.SPEC.action, network, **options)
+    random, target = np.random.default_rng(0), agent._target_q_network
+    for variable in (*network.trainable_variables, *target.trainable_variables):
+        variable.assign(random.normal(0, 0.5, variable.shape))
+    data = tf.nest.map_structure(tf.constant, R.to_trajectory([PACKED]))
+    features, _ = network.features(data.observation, data.step_type)
+    online, slow = (each.score(features)[0].numpy() for each in (network, target))
+    best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
+    values = np.where(data.is_boundary()[0, :, None], slow.mean(2), best).T
+    regrets = (values - slow[np.arange(len(PACKED)), :, data.action[0]].T) * [[1], [0.5], [0.5]]
+    rewards = data.reward.numpy() + [[1], [0], [0]] * agent._novelty.rewards(data).numpy()
+    expected = naive_returns(PACKED, values, values - regrets, 0.7, 30, rewards, [0.9, 0.5, 0.9])
+
+    agent._loss(data, None, training=True)
+    # A lesson's row holds its features, its action and its returns.
+    stored = agent._rehearsal._rows[: len(PACKED) - 1, features.shape[2] + 1 :][:, :3].numpy()
+    valid = ~data.is_boundary()[0, :-1].numpy()
+    np.testing.assert_allclose(stored[valid], expected.T[valid], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])

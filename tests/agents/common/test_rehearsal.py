@@ -119,6 +119,9 @@ def test_a_shared_memory_learns_from_the_critics_alone(eagerly):
         # One lucky episode does not beat a long record.
         ([[6], [0, 10] * 20, [1, 2]], 1),
         ([[6] * 40, [0, 10] * 20, [1, 2]], 0),
+        # A longer discount has few episodes only because it has not led.
+        ([[0, 10] * 20, [6, 7], [5.5]], 1),
+        ([[0, 10] * 20, [4, 5], [5.5]], 2),
     ],
 )
 def test_the_discount_with_the_best_record_leads(returns, expected):
@@ -159,6 +162,7 @@ def test_each_episode_keeps_the_head_that_it_drew(eagerly):
     np.testing.assert_equal(steps[-1].info.head.numpy(), heads)
     np.testing.assert_equal(steps[-1].info.earned.numpy(), 5)
     trials = [0, 0.1, 0.1 * 0.4**3, 0.1 * 0.4**2, 0.1 * 0.4]
+    assert np.mean(heads == 5) == pytest.approx(1 - sum(trials), abs=0.02)
     np.testing.assert_allclose(np.bincount(heads)[:5] / len(heads), trials, rtol=0.15, atol=0.003)
 
 

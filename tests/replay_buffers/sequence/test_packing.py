@@ -76,7 +76,7 @@ def test_no_transition_weighs_over_twice_as_much_as_another(plan, count):
 
 def test_the_newest_rows_are_favoured_only_while_rows_arrive():
     options = {"episode_ends": "pack", "stride": LENGTH - 1, "seed": 0, "thread_safe": False}
-    buffer = SequenceReplayBuffer(R.SPEC, 2, 4000, recent_rows=400, **options)
+    buffer = SequenceReplayBuffer(R.SPEC, 2, 4000, recent_share=0.05, **options)
     R.fill(buffer, [[3], [3]], 4000)
     stored = buffer.gather_all()
 
@@ -96,5 +96,7 @@ def test_the_newest_rows_are_favoured_only_while_rows_arrive():
     # A draw reaches x times as far with the chance 1 / x², and is uniform within its reach.
     np.testing.assert_allclose(shares(ages(1)), [2 / 3, 11 / 12, 1], atol=0.03)
     np.testing.assert_allclose(shares(ages(0)[64:]), [0.05, 0.1, 0.5], atol=0.03)
-    with pytest.raises(ValueError, match="recent_rows needs episode_ends='pack'"):
-        SequenceReplayBuffer(R.SPEC, 2, recent_rows=400)
+    with pytest.raises(ValueError, match="recent_share needs episode_ends='pack'"):
+        SequenceReplayBuffer(R.SPEC, 2, recent_share=0.05)
+    with pytest.raises(ValueError, match="recent_share must be above 0 and at most 1, not 400"):
+        SequenceReplayBuffer(R.SPEC, 2, recent_share=400, **options)

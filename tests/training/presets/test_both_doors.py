@@ -106,7 +106,7 @@ def test_make_buffer_gives_the_presets_buffer(name):
     assert buffer.sample_shape == (options.batch_size, options.num_steps) == (1, 512)
     for each in (buffer, parts.buffer):
         assert (each.capacity, each.episode_ends, each._ring.stride) == (200_000, "pack", 511)
-        assert (each._recency and each._recency._columns) == {"recurrent_sac": 2000}.get(name)
+        assert (each._recency and each._recency._share) == {"recurrent_sac": 0.25}.get(name)
 
 
 @pytest.mark.parametrize("kind", [agents.RecurrentDqnAgent, agents.LambdaDqnAgent])

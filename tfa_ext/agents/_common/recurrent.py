@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
@@ -43,6 +44,8 @@ class RecurrentAgent(ValueAgent):
         self._burn_in, self._trim_padding = burn_in, trim_padding
         self._cloning = imitation.checked(cloning)
         self._lambda, self._n_step = config.lambda_, config.n_step
+        self._corrects = config.correct_returns and not config.n_step
+        self._corrections = np.array(config._corrections(), np.float32)[:, None, None]
         kind = Bands if config.bands and config.shorter_gammas else Horizons
         gammas, normalize = config._head_gammas(), bool(config.normalize_values)
         damp = damp or kind is Bands
@@ -79,7 +82,7 @@ class RecurrentAgent(ValueAgent):
             horizons.gammas,
             self._lambda,
             self._n_step,
-            taken,
+            None if taken is None else self._corrections * (values - taken),
             _TOLERANCE * horizons.unit(),
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))
@@ -109,7 +112,7 @@ class RecurrentAgent(ValueAgent):
         A sample is one sequence of 512 rows that starts with an episode and runs on through later
         ones, so that the gradient of a late reward reaches an early cue. Where episodes are longer,
         it grows to hold them, up to 4,224 rows. While a driver keeps adding, most of SAC's samples
-        come from the newest rows; `recent_rows=None` draws all alike.
+        come from the newest rows; `recent_share=1` draws all alike.
 
         Args:
           num_envs: The environments that step together.
@@ -143,7 +146,7 @@ class RecurrentAgent(ValueAgent):
             "sample_shape": (batch_size, self._burn_in + rows),
         }
         if "episode_ends" not in options:
-            own["recent_rows"] = self._DEFAULTS.recent_rows or None
+            own["recent_share"] = self._DEFAULTS.recent_share
         if not (self._burn_in or {"episode_ends", "sample_shape"} & set(options)):
             own["longest_sample"] = min(longest, length)
         return SequenceReplayBuffer(self.collect_data_spec, num_envs, length, **{**own, **options})

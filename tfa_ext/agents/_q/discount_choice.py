@@ -24,13 +24,12 @@ class DiscountChoice(tf.Module):
 
     Attributes:
       leader: `[K]`, 1 for the discount that acts. At first that is the longest.
-      first_discount: The first head that may lead.
     """
 
     def __init__(self, heads: int, novelty: bool) -> None:
         """The head that seeks `novelty` never leads, since its values are not the task's."""
         super().__init__()
-        self.first_discount = int(novelty)
+        self._first_discount = int(novelty)
         self.leader = statistic(tf.one_hot(heads - 1, heads))
         self._totals = statistic(tf.zeros([3, heads], tf.float64))
 
@@ -46,7 +45,7 @@ class DiscountChoice(tf.Module):
         seen = _replicas.total(tf.matmul(powers, tf.cast(by_head, tf.float64)))
         totals = (1 - 1 / _MEMORY) * self._totals + seen
         self._totals.assign(totals, read_value=False)
-        first = self.first_discount
+        first = self._first_discount
         best = first + _targets.best_discount(*tf.unstack(totals[:, first:]))
         self.leader.assign(tf.one_hot(best, heads), read_value=False)
 

@@ -144,8 +144,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
     def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
         if not self._choice:
             return QPolicy(*parts, *epsilon)
-        leader, first = self._choice.leader, self._choice.first_discount
-        return TrialPolicy(*parts, *epsilon, leader=leader, updates=updates, first_discount=first)
+        leader, novelty = self._choice.leader, bool(self._novelty)
+        return TrialPolicy(*parts, *epsilon, leader=leader, updates=updates, novelty=novelty)
 
     def _leading(self, values: tf.Tensor) -> tf.Tensor:
         return leading(values, self._choice and self._choice.leader)
@@ -207,15 +207,12 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         online, slow = (horizons.by_discount(each, by_action=True) for each in (online, slow))
 
         # Each head bootstraps from its own best action, and regresses on its own returns.
-        # Cloning pushes the other actions far down, so under it their mean is no state's value.
+        # Cloning pushes the other actions far down, so under it only the best one's value is true.
         averages = rows.is_last() & (not self._cloning)
         values = _targets.state_values(online, slow, mask, averages, self._sizes)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
-        of_actions = None
-        if self._novelty:
-            # That head acts in few episodes, and must not pay for the other heads' actions.
-            own = horizons.to_rewards(self._taken(slow, rows))[:1]
-            of_actions = tf.concat([own, values[1:]], 0)
+        corrects = self._corrects and not self._cloning
+        of_actions = horizons.to_rewards(self._taken(slow, rows)) if corrects else None
         lessons = self._lessons(window, values, features, cloning_mask, of_actions)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 

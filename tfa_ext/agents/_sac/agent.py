@@ -179,7 +179,6 @@ class RecurrentSacAgent(RecurrentAgent):
         self._log_alpha = tf.Variable(float(initial_log_alpha), name="log_alpha")
         self._minimum_alpha = min(config.minimum_alpha, math.exp(initial_log_alpha))
         self._entropy_in_targets = config.entropy_in_targets
-        self._corrects = config.correct_returns and not config.n_step
         self._target_entropy = (
             soft_values.default_entropy(action_spec) if target_entropy is None else target_entropy
         )

@@ -22,7 +22,6 @@ _GAIN = 3.0
 _SCORE_RATE = 20.0
 # The rows of a sequence on which every offset is tried.
 _PROBES = 64
-_NEIGHBOURS = 17
 
 
 class Tape(MemoryCell):
@@ -119,9 +118,15 @@ def _with_search(outputs: Any, scores: Any, entries: Any, places: Any, steps: An
 
 
 def _above_neighbours(gradients: tf.Tensor) -> tf.Tensor:
-    """What entries share, such as their mean, moves whole ranges of offsets, and hides the one."""
-    around = tf.nn.avg_pool1d(gradients[..., None], _NEIGHBOURS, 1, "SAME")
-    return gradients - around[..., 0]
+    """Each offset's gradient less the median of it and its two neighbours.
+
+    What entries share, such as their mean in one phase of an episode, moves whole ranges of
+    offsets, and hides the one. A median removes those ranges, and unlike a mean, their edges too.
+    """
+    padded = tf.pad(gradients, [[0, 0], [1, 1]], "REFLECT")
+    before, after = padded[:, :-2], padded[:, 2:]
+    median = tf.clip_by_value(gradients, tf.minimum(before, after), tf.maximum(before, after))
+    return gradients - median
 
 
 def _largest(values: tf.Tensor) -> tf.Tensor:

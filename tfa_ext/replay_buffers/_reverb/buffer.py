@@ -97,7 +97,7 @@ class ReverbReplayBuffer(replay_buffer.ReplayBuffer):
             selectors.Fifo(),
             storage.positive_int("max_size", max_size),
             rate_limiter or reverb.rate_limiters.MinSize(1),
-            signature=rows.pack([tf.TensorSpec([None, *s.shape], s.dtype) for s in rows.specs]),
+            signature=rows.pack(_graph.any_batch(list(rows.specs))),
         )
 
     @property

@@ -69,8 +69,8 @@ class SequenceReplayBuffer(base.Buffer):
       longest_sample: With `sample_shape` and `'pack'`, its `num_steps` doubles, up to this number,
         until it holds the longest recent episode. Inside a graph, T is then unknown. Under XLA it
         stays as it was when the graph was traced.
-      recent_rows: With `'pack'`, about two thirds of the samples come from this many of the newest
-        rows, counted over all environments, and older rows are drawn ever more seldom. That holds
+      recent_share: With `'pack'`, about two thirds of the samples come from this share of the
+        stored rows, the newest, and older rows are drawn ever more seldom. That holds
         only while rows keep arriving: after 64 draws without an add, all rows count alike.
 
     Raises:
@@ -99,7 +99,7 @@ class SequenceReplayBuffer(base.Buffer):
         jit_compile: bool = True,
         sample_shape: tuple[int, int] | None = None,
         longest_sample: int | None = None,
-        recent_rows: int | None = None,
+        recent_share: float = 1.0,
     ) -> None:
         batch_size = storage.positive_int("batch_size", batch_size)
         max_length = storage.positive_int("max_length", max_length)
@@ -137,7 +137,7 @@ class SequenceReplayBuffer(base.Buffer):
         if sample_shape is not None:
             self._sample_shape = self._check_request(*sample_shape)
         self._fit = None if longest_sample is None else self._fit_up_to(longest_sample)
-        self._recency = None if recent_rows is None else self._favouring(recent_rows)
+        self._recency = None if recent_share == 1 else self._favouring(recent_share)
         self._checkpoint(
             self._ring.tables(),
             batch_size=batch_size,
@@ -216,11 +216,13 @@ class SequenceReplayBuffer(base.Buffer):
         with tf.device(self._device):
             return Fit(self._ring, fewest, most) if most > fewest else None
 
-    def _favouring(self, recent_rows: int) -> Recency:
+    def _favouring(self, share: float) -> Recency:
         if self._episode_ends != "pack":
-            raise ValueError("recent_rows needs episode_ends='pack'. Give that, or leave it out.")
+            raise ValueError("recent_share needs episode_ends='pack'. Give that, or leave it out.")
+        if not 0 < share < 1:
+            raise ValueError(f"recent_share must be above 0 and at most 1, not {share}.")
         with tf.device(self._device):
-            return Recency(storage.positive_int("recent_rows", recent_rows) // self._batch_size)
+            return Recency(share)
 
     def variables(self) -> list[tf.Variable]:
         """Writes any staged rows, and lists the variables.

@@ -39,7 +39,7 @@ class Packing:
         self._ring, self._random, self._length = ring, random, length
         self._head, self._oldest = head, ring.oldest(head)
         if recency:
-            self._oldest = tf.maximum(self._oldest, recency.first_column(head, length, random))
+            self._oldest = recency.first_column(self._oldest, head, length, random)
 
     def draw(self, origins: tf.Tensor, starts: tf.Tensor) -> list[tf.Tensor]:
         """Each sequence's origin, its first column, and the column before which it must stop.

@@ -20,8 +20,7 @@ class Copies:
     def __init__(self, policy: Any, time_step_spec: TimeStep, sees_actions: bool) -> None:
         self._policy, self._sees_actions = policy, sees_actions
         self._structure = policy.get_initial_state(1)
-        spec = _graph.plain(tensor_spec.from_spec(time_step_spec))
-        rows = tf.nest.map_structure(lambda s: tf.TensorSpec([None, *s.shape], s.dtype), spec)
+        rows = _graph.any_batch(_graph.plain(tensor_spec.from_spec(time_step_spec)))
         state = [tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in self.initial(1)]
         number = tf.TensorSpec([], tf.int32)
         self.act = tf.function(self._act, [rows, state, number], autograph=False)

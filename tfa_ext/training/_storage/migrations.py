@@ -55,6 +55,11 @@ _OF_A_BANDED_AGENT: dict[str, _Values] = {
     "recurrent_dqn": {**_BANDED, "choose_discount": False},
     "recurrent_sac": {**_BANDED, "shared_memory": False},
 }
+# Settings that only shaped an earlier learner's updates, so that the weights need none of them.
+_GONE = {
+    "recurrent_dqn": ("advantage_penalty", "longest_hold", "cautious_head", "recent_steps"),
+    "recurrent_sac": ("recent_steps",),
+}
 _SYMBOL_ENCODERS = ("tfa_ext.networks:SymbolEncoder", "tfa_ext.networks._fields:SymbolEncoder")
 
 
@@ -68,7 +73,7 @@ def upgraded(config: StoredConfig, built_in: str | None) -> StoredConfig:
         config = _to_format_5(config, built_in)
     # A folder without this setting holds no average to act by.
     lacking = {"act_by_target": False} if built_in in _RECURRENT else {}
-    gone = ("correct_returns", "cautious_head") if built_in == "recurrent_dqn" else ()
+    gone = _GONE.get(built_in or "", ())
     kept = {name: value for name, value in config.settings.items() if name not in gone}
     return dataclasses.replace(config, settings={**lacking, **kept})
 
@@ -77,7 +82,6 @@ def _to_format_5(config: StoredConfig, built_in: str | None) -> StoredConfig:
     if built_in != "recurrent_dqn":
         return config
     values = {**config.settings, "novelty": False}
-    values.pop("longest_hold", None)
     # Bands were damped already.
     values["damp_advantages"] = values["bands"] or not values["shorter_gammas"]
     return dataclasses.replace(config, settings=values)
@@ -85,8 +89,6 @@ def _to_format_5(config: StoredConfig, built_in: str | None) -> StoredConfig:
 
 def _to_format_4(config: StoredConfig, built_in: str | None) -> StoredConfig:
     values = {**_OF_A_BANDED_AGENT.get(built_in or "", {}), **config.settings}
-    if built_in == "recurrent_dqn":
-        values.pop("advantage_penalty", None)
     if values.get("encoder") in _SYMBOL_ENCODERS:
         values["encoder"] = "tfa_ext.networks._fields:FieldEncoder(embed=False, scale_symbols=True)"
     return dataclasses.replace(config, settings=values)

@@ -122,6 +122,7 @@ class Offline(Compiled):
             cell=self.cell,
             output_fc_layer_params=self.hidden_sizes,
             action_record=False,
+            # Stored weights were learned on unscaled features.
             shortcut_width=0,
             layer_norm=True,
             memory_gain=self.memory_gain,

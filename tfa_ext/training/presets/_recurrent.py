@@ -158,11 +158,12 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         needs=("packed", lambda preset: preset.packed and preset.sequence_length),
         topic=REPLAY,
     )
-    recent_steps: int = setting(
-        _defaults.Recurrent.recent_rows,
-        "about two thirds of the sequences come from this many of the newest steps; 0 draws all "
-        "alike",
-        low=0,
+    recent_share: float = setting(
+        _defaults.Recurrent.recent_share,
+        "about two thirds of the sequences come from this share of the stored steps, the newest; "
+        "1 draws all alike",
+        above=0,
+        high=1,
         may_change=True,
         needs=("packed, and no priority_exponent", lambda preset: preset._may_favour_recent()),
         topic=REPLAY,
@@ -292,8 +293,8 @@ class _Recurrent(RecurrentConfig, Replay, Compiled):
         rows = self.burn_in + self.sequence_length + 1
         if self.packed:
             options["episode_ends"] = "pack"
-            if self.recent_steps and self._may_favour_recent():
-                options["recent_rows"] = self.recent_steps
+            if self._may_favour_recent():
+                options["recent_share"] = self.recent_share
             longest = affordable(
                 agent.collect_data_spec, self.burn_in + (self.longest_sequence or 0) + 1
             )
@@ -374,7 +375,7 @@ class RecurrentSac(SacConfig, _Recurrent):
     num_envs: int = 8
     hidden_sizes: Sizes = _SAC.hidden_sizes
     shared_memory: bool = True
-    recent_steps: int = _SAC.recent_rows
+    recent_share: float = _SAC.recent_share
     learning_rate: float = _SAC.learning_rate
     memory_gain: float = _SAC.memory_gain
     exact_gain: float = _SAC.exact_gain
