@@ -24,7 +24,8 @@ class Trial(NamedTuple):
     """The `policy_info` from which an agent learns what each of its discounts earns.
 
     Attributes:
-      head: The head that acts in this episode, counted from 1. With 0 another policy acted.
+      head: The head that acts in this episode, counted from 1. With 0 the episode says nothing of
+        any head, since another policy acted or too many actions were random.
       earned: The episode's rewards before this row's.
       updates: The agent's count of updates.
       log_probability: The action's, if the policy emits it.
@@ -44,7 +45,11 @@ def trial_of(experience: Trajectory) -> Any:
 
 
 class TrialPolicy(QPolicy):
-    """Each episode draws the head that it acts by, and its rows say which in a `Trial`."""
+    """Each episode draws the head that it acts by, and its rows say which in a `Trial`.
+
+    Only the environments with the lower rates of random actions hold trials. Random actions help
+    some heads and harm others, so they would hide which one plays best without them.
+    """
 
     def __init__(
         self,
@@ -75,16 +80,20 @@ class TrialPolicy(QPolicy):
         memory, (head, earned) = policy_state
         # An episode starts from zeros, and heads count from 1.
         is_new, leader = head < 1, self._trials.leader
-        count, draw = leader.shape[0], _draws.uniform([_graph.dimension(head, 0)], seed)
+        count, size = leader.shape[0], _graph.dimension(head, 0)
+        rates = self._rates(size) + tf.zeros_like(head)
+        is_calm = rates * rates <= tf.reduce_min(rates) * tf.reduce_max(rates)
+        calm_share = tf.reduce_mean(tf.cast(is_calm, tf.float32))
+        draw = _draws.uniform([size], seed) * count * tf.maximum(calm_share / _TRIAL_EPISODES, 1.0)
         leading = tf.reduce_sum(leader * np.arange(count, dtype=np.float32))
-        draw *= count / _TRIAL_EPISODES
         tried = tf.floor(draw)
         below = tf.where(tried < self._first_discount, 0.0, leading - tried)
-        is_trial = (tried < count) & (draw - tried < _SHORTER**below)
+        is_trial = is_calm & (tried < count) & (draw - tried < _SHORTER**below)
         head = tf.where(is_new, 1 + tf.where(is_trial, tried, leading), head)
         earned = tf.where(is_new, 0.0, earned + time_step.reward)
 
         updates = tf.cast(self._trials.updates, tf.float32) + tf.zeros_like(head)
-        trial = Trial(tf.cast(head, tf.int32), earned, updates)
-        values, mask, memory = self._values(time_step, memory, heads=trial.head - 1)
+        acting = tf.cast(head, tf.int32)
+        trial = Trial(tf.where(is_calm, acting, 0), earned, updates)
+        values, mask, memory = self._values(time_step, memory, heads=acting - 1)
         return self._explore(values, mask, ExploringState(memory, (head, earned)), seed, trial)

@@ -155,15 +155,20 @@ def collected(agent, steps, size=4000):
     return results
 
 
-def test_each_episode_keeps_the_head_that_it_drew(eagerly):
+@pytest.mark.parametrize("epsilon", [0.1, (0.01, 0.3)])
+def test_each_episode_keeps_the_head_that_it_drew(epsilon, eagerly):
     network = networks.RecurrentQNetwork(R.SPEC.observation, R.SPEC.action, rnn_size=(), heads=5)
-    steps = collected(agents.RecurrentDqnAgent(*SPECS, network), 6)
-    heads = steps[0].info.head.numpy()
-    np.testing.assert_equal(steps[-1].info.head.numpy(), heads)
+    steps = collected(agents.RecurrentDqnAgent(*SPECS, network, epsilon_greedy=epsilon), 6)
+    heads, last = (np.int32(step.state[1][0]) for step in (steps[0], steps[-1]))
+    np.testing.assert_equal(last, heads)
     np.testing.assert_equal(steps[-1].info.earned.numpy(), 5)
     trials = [0, 0.1, 0.1 * 0.4**3, 0.1 * 0.4**2, 0.1 * 0.4]
-    assert np.mean(heads == 5) == pytest.approx(1 - sum(trials), abs=0.02)
     np.testing.assert_allclose(np.bincount(heads)[:5] / len(heads), trials, rtol=0.15, atol=0.003)
+    assert np.mean(heads == 5) == pytest.approx(1 - sum(trials), abs=0.02)
+    # Where random actions are frequent, the leader acts, and the episode is not counted.
+    is_calm = np.resize(epsilon, len(heads)) < 0.3
+    assert np.all(heads[~is_calm] == 5)
+    np.testing.assert_equal(steps[-1].info.head.numpy(), heads * is_calm)
 
 
 def test_the_head_that_seeks_novelty_never_leads():
