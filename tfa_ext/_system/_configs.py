@@ -55,7 +55,13 @@ class RecurrentConfig(AgentConfig):
     target_tau: float = setting(
         0.05, "the Polyak rate of the target networks", low=0, high=1, topic=LEARNING
     )
-    target_period: int = setting(1, "gradient updates per target update", low=1, topic=LEARNING)
+    target_period: int | None = setting(
+        None,
+        "gradient updates per target update; by default 1, or rising from 1 to 5 where DQN acts by "
+        "its target at the default target_tau",
+        low=1,
+        topic=LEARNING,
+    )
     gradient_clipping: float | None = setting(  # type: ignore[assignment]
         10.0, "the global norm at which gradients are clipped, or none", above=0, topic=LEARNING
     )
@@ -187,8 +193,10 @@ class DqnConfig(RecurrentConfig):
             )
         sparsity = _SPARSITY if known.shorter_gammas else 0.0
         known = known._or_else(weight_decay=_WEIGHT_DECAY, sparsity=sparsity, pooling=_POOLING)
-        is_recent = known.target_period <= _LONGEST_LAG * known.target_tau
-        return known._or_else(novelty=chooses, act_by_target=is_recent)
+        is_recent = (known.target_period or 1) <= _LONGEST_LAG * known.target_tau
+        known = known._or_else(novelty=chooses, act_by_target=is_recent)
+        slows_down = known.act_by_target and known.target_tau == DqnConfig.target_tau
+        return known if slows_down else known._or_else(target_period=1)
 
     def _head_gammas(self) -> tuple[float, ...]:
         """The head that seeks novelty comes first."""
@@ -203,6 +211,7 @@ class DqnConfig(RecurrentConfig):
 class SacConfig(RecurrentConfig):
     gamma: float = 0.99
     target_tau: float = 0.2
+    target_period: int = 1
     head_updates: int = 8
     gradient_clipping: float | None = None
     shared_memory: bool | None = setting(

@@ -1,4 +1,4 @@
-"""The learning rate and the rate of exploration, as functions of a counter.
+"""The learning rate, the rate of exploration and the pace of an average, as functions of a counter.
 
 They ignore how long a run is meant to be, so that it can be extended.
 """
@@ -28,6 +28,11 @@ def halving(first: float, half_life: int, clock: tf.Variable) -> Callable[[], tf
         return first * 0.5 ** tf.minimum(tf.cast(clock, tf.float32) / half_life, _MOST_HALVINGS)
 
     return rate if half_life else lambda: tf.constant(first)
+
+
+def period(clock: tf.Variable) -> tf.Tensor:
+    """The updates between two moves of a running average: one more for each thousand, up to 5."""
+    return tf.minimum(1 + clock // 1000, 5)
 
 
 def adam(learning_rate: Any, **options: Any) -> tf.keras.optimizers.legacy.Adam:

@@ -15,6 +15,7 @@ from tf_agents.utils import common
 from tfa_ext import shapes
 from tfa_ext._tf import _graph, _replicas
 from tfa_ext._tf._moments import Normalizer
+from tfa_ext.agents._common import schedules
 from tfa_ext.agents._common.base import SequenceAgent
 from tfa_ext.agents._common.horizons import Horizons
 from tfa_ext.policies._normalizing import normalizing
@@ -102,13 +103,17 @@ class ValueAgent(SequenceAgent):
         known = {id(variable) for part in parts for variable in part}
         return [variable for variable in self.trainable_variables if id(variable) not in known]
 
-    def _follow(self, online: Any, targets: Any, tau: float, period: int) -> None:
-        """Moves `targets` towards `online`, after every `period`-th update."""
+    def _follow(self, online: Any, targets: Any, tau: float, period: int | None) -> None:
+        """Moves `targets` towards `online`, after every `period`-th update.
+
+        With `None` the period grows, since late in a run the weights' moves are mostly noise.
+        """
+        updates = self.train_step_counter
 
         def move() -> None:
             common.soft_variables_update(online, targets, tau, tau_non_trainable=1.0)
 
         def move_if_due() -> None:
-            _graph.when(tf.equal(self.train_step_counter % period, 0), move)
+            _graph.when(tf.equal(updates % (period or schedules.period(updates)), 0), move)
 
         _replicas.once(move if period == 1 else move_if_due)

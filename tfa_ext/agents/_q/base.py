@@ -81,7 +81,7 @@ class QAgent(ValueAgent):
         summarize_grads_and_vars: bool = False,
         target_q_network: Network | None = None,
         stored_state: bool = True,
-        target_update: tuple[float, int] | None,
+        target_update: tuple[float, int | None] | None,
         gradient_clipping: float | None,
     ) -> None:
         """`target_update` is the target network's `(tau, period)`, or `None` to have none."""
@@ -101,7 +101,8 @@ class QAgent(ValueAgent):
         self._target_update = target_update
         if target_update:
             base.check_range("target_update_tau", target_update[0], 0, 1)
-            base.check_range("target_update_period", target_update[1], 1)
+            if target_update[1] is not None:
+                base.check_range("target_update_period", target_update[1], 1)
             if target_q_network is not None:
                 target_q_network.create_variables(input_spec)
             self._target_q_network = common.maybe_copy_target_network_with_checks(

@@ -252,7 +252,7 @@ class RecurrentSacAgent(RecurrentAgent):
             self._rehearsal.repeat(self._train_heads, self.train_step_counter, optimizers)
         self._follow(*self._critic_variables(), *self._target_update)
         if self._target_actor:
-            self._follow(self._actor.variables, self._target_actor.variables, _OWN.actor_tau, 1)
+            self._follow(self._actor.variables, self._target_actor.variables, _OWN.actor_tau, None)
         return info
 
     def _train_heads(self, lessons: Lessons, turn: Any) -> None:
