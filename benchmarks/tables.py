@@ -44,7 +44,7 @@ def _row(folder):
     config = json.loads((folder / "seed-0/config.json").read_text())
     settings, paths = config["settings"], sorted(folder.glob("seed-*/eval.csv"))
     curves = [pd.read_csv(path, index_col="step").return_mean for path in paths]
-    is_starred, is_earlier = not settings["previous_action_reward"], "recent_steps" not in settings
+    is_starred, is_earlier = not settings["previous_action_reward"], "recent_share" not in settings
     return [
         settings["env"].removeprefix("popgym-") + " *" * is_starred + " †" * is_earlier,
         config["agent"].removeprefix("recurrent_").upper(),

@@ -204,6 +204,8 @@ def choose(
                 f"{key} has no effect here: it needs {words}. Leave it out, or set that."
             )
     has_server = bool(stored and stored.actors) if has_server is None else has_server
+    if has_server and "recent_share" in changed:
+        raise ValueError("recent_share has no effect on a Reverb server's draws. Leave it out.")
     config = RunConfig(name, settings, env, has_server, stored, changed, values, unconfirmed, logs)
     config.changes_from(stored)
     return config

@@ -159,11 +159,11 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         if self._rehearsal:
             self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
         if self._weight_decay or self._sparsity or self._pooling:
-            _replicas.once(self._shrink_kernels)
+            _replicas.once(self._regularize)
         return info
 
-    def _shrink_kernels(self) -> None:
-        """As AdamW does, but once for all of an update's steps."""
+    def _regularize(self) -> None:
+        """Apart from the gradient, as AdamW does, and once for all of an update's steps."""
         rate = self._optimizer.learning_rate
         rate = rate(self._optimizer.iterations) if callable(rate) else rate
         for variable in self._q_network.trainable_variables:
@@ -172,12 +172,15 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         if self._pooling:
             self._q_network._pool(self._pooling * rate)
         if self._sparsity:
-            # The shortest discount's loss is the share of the rewards that nothing predicts.
-            # A running mean would long remember the first updates, when that is all of them.
-            noise = self._weights.latest[int(bool(self._novelty))]
-            step = self._sparsity * rate * tf.clip_by_value(2 * noise - 1, 0, 1)
-            for kernel in self._q_network._feature_kernels():
-                kernel.assign(_targets.shrunk_rows(kernel, step), read_value=False)
+            self._prune(self._sparsity * rate)
+
+    def _prune(self, full_step: tf.Tensor) -> None:
+        # The shortest discount's loss is the share of the rewards that nothing predicts.
+        # A running mean would long remember the first updates, when that is all of them.
+        noise = self._weights.latest[int(bool(self._novelty))]
+        step = full_step * tf.clip_by_value(2 * noise - 1, 0, 1)
+        for kernel in self._q_network._feature_kernels():
+            kernel.assign(_targets.shrunk_rows(kernel, step), read_value=False)
 
     def _train_head(self, lessons: Lessons, turn: Any) -> None:
         with tf.GradientTape() as tape:
