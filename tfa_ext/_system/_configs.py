@@ -60,6 +60,7 @@ class RecurrentConfig(AgentConfig):
         "gradient updates per target update; by default 1, or rising from 1 to 5 where DQN acts by "
         "its target at the default target_tau",
         low=1,
+        absent=1,
         topic=LEARNING,
     )
     gradient_clipping: float | None = setting(  # type: ignore[assignment]

@@ -106,10 +106,19 @@ class Lottery(gym.Env):
 
 
 def test_a_rare_prize_is_taken():
+    def tickets(run):
+        """In one episode. Its first step alone may never have met a prize."""
+        action, state = run.predict(0)
+        taken = [action]
+        for _ in range(9):
+            action, state = run.predict(1, state, 1.0 - action)
+            taken.append(action)
+        return sum(taken)
+
     with Run("recurrent_dqn", Lottery, seed=100, rnn_sizes=(), verbose=False) as run:
         # A few dozen prizes leave the value noisy, so one look would be a matter of luck.
-        tickets = [run.learn(steps).predict(0)[0] for steps in range(20_000, 80_001, 10_000)]
-    assert sum(tickets) >= 5
+        looks = [tickets(run.learn(steps)) for steps in range(20_000, 80_001, 10_000)]
+    assert sum(looks) >= 0.8 * 10 * len(looks)
 
 
 def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():
