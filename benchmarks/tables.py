@@ -48,7 +48,7 @@ def _row(folder):
     return [
         settings["env"].removeprefix("popgym-") + " *" * is_starred + " †" * is_earlier,
         config["agent"].removeprefix("recurrent_").upper(),
-        f"{curves[0].index[-1] // 1000}k",
+        f"{max(curve.index[-1] for curve in curves) // 1000}k",
         _each([curve.iloc[-1] for curve in curves]),
         _each([curve.max() for curve in curves]),
     ]
