@@ -59,14 +59,18 @@ class QPolicy(Resetting):
         values, mask, state = self._values(time_step, policy_state)
         if not self._epsilon:
             return self._step(values, values, mask, tf.constant(0.0), state)
-        return self._explore(values, mask, state, seed)
+        return self._explore(values, mask, self._rates(_graph.dimension(values, 0)), state, seed)
 
     def _explore(
-        self, values: Any, mask: Any, state: Nest, seed: types.Seed | None, info: Any = ()
+        self,
+        values: Any,
+        mask: Any,
+        epsilon: tf.Tensor,
+        state: Nest,
+        seed: types.Seed | None,
+        info: Any = (),
     ) -> PolicyStep:
-        batch_size = _graph.dimension(values, 0)
-        noise = _draws.uniform([batch_size, values.shape[-1] + 1], seed)
-        epsilon = self._rates(batch_size)
+        noise = _draws.uniform([_graph.dimension(values, 0), values.shape[-1] + 1], seed)
         scores = tf.where((noise[:, 0] < epsilon)[:, None], noise[:, 1:], values)
         return self._step(scores, values, mask, epsilon, state, info)
 

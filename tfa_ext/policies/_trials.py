@@ -96,4 +96,5 @@ class TrialPolicy(QPolicy):
         acting = tf.cast(head, tf.int32)
         trial = Trial(tf.where(is_calm, acting, 0), earned, updates)
         values, mask, memory = self._values(time_step, memory, heads=acting - 1)
-        return self._explore(values, mask, ExploringState(memory, (head, earned)), seed, trial)
+        state = ExploringState(memory, (head, earned))
+        return self._explore(values, mask, rates, state, seed, trial)

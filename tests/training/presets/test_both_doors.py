@@ -14,7 +14,6 @@ from tfa_ext._tf import _draws
 from tfa_ext.networks._record import ActionRecord
 from tfa_ext.training import _config
 from tfa_ext.training._components import RunComponents
-from tfa_ext.training._config import choose
 
 KINDS = {
     "recurrent_dqn": agents.RecurrentDqnAgent,
@@ -134,4 +133,4 @@ def test_a_buffer_that_is_too_small_is_refused(kind):
 
 def test_a_server_refuses_recent_draws():
     with pytest.raises(ValueError, match="recent_share has no effect on a Reverb server"):
-        choose("recurrent_sac", "Pendulum-P", {"recent_share": 0.1}, has_server=True)
+        _config.choose("recurrent_sac", "Pendulum-P", {"recent_share": 0.1}, has_server=True)

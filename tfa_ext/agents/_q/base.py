@@ -100,9 +100,6 @@ class QAgent(ValueAgent):
         self._network_resets = _foreign.resets(q_network, input_spec)
         self._target_update = target_update
         if target_update:
-            base.check_range("target_update_tau", target_update[0], 0, 1)
-            if target_update[1] is not None:
-                base.check_range("target_update_period", target_update[1], 1)
             if target_q_network is not None:
                 target_q_network.create_variables(input_spec)
             self._target_q_network = common.maybe_copy_target_network_with_checks(

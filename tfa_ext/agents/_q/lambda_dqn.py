@@ -49,6 +49,8 @@ class LambdaDqnAgent(LambdaAgent):
         cloning: imitation.Cloning = 0.0,
         **kwargs: Any,
     ) -> None:
+        base.check_range("target_update_tau", target_update_tau, 0, 1)
+        base.check_range("target_update_period", target_update_period, 1)
         target_update = target_update_tau, target_update_period
         super().__init__(*args, target_update=target_update, cloning=cloning, **kwargs)
 
