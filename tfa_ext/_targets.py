@@ -15,6 +15,8 @@ from tfa_ext._tf import _actions, _graph
 # A head that is exact, as that of a constant reward soon is, must not silence the others.
 _LEAST_LOSS = 1e-3
 _LONGEST_HORIZON = 1000
+# With none a lander fears to land, and with all of it a long head's values swell.
+_CORRECTION = 0.5
 
 
 def state_values(
@@ -66,6 +68,16 @@ def whole_returns(
         lambdas *= tf.exp(-tf.abs(lost) / tolerance)
         rewards += discounts * lambdas * lost
     return returns.lambda_returns(rewards, discounts, next_values, lambdas)
+
+
+def corrections(values: tf.Tensor, gammas: np.ndarray, typical_reward: tf.Tensor) -> tf.Tensor:
+    """The `[K, B, T]` shares of their regrets that DQN's returns get back, at states' `values`.
+
+    A state whose value promises a typical reward in every step has no loss left to make up for.
+    More would lift it above any real return, and cost a balancing policy its margin of safety.
+    """
+    promised = values * (1 - gammas)[:, None, None] / typical_reward
+    return _CORRECTION * tf.clip_by_value(1 - promised, 0, 1)
 
 
 def damped(values: tf.Tensor, shares: np.ndarray) -> tf.Tensor:

@@ -15,8 +15,6 @@ _NOVELTY_GAMMA = 0.99
 _LONGEST_LAG = 100
 _WEIGHT_DECAY = _SPARSITY = 0.3
 _POOLING = 0.15
-# With none a lander fears to land, and with all of it a long head's values swell.
-_CORRECTION = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +39,8 @@ class RecurrentConfig(AgentConfig):
     )
     correct_returns: bool = setting(
         True,
-        "give a lambda-return back what exploring actions lost, or for DQN half of it; otherwise "
-        "it is Peng's",
+        "give a lambda-return back what exploring actions lost, or for DQN up to half of it; "
+        "otherwise it is Peng's",
         may_change=True,
         topic=LEARNING,
     )
@@ -67,7 +65,7 @@ class RecurrentConfig(AgentConfig):
         10.0, "the global norm at which gradients are clipped, or none", above=0, topic=LEARNING
     )
     head_updates: int = setting(
-        4,
+        8,
         "further steps for the layers after the memory in each update, on rows of many episodes",
         low=0,
         may_change=True,
@@ -120,10 +118,6 @@ class RecurrentConfig(AgentConfig):
 
     def _head_gammas(self) -> tuple[float, ...]:
         return self._gammas()
-
-    def _corrections(self) -> tuple[float, ...]:
-        """The share of later actions' regrets that each head's return gets back."""
-        return (1.0,) * len(self._gammas())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,17 +197,12 @@ class DqnConfig(RecurrentConfig):
         """The head that seeks novelty comes first."""
         return (min(_NOVELTY_GAMMA, self.gamma),) * bool(self.novelty) + self._gammas()
 
-    def _corrections(self) -> tuple[float, ...]:
-        """The head that seeks novelty acts in few episodes, and must not pay for the others."""
-        return (1.0,) * bool(self.novelty) + (_CORRECTION,) * len(self._gammas())
-
 
 @dataclasses.dataclass(frozen=True)
 class SacConfig(RecurrentConfig):
     gamma: float = 0.99
     target_tau: float = 0.2
     target_period: int = 1
-    head_updates: int = 8
     gradient_clipping: float | None = None
     shared_memory: bool | None = setting(
         None,

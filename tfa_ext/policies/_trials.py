@@ -59,10 +59,10 @@ class TrialPolicy(QPolicy):
         *others: Any,
         leader: tf.Variable,
         updates: tf.Variable,
-        novelty: bool,
+        shortest: int,
     ) -> None:
-        """With `novelty` the first head explores, and so keeps all of its trials."""
-        self._first_discount = int(novelty)
+        """A head before the `shortest` discount's explores, and so keeps all of its trials."""
+        self._shortest = shortest
         own = tf.TensorSpec([], name="head"), tf.TensorSpec([], name="earned")
         # A random policy draws its info from the spec, and these bounds give it the head 0.
         trial = Trial(*(BoundedTensorSpec([], t, 0, 0) for t in (tf.int32, tf.float32, tf.float32)))
@@ -87,7 +87,7 @@ class TrialPolicy(QPolicy):
         draw = _draws.uniform([size], seed) * count * tf.maximum(calm_share / _TRIAL_EPISODES, 1.0)
         leading = tf.reduce_sum(leader * np.arange(count, dtype=np.float32))
         tried = tf.floor(draw)
-        below = tf.where(tried < self._first_discount, 0.0, leading - tried)
+        below = tf.where(tried < self._shortest, 0.0, leading - tried)
         is_trial = is_calm & (tried < count) & (draw - tried < _SHORTER**below)
         head = tf.where(is_new, 1 + tf.where(is_trial, tried, leading), head)
         earned = tf.where(is_new, 0.0, earned + time_step.reward)

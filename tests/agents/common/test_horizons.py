@@ -75,10 +75,17 @@ def test_sacs_returns_get_back_what_later_actions_lost(eagerly):
     agent, rows = shared("sac"), tf.nest.map_structure(tf.constant, R.to_trajectory([PACKED]))
     values, taken = np.random.default_rng(0).normal(size=[2, 3, len(PACKED)]).astype(np.float32)
     window = agent._window(rows, None)
-    lessons = agent._lessons(window, tf.constant(values[:, None]), (), None, taken[:, None])
+    regrets = (values - taken)[:, None]
+    lessons = agent._lessons(window, tf.constant(values[:, None]), (), None, regrets)
     expected = naive_returns(PACKED, values, taken, 0.7, 30 * float(agent._horizons.unit()))
     valid = lessons.valid[0, :-1].numpy()
     np.testing.assert_allclose(lessons.returns[0, :-1].numpy()[valid], expected.T[valid], atol=1e-4)
+
+
+def test_dqns_correction_ends_where_a_value_promises_a_typical_reward_in_every_step():
+    values = np.array([[[-50, 0, 15, 30, 300]], [[-50, 0, 150, 300, 400]]], np.float32)
+    shares = _targets.corrections(values, np.array([0.9, 0.99], np.float32), 3.0)
+    np.testing.assert_allclose(shares[:, 0], [[0.5, 0.5, 0.25, 0, 0]] * 2, atol=1e-5)
 
 
 def test_errors_of_any_size_in_the_actions_values_move_a_return_by_a_bounded_amount():
@@ -133,7 +140,8 @@ def test_the_slow_head_reads_the_online_memory_and_novelty_is_wholly_corrected(e
     online, slow = (each.score(features)[0].numpy() for each in (network, target))
     best = np.take_along_axis(slow, online.argmax(2)[..., None], 2)[..., 0]
     values = np.where(data.is_boundary()[0, :, None], slow.mean(2), best).T
-    regrets = (values - slow[np.arange(len(PACKED)), :, data.action[0]].T) * [[1], [0.5], [0.5]]
+    regrets = values - slow[np.arange(len(PACKED)), :, data.action[0]].T
+    regrets[1:] *= 0.5 * np.clip(1 - values[1:] * [[1 - 0.5], [1 - 0.9]], 0, 1)
     rewards = data.reward.numpy() + [[1], [0], [0]] * agent._novelty.rewards(data).numpy()
     expected = naive_returns(PACKED, values, values - regrets, 0.7, 30, rewards, [0.9, 0.5, 0.9])
 

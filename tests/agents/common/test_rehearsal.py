@@ -74,7 +74,10 @@ def test_sparsity_shrinks_each_inputs_weights_by_the_noise_in_the_rewards(eagerl
     )
     for agent in (plain, sparse):
         agent.train(DATA)
-    step = 5 * 0.1 * min(2 * float(sparse._weights.latest[0]) - 1, 1)
+    # The heads start at 0, so all of each reward is an error.
+    rewards = DATA.reward[0, :-1]
+    noise = np.mean(np.minimum(rewards**2 / np.mean(rewards[rewards != 0] ** 2), 4))
+    step = 5 * 0.1 * min(2 * noise - 1, 1)
     expected = [variable.numpy() for variable in first.trainable_variables]
     place = [v is first._head_variables()[0] for v in first.trainable_variables].index(True)
     for row in expected[place]:
@@ -84,6 +87,19 @@ def test_sparsity_shrinks_each_inputs_weights_by_the_noise_in_the_rewards(eagerl
         np.testing.assert_allclose(variable, values, atol=1e-6)
     with pytest.raises(ValueError, match="sparsity needs"):
         agents.RecurrentDqnAgent(*SPECS, shorter_gammas=(), sparsity=0.1)
+
+
+def test_a_rare_large_reward_is_not_taken_for_noise(eagerly):
+    """Else crashes prune a lander's inputs, after which it crashes ever more often."""
+    data = R.to_trajectory([R.episode(40)])
+    data = data._replace(reward=np.where(np.arange(data.reward.size) == 30, -100, 1.0)[None])
+    (plain, first), (sparse, second) = (
+        small(agents.RecurrentDqnAgent, **options) for options in ({}, {"sparsity": 5})
+    )
+    for agent in (plain, sparse):
+        agent.train(data)
+    for one, other in zip(first.trainable_variables, second.trainable_variables):
+        np.testing.assert_allclose(other, one, atol=1e-6)
 
 
 def test_a_subclass_with_its_own_loss_gets_no_update_without_it(eagerly):
@@ -130,7 +146,7 @@ def test_the_discount_with_the_best_record_leads(returns, expected):
 
 
 def test_whole_and_recent_episodes_choose_the_discount():
-    choice = DiscountChoice(2, novelty=False)
+    choice = DiscountChoice(2, shortest=0)
 
     def observe(head, earned, played_at, now):
         shape = DATA.reward.shape
@@ -172,7 +188,7 @@ def test_each_episode_keeps_the_head_that_it_drew(epsilon, eagerly):
 
 
 def test_the_head_that_seeks_novelty_never_leads():
-    choice, data = DiscountChoice(3, novelty=True), tf.nest.map_structure(tf.constant, DATA)
+    choice, data = DiscountChoice(3, shortest=1), tf.nest.map_structure(tf.constant, DATA)
     for head, earned in ((1, 99.0), (2, 5.0), (3, 1.0)):
         trial = Trial(*(tf.fill(DATA.reward.shape, each) for each in (head, earned, 0.0)))
         choice.observe(data._replace(policy_info=trial), 0)

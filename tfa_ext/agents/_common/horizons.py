@@ -27,6 +27,7 @@ class Horizons(tf.Module):
     Attributes:
       gammas: Each head's discount. The longest comes last.
       heads: The `heads` of a network that fits.
+      shortest: The index of the shortest discount's head.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Horizons(tf.Module):
         """With a `bonus`, the first head earns that too, in units of the second head's scale."""
         super().__init__()
         self._damps, self._bonus = damp, bonus
+        self.shortest = int(bool(bonus))
         self.gammas = np.array(gammas, np.float32)
         self.heads = len(gammas) if len(gammas) > 1 else None
         self._reward_scale, self._rescale, self.normalizes = reward_scale, rescale, normalize
@@ -61,7 +63,7 @@ class Horizons(tf.Module):
 
     def unit(self) -> Any:
         """The scale of the shortest discount's return, which under 0 is a typical reward."""
-        return 1.0 if self._sizes is None else self._sizes[int(bool(self._bonus))]
+        return 1.0 if self._sizes is None else self._sizes[self.shortest]
 
     def longest_unit(self) -> Any:
         return 1.0 if self._sizes is None else self._sizes[-1]
@@ -148,7 +150,6 @@ class LossWeights:
     def __init__(self, gammas: Sequence[float]) -> None:
         self.for_memory = _targets.by_horizon(gammas)
         self._typical = statistic(tf.zeros([len(gammas)])) if len(gammas) > 1 else None
-        self.latest: Any = statistic(tf.zeros([len(gammas)])) if len(gammas) > 1 else None
 
     def for_heads(self) -> Any:
         return 1.0 if self._typical is None else _targets.balanced(self._typical, self.for_memory)
@@ -156,7 +157,6 @@ class LossWeights:
     def observe(self, losses: tf.Tensor) -> None:
         if self._typical is not None:
             losses = _replicas.total(tf.stop_gradient(losses))
-            self.latest.assign(losses, read_value=False)
             kept = tf.where(self._typical > 0, _KEPT, 0.0)
             self._typical.assign(kept * self._typical + (1 - kept) * losses, read_value=False)
 

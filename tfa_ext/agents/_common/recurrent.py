@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tf_agents.trajectories import Trajectory
 
@@ -27,7 +26,7 @@ _TOLERANCE = 30.0
 
 
 class RecurrentAgent(ValueAgent):
-    _DEFAULTS: Any
+    _DEFAULTS: type[_defaults.Recurrent]
     _rehearsal: Rehearsal | None = None
 
     def _configure(
@@ -45,7 +44,6 @@ class RecurrentAgent(ValueAgent):
         self._cloning = imitation.checked(cloning)
         self._lambda, self._n_step = config.lambda_, config.n_step
         self._corrects = config.correct_returns and not config.n_step
-        self._corrections = np.array(config._corrections(), np.float32)[:, None, None]
         kind = Bands if config.bands and config.shorter_gammas else Horizons
         gammas, normalize = config._head_gammas(), bool(config.normalize_values)
         damp = damp or kind is Bands
@@ -68,11 +66,11 @@ class RecurrentAgent(ValueAgent):
         self._rehearsal = Rehearsal(spec, updates, batch_size)
 
     def _lessons(
-        self, window: LossWindow, values: tf.Tensor, features: Any, mask: Any, taken: Any = None
+        self, window: LossWindow, values: tf.Tensor, features: Any, mask: Any, regrets: Any
     ) -> Lessons:
         """The window's rows with their returns, from `[K, B, L]` values of states.
 
-        With `taken`, the values of the rows' actions, the returns are corrected.
+        The returns get the later rows' `regrets` back, unless those are `None`.
         """
         horizons, rows = self._horizons, window.rows
         returns = _targets.whole_returns(
@@ -82,7 +80,7 @@ class RecurrentAgent(ValueAgent):
             horizons.gammas,
             self._lambda,
             self._n_step,
-            None if taken is None else self._corrections * (values - taken),
+            regrets,
             _TOLERANCE * horizons.unit(),
         )
         cloning = imitation.weighted(self._cloning, tf.ones_like(rows.reward))

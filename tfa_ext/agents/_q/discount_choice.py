@@ -26,10 +26,10 @@ class DiscountChoice(tf.Module):
       leader: `[K]`, 1 for the discount that acts. At first that is the longest.
     """
 
-    def __init__(self, heads: int, novelty: bool) -> None:
-        """The head that seeks `novelty` never leads, since its values are not the task's."""
+    def __init__(self, heads: int, shortest: int) -> None:
+        """A head before the `shortest` discount's never leads: its values are not the task's."""
         super().__init__()
-        self._first_discount = int(novelty)
+        self._shortest = shortest
         self.leader = statistic(tf.one_hot(heads - 1, heads))
         self._totals = statistic(tf.zeros([3, heads], tf.float64))
 
@@ -45,8 +45,7 @@ class DiscountChoice(tf.Module):
         seen = _replicas.total(tf.matmul(powers, tf.cast(by_head, tf.float64)))
         totals = (1 - 1 / _MEMORY) * self._totals + seen
         self._totals.assign(totals, read_value=False)
-        first = self._first_discount
-        best = first + _targets.best_discount(*tf.unstack(totals[:, first:]))
+        best = self._shortest + _targets.best_discount(*tf.unstack(totals[:, self._shortest :]))
         self.leader.assign(tf.one_hot(best, heads), read_value=False)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gin
+import numpy as np
 import tensorflow as tf
 from tf_agents.agents.tf_agent import LossInfo
 from tf_agents.networks import Network
@@ -23,6 +24,7 @@ from tfa_ext.agents._common.rehearsal import Lessons
 from tfa_ext.agents._q.base import QAgent, QLossInfo
 from tfa_ext.agents._q.discount_choice import ActingValues, DiscountChoice, leading
 from tfa_ext.agents._q.novelty import Novelty
+from tfa_ext.agents._q.regularizer import Regularizer
 from tfa_ext.networks import RecurrentQNetwork
 from tfa_ext.networks._parts import LayerSource
 from tfa_ext.policies._q import QPolicy
@@ -81,8 +83,6 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         if optimizer is not None:
             config = config._unshrunk()
         config = config._of_agent(heads_of(q_network))
-        self._weight_decay, self._sparsity = config.weight_decay, config.sparsity
-        self._pooling = config.pooling
         self._novelty = Novelty(time_step_spec.observation) if config.novelty else None
         self._configure(
             config,
@@ -95,7 +95,7 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         )
         heads, self._acts_by_target = self._horizons.heads, config.act_by_target
         chooses = heads and config.choose_discount
-        self._choice = DiscountChoice(heads, bool(config.novelty)) if heads and chooses else None
+        self._choice = DiscountChoice(heads, self._horizons.shortest) if heads and chooses else None
         super().__init__(
             time_step_spec,
             action_spec,
@@ -105,12 +105,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             gradient_clipping=config.gradient_clipping,
             **shared,
         )
-        if self._sparsity and not (heads and isinstance(self._q_network, RecurrentQNetwork)):
-            raise ValueError(
-                "sparsity needs a RecurrentQNetwork with heads for shorter_gammas. Leave it out."
-            )
-        if self._pooling and not isinstance(self._q_network, RecurrentQNetwork):
-            raise ValueError("pooling needs a RecurrentQNetwork. Leave it out.")
+        self._regularizer = None
+        if config.weight_decay or config.sparsity or config.pooling:
+            self._regularizer = Regularizer(config, self._q_network, self._optimizer)
         if isinstance(self._q_network, RecurrentQNetwork) and self._q_network._splits():
             # Only the cloning loss reads the mask.
             mask = tf.TensorSpec([sum(self._sizes)]) if self._splitter and cloning else ()
@@ -144,8 +141,8 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
     def _exploring(self, parts: Sequence[Any], updates: tf.Variable, *epsilon: Any) -> QPolicy:
         if not self._choice:
             return QPolicy(*parts, *epsilon)
-        leader, novelty = self._choice.leader, bool(self._novelty)
-        return TrialPolicy(*parts, *epsilon, leader=leader, updates=updates, novelty=novelty)
+        leader, shortest = self._choice.leader, self._horizons.shortest
+        return TrialPolicy(*parts, *epsilon, leader=leader, updates=updates, shortest=shortest)
 
     def _leading(self, values: tf.Tensor) -> tf.Tensor:
         return leading(values, self._choice and self._choice.leader)
@@ -158,29 +155,9 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             self._novelty.observe(experience)
         if self._rehearsal:
             self._rehearsal.repeat(self._train_head, self.train_step_counter, [self._optimizer])
-        if self._weight_decay or self._sparsity or self._pooling:
-            _replicas.once(self._regularize)
+        if self._regularizer:
+            _replicas.once(self._regularizer.step)
         return info
-
-    def _regularize(self) -> None:
-        """Apart from the gradient, as AdamW does, and once for all of an update's steps."""
-        rate = self._optimizer.learning_rate
-        rate = rate(self._optimizer.iterations) if callable(rate) else rate
-        for variable in self._q_network.trainable_variables:
-            if "kernel" in variable.name:
-                variable.assign(variable * (1 - self._weight_decay * rate), read_value=False)
-        if self._pooling:
-            self._q_network._pool(self._pooling * rate)
-        if self._sparsity:
-            self._prune(self._sparsity * rate)
-
-    def _prune(self, full_step: tf.Tensor) -> None:
-        # The shortest discount's loss is the share of the rewards that nothing predicts.
-        # A running mean would long remember the first updates, when that is all of them.
-        noise = self._weights.latest[int(bool(self._novelty))]
-        step = full_step * tf.clip_by_value(2 * noise - 1, 0, 1)
-        for kernel in self._q_network._feature_kernels():
-            kernel.assign(_targets.shrunk_rows(kernel, step), read_value=False)
 
     def _train_head(self, lessons: Lessons, turn: Any) -> None:
         with tf.GradientTape() as tape:
@@ -214,15 +191,18 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
         averages = rows.is_last() & (not self._cloning)
         values = _targets.state_values(online, slow, mask, averages, self._sizes)
         values, cloning_mask = horizons.to_rewards(values), mask if self._cloning else None
-        corrects = self._corrects and not self._cloning
-        of_actions = horizons.to_rewards(self._taken(slow, rows)) if corrects else None
-        lessons = self._lessons(window, values, features, cloning_mask, of_actions)
+        regrets = (
+            self._regrets(values, slow, rows) if self._corrects and not self._cloning else None
+        )
+        lessons = self._lessons(window, values, features, cloning_mask, regrets)
         loss, losses, taken = self._fit(online, lessons, self._sequence_weights())
 
         misses = self._wanted(lessons) - taken
         errors = self._leading(horizons.sized(misses))
         if training:
             self._weights.observe(losses)
+            if self._regularizer:
+                self._regularizer.observe(lessons, misses[horizons.shortest])
             if self._rehearsal:
                 self._rehearsal.add(lessons)
             self._report(window.valid, self._leading(horizons.to_rewards(taken)), errors)
@@ -233,6 +213,15 @@ class RecurrentDqnAgent(QAgent, RecurrentAgent):
             loss + base.regularization(self._q_network),
             QLossInfo(window.in_place(errors), priorities),
         )
+
+    def _regrets(self, values: tf.Tensor, slow: tf.Tensor, rows: Trajectory) -> tf.Tensor:
+        """`[K, B, T]`: as much of what each row's action lost as the returns are to get back."""
+        horizons = self._horizons
+        shares = _targets.corrections(values, horizons.gammas, horizons.unit())
+        # The head that seeks novelty acts in few episodes, and must not pay for the others.
+        is_discount = np.arange(len(horizons.gammas), dtype=np.int32) >= horizons.shortest
+        shares = tf.where(is_discount[:, None, None], shares, 1.0)
+        return shares * (values - horizons.to_rewards(self._taken(slow, rows)))
 
     def _fit(
         self, outputs: tf.Tensor, lessons: Lessons, head_weights: Any

@@ -301,10 +301,11 @@ class RecurrentSacAgent(RecurrentAgent):
         values = horizons.to_rewards(expected.values(slow))
         if self._entropy_in_targets:
             values += tf.exp(self._log_alpha) * horizons.unit() * expected.entropy
-        taken = None
+        regrets = None
         if self._corrects:
-            taken = horizons.to_rewards(tf.minimum(*[c.score(window.rows.action) for c in slow]))
-        lessons = self._lessons(window, values, features, mask, taken)
+            taken = tf.minimum(*[critic.score(window.rows.action) for critic in slow])
+            regrets = values - horizons.to_rewards(taken)
+        lessons = self._lessons(window, values, features, mask, regrets)
         critics = self._scorers(self._critics, features, window, training)
         (critic_loss, actor_loss, alpha_loss), by_head, misses = self._fit(
             distribution, expected, critics, lessons, self._sequence_weights()
