@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from pathlib import Path
 
+from tfa_ext._system._configs import RecurrentConfig
+
 import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
@@ -44,7 +46,8 @@ def _row(folder):
     config = json.loads((folder / "seed-0/config.json").read_text())
     settings, paths = config["settings"], sorted(folder.glob("seed-*/eval.csv"))
     curves = [pd.read_csv(path, index_col="step").return_mean for path in paths]
-    is_starred, is_earlier = not settings["previous_action_reward"], "recent_share" not in settings
+    is_starred = not settings["previous_action_reward"]
+    is_earlier = settings["head_updates"] != RecurrentConfig.head_updates
     return [
         settings["env"].removeprefix("popgym-") + " *" * is_starred + " †" * is_earlier,
         config["agent"].removeprefix("recurrent_").upper(),
@@ -54,11 +57,20 @@ def _row(folder):
     ]
 
 
+def _without_memory(name):
+    folder = RESULTS / "no-memory" / name
+    return _row(folder)[3] if folder.exists() else ""
+
+
 def tables():
     header = ["task", "agent", "steps", "last", "best"]
-    ordinary = [[*_row(RESULTS / "ordinary" / name), note] for name, note in _ORDINARY.items()]
+    ordinary = [
+        [*_row(RESULTS / "ordinary" / name), _without_memory(name), note]
+        for name, note in _ORDINARY.items()
+    ]
     memory = sorted(_row(folder) for folder in (RESULTS / "presets").iterdir())
-    return [markdown([*header, "to compare with"], ordinary), markdown(header, memory)]
+    others = ["last, without memory", "to compare with"]
+    return [markdown([*header, *others], ordinary), markdown(header, memory)]
 
 
 if __name__ == "__main__":
