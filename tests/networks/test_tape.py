@@ -35,9 +35,39 @@ def test_reads_and_their_search_match_a_naive_loop():
     reads = naive_reads(cell.entry(inputs[:, 0]).numpy())
     np.testing.assert_allclose(outputs, 3 * signs * reads[:, range(3), offsets], atol=1e-5)
     search = tape.gradient(outputs, cell.scores, slopes)
-    plain = np.einsum("tpos,tps->po", reads, slopes)
+    products = np.einsum("tpos,tpr->tposr", reads, slopes)
+    plain = np.sum(products[::2].sum(0) * products[1::2].sum(0), (2, 3)) / np.linalg.norm(slopes)
     trios = [[abs(offset - 1), offset, 5 - abs(4 - offset)] for offset in range(REACH)]
-    np.testing.assert_allclose(search, plain - np.median(plain[:, trios], 2), atol=1e-4)
+    growth = np.where(cell.scores < 0, search, -search)
+    evidence = plain - np.median(plain[:, trios], 2)
+    np.testing.assert_allclose(growth, np.where(evidence > 0, evidence / 2, evidence), atol=1e-4)
+
+
+@pytest.mark.parametrize("wiring", [[[1, 0], [0, 1]], [[-1, 0], [0, -1]], [[0, 1], [-1, 0]]])
+def test_the_search_finds_a_delay_however_the_head_is_wired(wiring):
+    cell, inputs = Tape(2, 40), np.float32(np.random.default_rng(0).normal(size=[256, 1, 2]))
+    cell.entry.kernel_initializer = tf.keras.initializers.Identity()
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+    with tf.GradientTape() as tape:
+        delayed = cell(tf.constant(inputs), tf.range(256)[:, None] == 0, state)[0][..., :2]
+    slopes = np.roll(inputs, 17, axis=0) @ np.float32(wiring)
+    assert np.argmin(tape.gradient(delayed, cell.scores, tf.constant(slopes))[0]) == 17
+
+
+def test_noise_raises_no_score_however_long_it_lasts():
+    cell, optimizer = Tape(2, 40), tf.keras.optimizers.legacy.Adam(0.01)
+    state = tuple(tf.zeros([1, *spec.shape]) for spec in cell.state_spec)
+
+    @tf.function(autograph=False)
+    def train():
+        with tf.GradientTape() as tape:
+            outputs = cell(tf.random.normal([64, 1, 3]), tf.range(64)[:, None] == 0, state)[0]
+        slopes = tf.random.normal(outputs.shape)
+        optimizer.apply_gradients([(tape.gradient(outputs, cell.scores, slopes), cell.scores)])
+
+    for _ in range(2000):
+        train()
+    assert np.mean(np.abs(cell.scores)) < 0.1
 
 
 def test_what_all_entries_share_favours_no_delay():

@@ -164,7 +164,7 @@ def test_the_defaults_hold_a_tiny_cue_for_fifty_steps_despite_a_glitch():
     [
         ("delta", "LookUp-8", 20_000, {}),
         ("clock", "tests.toy_envs:Backwards", 12_000, {"previous_action_reward": False}),
-        ("tape", "tests.toy_envs:Backwards", 9_000, {"previous_action_reward": False}),
+        ("tape", "tests.toy_envs:Backwards", 6_000, {"previous_action_reward": False}),
         ("tally", "tests.toy_envs:Majority", 12_000, {"previous_action_reward": False}),
     ],
 )

@@ -22,6 +22,9 @@ _GAIN = 3.0
 _SCORE_RATE = 20.0
 # The rows of a sequence on which every offset is tried.
 _PROBES = 64
+# Evidence for an offset counts less than evidence against it. Otherwise the scores of useless
+# offsets would wander, and in a long run one of them would pass the right one.
+_BELIEF = 0.5
 
 
 class Tape(MemoryCell):
@@ -38,7 +41,7 @@ class Tape(MemoryCell):
             raise ValueError(f"reach must be at least 2 steps, not {reach}.")
         self._reach = reach
         self.entry = tf.keras.layers.Dense(size)
-        # The size of a score chooses. Its sign is the read's, since the head may want either.
+        # The size of a score chooses, and its sign is the read's.
         self.scores = self.add_weight("offsets", [_POINTERS, reach], initializer="zeros")
 
     @property
@@ -95,7 +98,7 @@ def _reads(entries: Any, places: Any, steps: Any, offsets: Any, reach: Any) -> t
 
 
 def _with_search(outputs: Any, scores: Any, entries: Any, places: Any, steps: Any) -> Any:
-    """`[outputs]`, which give each score the gradient that a weight on its offset would have.
+    """`[outputs]`, whose gradient raises the size of a score if its offset foretells the slopes.
 
     That takes all offsets of a row, so only the rows with the largest gradients are tried.
     """
@@ -109,24 +112,41 @@ def _with_search(outputs: Any, scores: Any, entries: Any, places: Any, steps: An
             probes = tf.minimum(probes, tf.shape(slopes)[0] - 1)
             rows = tf.gather(places, probes), tf.gather(steps, probes)
             reads = _reads(entries, *rows, tf.range(reach), reach)
-            products = reads * tf.reshape(wanted, [_PROBES, _POINTERS, 1, -1])
-            return slopes, _above_neighbours(tf.reduce_sum(products, [0, 3]))
+            evidence = _above_neighbours(_relations(wanted, reads))
+            evidence = tf.minimum(evidence, _BELIEF * evidence)
+            return slopes, evidence * tf.where(scores < 0, 1.0, -1.0)
 
         return tf.identity(outputs), gradients
 
     return [unchanged(outputs, scores)]
 
 
-def _above_neighbours(gradients: tf.Tensor) -> tf.Tensor:
-    """Each offset's gradient less the median of it and its two neighbours.
+def _relations(slopes: tf.Tensor, reads: tf.Tensor) -> tf.Tensor:
+    """`[pointers, offsets]`: how much the probes' slopes depend on each offset's reads.
+
+    A weight's own gradient would pass through a head that has yet to learn the read, so it can be
+    0, or change its sign. This takes the product of every slope with every float, and multiplies
+    its sums over the even and the odd probes: above 0 for any linear relation, and 0 for noise.
+    """
+    halves = [_PROBES // 2, 2, _POINTERS]
+    # The result stays in proportion to the loss, as clipping and Adam expect of a gradient.
+    slopes *= tf.math.rsqrt(tf.norm(slopes) + 1e-20)
+    slopes = tf.reshape(slopes, [*halves, -1])
+    reads = tf.reshape(reads, [*halves, -1, tf.shape(slopes)[-1]])
+    sums = tf.einsum("nhpi,nhpoj->hpoij", slopes, reads)
+    return tf.reduce_sum(sums[0] * sums[1], [2, 3])
+
+
+def _above_neighbours(relations: tf.Tensor) -> tf.Tensor:
+    """Each offset's relation less the median of it and its two neighbours.
 
     What entries share, such as their mean in one phase of an episode, moves whole ranges of
     offsets, and hides the one. A median removes those ranges, and unlike a mean, their edges too.
     """
-    padded = tf.pad(gradients, [[0, 0], [1, 1]], "REFLECT")
+    padded = tf.pad(relations, [[0, 0], [1, 1]], "REFLECT")
     before, after = padded[:, :-2], padded[:, 2:]
-    median = tf.clip_by_value(gradients, tf.minimum(before, after), tf.maximum(before, after))
-    return gradients - median
+    median = tf.clip_by_value(relations, tf.minimum(before, after), tf.maximum(before, after))
+    return relations - median
 
 
 def _largest(values: tf.Tensor) -> tf.Tensor:
