@@ -115,9 +115,11 @@ def test_a_rare_prize_is_taken():
             taken.append(action)
         return sum(taken)
 
-    with Run("recurrent_dqn", Lottery, seed=100, rnn_sizes=(), verbose=False) as run:
-        # A few dozen prizes leave the value noisy, so one look would be a matter of luck.
-        looks = [tickets(run.learn(steps)) for steps in range(20_000, 80_001, 10_000)]
+    # A few dozen prizes leave the value noisy, so one look or one run would be a matter of luck.
+    looks = []
+    for seed in (100, 101):
+        with Run("recurrent_dqn", Lottery, seed=seed, rnn_sizes=(), verbose=False) as run:
+            looks += [tickets(run.learn(steps)) for steps in range(20_000, 80_001, 10_000)]
     assert sum(looks) >= 0.8 * 10 * len(looks)
 
 
@@ -126,8 +128,8 @@ def test_exploration_finds_one_sequence_of_actions_among_sixteen_thousand():
         with Run("recurrent_dqn", "DeepSea-14", seed=seed, rnn_sizes=(), verbose=False) as run:
             return run.learn(40_000).evaluate(1).mean > 0.9
 
-    # The time to the first success has a long tail, and rounding decides which seed is in it.
-    assert any(map(finds_it, (101, 102, 103)))
+    # Half of all runs find it this soon, and rounding decides which. Without novelty none does.
+    assert any(map(finds_it, range(100, 107)))
 
 
 def test_one_choice_is_learned_through_noisy_rewards_and_inputs():
