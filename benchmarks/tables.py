@@ -4,8 +4,6 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from tfa_ext._system._configs import RecurrentConfig
-
 import pandas as pd
 
 RESULTS = Path(__file__).parent / "results"
@@ -47,9 +45,8 @@ def _row(folder):
     settings, paths = config["settings"], sorted(folder.glob("seed-*/eval.csv"))
     curves = [pd.read_csv(path, index_col="step").return_mean for path in paths]
     is_starred = not settings["previous_action_reward"]
-    is_earlier = settings["head_updates"] != RecurrentConfig.head_updates
     return [
-        settings["env"].removeprefix("popgym-") + " *" * is_starred + " †" * is_earlier,
+        settings["env"].removeprefix("popgym-") + " *" * is_starred,
         config["agent"].removeprefix("recurrent_").upper(),
         f"{max(curve.index[-1] for curve in curves) // 1000}k",
         _each([curve.iloc[-1] for curve in curves]),
